@@ -1,0 +1,1 @@
+//! The derive macros of `typed-datastore`. Use them through that crate.

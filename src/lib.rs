@@ -1,0 +1,12 @@
+//! A typed, async client for Firestore in Datastore mode.
+
+mod clock;
+mod error;
+mod query;
+mod transport;
+
+pub use clock::Clock;
+pub use error::{Error, ErrorKind, Result};
+
+/// Google's generated protobuf types.
+use googleapis_tonic_google_datastore_v1::google::datastore::v1 as pb;

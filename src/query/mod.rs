@@ -1,0 +1,1 @@
+//! Typed fields, filters, plans, page tokens and needed indexes. No I/O happens here.
