@@ -1,9 +1,15 @@
 //! The one seam between the client and a backend: an RPC and its bytes in, bytes or a failure out.
 
+mod grpc;
+#[cfg(test)]
+mod tests;
+
 use async_trait::async_trait;
 use bytes::Bytes;
 use tokio::time::Instant;
 use tonic::Code;
+
+pub(crate) use grpc::{Endpoint, Grpc, GrpcSettings, default_credentials};
 
 /// One of the service's eight methods.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]

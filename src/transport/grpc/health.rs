@@ -1,0 +1,166 @@
+//! Whether a connection is still alive.
+//!
+//! Servers close a connection that pings often and carries nothing. So an idle one is not pinged:
+//! it has to answer a ping before its next call instead.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use h2::{Ping, PingPong};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout, timeout_at};
+
+/// How long a doubted connection has to answer before new calls go elsewhere for good.
+pub(super) const PATIENCE: Duration = Duration::from_secs(1);
+/// The longest that the calls already on it wait for that answer. Giving up makes their outcome
+/// unknown, so this is the generous one.
+const MAX_PING_WAIT: Duration = Duration::from_secs(20);
+/// gRPC servers put up with this many pings between two replies, however close together.
+const MAX_PINGS: u8 = 2;
+const MIN_KEEPALIVE: Duration = Duration::from_millis(100);
+const MAX_KEEPALIVE: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// Whether a connection may be given a new call.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Fitness {
+    Fit,
+    /// Not until it has answered a ping.
+    Unproven,
+    /// Never again. The calls that it carries go on.
+    Retired,
+}
+
+pub(super) struct Health {
+    state: Mutex<State>,
+    keepalive: Duration,
+    doubt_raised: Notify,
+    /// The pool's: wakes the calls that wait for a connection.
+    changed: Arc<Notify>,
+}
+
+struct State {
+    last_heard: Instant,
+    doubted_since: Option<Instant>,
+    pings_since_reply: u8,
+    calls: usize,
+    retired: bool,
+}
+
+impl Health {
+    pub fn new(keepalive: Duration, changed: Arc<Notify>) -> Self {
+        let state = Mutex::new(State {
+            last_heard: Instant::now(),
+            doubted_since: None,
+            pings_since_reply: 0,
+            calls: 0,
+            retired: false,
+        });
+        let keepalive = keepalive.clamp(MIN_KEEPALIVE, MAX_KEEPALIVE);
+        Self { state, keepalive, doubt_raised: Notify::new(), changed }
+    }
+
+    pub fn fitness(&self, now: Instant) -> Fitness {
+        let state = self.state.lock();
+        match state.doubted_since {
+            _ if state.retired => Fitness::Retired,
+            Some(since) if now >= since + PATIENCE => Fitness::Retired,
+            None if now < state.last_heard + self.keepalive => Fitness::Fit,
+            _ => Fitness::Unproven,
+        }
+    }
+
+    pub fn calls(&self) -> usize {
+        self.state.lock().calls
+    }
+
+    pub fn call_started(&self) {
+        self.state.lock().calls += 1;
+    }
+
+    pub fn call_ended(&self) {
+        self.state.lock().calls -= 1;
+        self.changed.notify_one();
+    }
+
+    /// Part of a reply arrived.
+    pub fn heard(&self) {
+        self.state.lock().pings_since_reply = 0;
+        self.proven();
+    }
+
+    /// Keeps new calls off the connection until it has answered a ping.
+    pub fn doubt(&self) {
+        self.state.lock().doubted_since.get_or_insert_with(Instant::now);
+        self.doubt_raised.notify_one();
+    }
+
+    pub fn retire(&self) {
+        self.state.lock().retired = true;
+        self.changed.notify_waiters();
+    }
+
+    fn proven(&self) {
+        let now = Instant::now();
+        let mut state = self.state.lock();
+        state.last_heard = now;
+        if state.doubted_since.take().is_some() {
+            drop(state);
+            self.changed.notify_waiters();
+        }
+    }
+
+    /// Sends the pings, and returns when the connection is dead.
+    pub async fn watch(&self, mut pings: PingPong) {
+        loop {
+            self.until_doubted().await;
+            if !self.spend_ping() {
+                self.retire();
+                return std::future::pending().await;
+            }
+            if !self.answers(&mut pings).await {
+                return;
+            }
+            self.proven();
+        }
+    }
+
+    /// Returns once someone has a doubt, or calls have waited in silence for too long.
+    async fn until_doubted(&self) {
+        loop {
+            let now = Instant::now();
+            let look_again = {
+                let mut state = self.state.lock();
+                let due = state.last_heard + self.keepalive;
+                if state.calls > 0 && now >= due {
+                    state.doubted_since.get_or_insert(now);
+                }
+                if state.doubted_since.is_some() {
+                    return;
+                }
+                if now < due { due } else { now + self.keepalive }
+            };
+            let _ = timeout_at(look_again, self.doubt_raised.notified()).await;
+        }
+    }
+
+    fn spend_ping(&self) -> bool {
+        let mut state = self.state.lock();
+        state.pings_since_reply += 1;
+        state.pings_since_reply <= MAX_PINGS
+    }
+
+    async fn answers(&self, pings: &mut PingPong) -> bool {
+        let mut pong = pin!(pings.ping(Ping::opaque()));
+        loop {
+            let asked = Instant::now();
+            match timeout(self.keepalive.clamp(PATIENCE, MAX_PING_WAIT), &mut pong).await {
+                Ok(pong) => return pong.is_ok(),
+                // The answer is queued behind replies that are still arriving.
+                Err(_) if self.state.lock().last_heard > asked => {}
+                Err(_) => return false,
+            }
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! gRPC, directly on HTTP/2: only there can "never sent" be told exactly from "may have been sent".
+
+mod auth;
+mod connection;
+mod dial;
+mod endpoint;
+mod exchange;
+mod health;
+mod pool;
+mod request;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use google_cloud_auth::credentials::Credentials;
+use tokio::time::{Instant, sleep_until};
+use tonic::Code;
+
+use self::auth::Auth;
+#[cfg(test)]
+pub(super) use self::auth::Rebuilding;
+pub(crate) use self::auth::default_credentials;
+use self::dial::Dialer;
+pub(crate) use self::endpoint::Endpoint;
+use self::pool::Pool;
+use self::request::RequestHeads;
+use super::{Failure, Rpc, Transport};
+use crate::{Error, ErrorKind, Result};
+
+/// Where and how to connect. Not `Debug`, since credentials of the user's own could print a token.
+pub(crate) struct GrpcSettings {
+    pub project: String,
+    /// Empty for the default database.
+    pub database: String,
+    pub endpoint: Endpoint,
+    pub credentials: Option<Credentials>,
+    /// In PEM. When there are any, they are the only roots trusted.
+    pub root_certificates: Vec<Vec<u8>>,
+    pub max_connections: usize,
+    /// How long a connection may be silent before it has to prove that it is alive.
+    pub keepalive: Duration,
+}
+
+/// The service or an emulator, over a pool of connections.
+pub(crate) struct Grpc {
+    heads: RequestHeads,
+    auth: Option<Auth>,
+    pool: Pool,
+}
+
+impl Grpc {
+    /// Opens the first connection, so that a wrong address fails here and not at the first call.
+    pub async fn connect(settings: GrpcSettings) -> Result<Self> {
+        let GrpcSettings { project, database, endpoint, credentials, .. } = settings;
+        if credentials.is_some() && endpoint.is_plain_text() {
+            return Err(config(format!(
+                "credentials are never sent in plain text, and {endpoint} has no TLS"
+            )));
+        }
+        if settings.max_connections == 0 {
+            return Err(config("the number of connections must be at least 1"));
+        }
+        let heads = RequestHeads::new(&endpoint, &project, &database)?;
+        let dialer = Dialer::new(endpoint, &settings.root_certificates, settings.keepalive)?;
+        let pool = Pool::open(dialer, settings.max_connections)
+            .await
+            .map_err(|failure| Error::new(ErrorKind::Unavailable, failure.message))?;
+        Ok(Self { heads, auth: credentials.map(Auth::new), pool })
+    }
+}
+
+#[async_trait]
+impl Transport for Grpc {
+    async fn call(&self, rpc: Rpc, request: Bytes, deadline: Instant) -> Result<Bytes, Failure> {
+        let too_late = |waiting_for| {
+            let message = format!("time ran out while waiting for {waiting_for}");
+            Failure::never_sent(Code::DeadlineExceeded, message)
+        };
+        let mut time_up = std::pin::pin!(sleep_until(deadline));
+
+        let authorization = match &self.auth {
+            Some(auth) => tokio::select! {
+                biased;
+                headers = auth.headers() => Some(headers?),
+                () = &mut time_up => return Err(too_late("an access token")),
+            },
+            None => None,
+        };
+        let lease = tokio::select! {
+            biased;
+            lease = self.pool.lease() => lease?,
+            () = &mut time_up => return Err(too_late("a connection")),
+        };
+        let time_left = deadline.saturating_duration_since(Instant::now());
+        if time_left.is_zero() {
+            return Err(too_late("a turn to send"));
+        }
+
+        let head = self.heads.build(rpc, time_left, authorization.as_deref());
+        let outcome = tokio::select! {
+            biased;
+            outcome = exchange::run(lease.connection(), head, request) => outcome,
+            () = &mut time_up => {
+                lease.connection().health.doubt();
+                Err(Failure::unanswered(Code::DeadlineExceeded, "no reply came in time"))
+            }
+        };
+        match authorization {
+            Some(headers) => outcome.map_err(|failure| auth::redact(failure, &headers)),
+            None => outcome,
+        }
+    }
+}
+
+fn config(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Config, message)
+}
+
+/// A background task that ends with its owner.
+struct OwnedTask(tokio::task::JoinHandle<()>);
+
+impl OwnedTask {
+    fn spawn(task: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self(tokio::spawn(task))
+    }
+
+    /// Also true once the task's runtime has ended.
+    fn is_finished(&self) -> bool {
+        self.0.is_finished()
+    }
+}
+
+impl Drop for OwnedTask {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}

@@ -1,0 +1,143 @@
+//! Connections, opened as the load asks for them.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout};
+
+use super::OwnedTask;
+use super::connection::Connection;
+use super::dial::{DIAL_TIMEOUT, Dialer};
+use super::health::{Fitness, PATIENCE};
+use crate::transport::Failure;
+
+/// After a failed dial, how long the pool makes do with the connections that it has.
+const GROWTH_PAUSE: Duration = Duration::from_secs(1);
+
+pub(super) struct Pool {
+    dialer: Arc<Dialer>,
+    max_connections: usize,
+    state: Arc<Mutex<State>>,
+    changed: Arc<Notify>,
+}
+
+struct State {
+    connections: Vec<Arc<Connection>>,
+    /// The one dial under way, and its start.
+    dial: Option<(OwnedTask, Instant)>,
+    /// Why the last dial failed, if it did, and when.
+    failed: Option<(Failure, Instant)>,
+}
+
+/// Room for one call on a connection.
+pub(super) struct Lease(Arc<Connection>);
+
+impl Lease {
+    fn new(connection: &Arc<Connection>) -> Self {
+        connection.health.call_started();
+        Self(connection.clone())
+    }
+
+    pub fn connection(&self) -> &Connection {
+        &self.0
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.0.health.call_ended();
+    }
+}
+
+impl Pool {
+    pub async fn open(dialer: Dialer, max_connections: usize) -> Result<Self, Failure> {
+        let changed = Arc::new(Notify::new());
+        let connections = vec![Arc::new(dialer.dial(changed.clone()).await?)];
+        let state = Arc::new(Mutex::new(State { connections, dial: None, failed: None }));
+        Ok(Self { dialer: Arc::new(dialer), max_connections, state, changed })
+    }
+
+    /// Waits for room. Fails if there is no connection and a dial fails meanwhile.
+    pub async fn lease(&self) -> Result<Lease, Failure> {
+        let asked = Instant::now();
+        if let Some(lease) = self.try_lease(asked, asked)? {
+            return Ok(lease);
+        }
+        loop {
+            let mut changed = pin!(self.changed.notified());
+            changed.as_mut().enable();
+            if let Some(lease) = self.try_lease(asked, Instant::now())? {
+                return Ok(lease);
+            }
+            // Nobody reports a ping that goes unanswered, or a task whose runtime has stopped.
+            let _ = timeout(PATIENCE / 4, changed).await;
+        }
+    }
+
+    fn try_lease(&self, asked: Instant, now: Instant) -> Result<Option<Lease>, Failure> {
+        let mut state = self.state.lock();
+        state.connections.retain(|it| it.health.fitness(now) != Fitness::Retired && it.is_open());
+
+        // Filling connections in order lets light traffic share one, and so its writes and reads.
+        let mut least_busy: Option<(&Arc<Connection>, usize)> = None;
+        let mut unproven = None;
+        for connection in &state.connections {
+            if connection.health.fitness(now) != Fitness::Fit {
+                unproven.get_or_insert(connection);
+                continue;
+            }
+            let (calls, capacity) = (connection.health.calls(), connection.capacity());
+            if calls < capacity.div_ceil(2) {
+                return Ok(Some(Lease::new(connection)));
+            }
+            if calls < capacity && least_busy.is_none_or(|(_, fewest)| calls < fewest) {
+                least_busy = Some((connection, calls));
+            }
+        }
+
+        let lease = least_busy.map(|(connection, _)| Lease::new(connection));
+        if let Some(connection) = unproven {
+            // A ping is cheaper than a dial.
+            connection.health.doubt();
+            return Ok(lease);
+        }
+        match (&state.failed, state.connections.len()) {
+            (Some((failure, at)), 0) if *at > asked => return Err(failure.clone()),
+            (Some((_, at)), 1..) if now < *at + GROWTH_PAUSE => {}
+            (_, open) if open < self.max_connections => self.start_dial(state, now),
+            _ => {}
+        }
+        Ok(lease)
+    }
+
+    /// Dials in a task of its own, which no caller's cancellation takes from the others.
+    fn start_dial(&self, mut state: MutexGuard<'_, State>, now: Instant) {
+        // A dial that outlasts its own timeout is on a runtime that nobody drives.
+        let under_way = |(task, started): &(OwnedTask, Instant)| {
+            !task.is_finished() && now < *started + DIAL_TIMEOUT + PATIENCE
+        };
+        if state.dial.as_ref().is_some_and(under_way) {
+            return;
+        }
+        let (dialer, changed) = (self.dialer.clone(), self.changed.clone());
+        let pool = Arc::downgrade(&self.state);
+        let task = OwnedTask::spawn(async move {
+            let dialed = dialer.dial(changed.clone()).await;
+            let Some(pool) = pool.upgrade() else { return };
+            let mut state = pool.lock();
+            state.dial = None;
+            state.failed = match dialed {
+                Ok(connection) => {
+                    state.connections.push(Arc::new(connection));
+                    None
+                }
+                Err(failure) => Some((failure, Instant::now())),
+            };
+            changed.notify_waiters();
+        });
+        state.dial = Some((task, now));
+    }
+}

@@ -1,0 +1,80 @@
+//! The HTTP head of a request.
+
+use std::time::Duration;
+
+use http::header::{CONTENT_TYPE, TE, USER_AGENT};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Uri, Version};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::{Endpoint, config};
+use crate::Result;
+use crate::transport::Rpc;
+
+const ROUTING: HeaderName = HeaderName::from_static("x-goog-request-params");
+const TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
+const AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// What every request to one database has in common, parsed once.
+pub(super) struct RequestHeads {
+    uris: Vec<(Rpc, Uri)>,
+    headers: HeaderMap,
+}
+
+impl RequestHeads {
+    pub fn new(endpoint: &Endpoint, project: &str, database: &str) -> Result<Self> {
+        use Rpc::*;
+        let rpcs = [
+            Lookup,
+            Commit,
+            RunQuery,
+            RunAggregationQuery,
+            BeginTransaction,
+            Rollback,
+            AllocateIds,
+            ReserveIds,
+        ];
+        let uri_of = |rpc: Rpc| {
+            let uri = format!("{endpoint}/google.datastore.v1.Datastore/{}", rpc.name()).parse();
+            Ok((rpc, uri.map_err(|error| config(format!("the endpoint {endpoint}: {error}")))?))
+        };
+
+        let mut routing = format!("project_id={}", utf8_percent_encode(project, RESERVED));
+        if !database.is_empty() {
+            routing += &format!("&database_id={}", utf8_percent_encode(database, RESERVED));
+        }
+        let routing = HeaderValue::try_from(routing)
+            .map_err(|error| config(format!("the project or database name: {error}")))?;
+
+        // With room for the timeout and the credentials, which every clone is given.
+        let mut headers = HeaderMap::with_capacity(8);
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+        headers.insert(TE, HeaderValue::from_static("trailers"));
+        headers.insert(USER_AGENT, HeaderValue::from_static(AGENT));
+        headers.insert(ROUTING, routing);
+        Ok(Self { uris: rpcs.into_iter().map(uri_of).collect::<Result<_>>()?, headers })
+    }
+
+    pub fn build(&self, rpc: Rpc, time_left: Duration, auth: Option<&HeaderMap>) -> Request<()> {
+        let mut request = Request::new(());
+        *request.method_mut() = Method::POST;
+        *request.version_mut() = Version::HTTP_2;
+        if let Some((_, uri)) = self.uris.iter().find(|(known, _)| *known == rpc) {
+            *request.uri_mut() = uri.clone();
+        }
+        let headers = request.headers_mut();
+        *headers = self.headers.clone();
+        headers.extend(timeout(time_left).map(|value| (TIMEOUT, value)));
+        for (name, value) in auth.into_iter().flatten() {
+            headers.append(name, value.clone());
+        }
+        request
+    }
+}
+
+/// Whole milliseconds, so that calls repeat a value and header compression finds it. The format
+/// has eight digits, which hold 27 hours; a longer wait is sent as no limit.
+fn timeout(time_left: Duration) -> Option<HeaderValue> {
+    let millis = u32::try_from(time_left.as_nanos().div_ceil(1_000_000)).ok()?;
+    HeaderValue::try_from(format!("{millis}m")).ok().filter(|_| millis < 100_000_000)
+}
