@@ -1,0 +1,11 @@
+//! Composite indexes: which ones a query needs, and `index.yaml`.
+
+mod composite;
+mod needed;
+mod set;
+pub(crate) mod shape;
+mod yaml;
+
+pub use composite::{CompositeIndex, Direction};
+pub(crate) use needed::needed_indexes;
+pub use set::Indexes;

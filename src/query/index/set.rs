@@ -1,0 +1,154 @@
+//! A set of composite indexes, and what it covers.
+
+use std::collections::{BTreeMap, BTreeSet, btree_set};
+
+use super::composite::{CompositeIndex, Direction, Role};
+use super::shape::KEY;
+
+type Property = (String, Direction);
+
+/// A set of composite indexes. It parses from an `index.yaml`, and displays as one.
+///
+/// ```
+/// use typed_datastore::{CompositeIndex, Direction, Indexes};
+///
+/// let deployed: Indexes = "
+/// indexes:
+/// - kind: Task
+///   properties:
+///   - name: done
+///   - name: priority
+///     direction: desc
+/// ".parse()?;
+/// let index = CompositeIndex::new("Task")
+///     .property("done", Direction::Ascending)
+///     .property("priority", Direction::Descending);
+/// assert!(deployed.covers(&index));
+/// # Ok::<(), typed_datastore::Error>(())
+/// ```
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Indexes(BTreeSet<CompositeIndex>);
+
+impl Indexes {
+    /// The empty set.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds an index, and tells whether it was new.
+    pub fn insert(&mut self, mut index: CompositeIndex) -> bool {
+        let known = self.0.take(&index);
+        // What stands in for an index that two queries need must suit them both.
+        for (role, other) in index.roles.iter_mut().zip(known.iter().flat_map(|it| &it.roles)) {
+            if role != other {
+                *role = Role::Sorted;
+            }
+        }
+        self.0.insert(index);
+        known.is_none()
+    }
+
+    /// How many indexes there are.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The indexes, sorted by kind and properties.
+    pub fn iter(&self) -> btree_set::Iter<'_, CompositeIndex> {
+        self.0.iter()
+    }
+
+    /// Whether these indexes serve the query that needs `needed`.
+    ///
+    /// They need not hold that very index. Properties with an equality filter may stand in any
+    /// order, and the service merges indexes that end alike: `(a, t)` and `(b, t)` serve
+    /// `a = ? AND b = ? ORDER BY t`. An index that came from no query is covered only by itself.
+    pub fn covers(&self, needed: &CompositeIndex) -> bool {
+        let count = needed.roles.iter().take_while(|role| **role == Role::Equality).count();
+        let (equalities, tail) = needed.properties.split_at(count);
+        let equalities = names(equalities);
+        let (_, roles) = needed.roles.split_at(count);
+
+        let mut merged: BTreeMap<&[Property], (BTreeSet<&str>, bool)> = BTreeMap::new();
+        for index in self.iter().filter(|index| index.kind == needed.kind) {
+            let properties = without_final_key(&index.properties);
+            let Some(split) = properties.len().checked_sub(tail.len()) else { continue };
+            let (head, end) = properties.split_at(split);
+            let head = names(head);
+            if head.is_subset(&equalities)
+                && (needed.ancestor || !index.ancestor)
+                && serves(end, tail, roles)
+            {
+                let (covered, ancestor) = merged.entry(end).or_default();
+                covered.extend(head);
+                *ancestor |= index.ancestor;
+            }
+        }
+        self.0.contains(needed)
+            || merged
+                .values()
+                .any(|(head, ancestor)| *head == equalities && *ancestor == needed.ancestor)
+    }
+}
+
+fn names(properties: &[Property]) -> BTreeSet<&str> {
+    properties.iter().map(|(name, _)| name.as_str()).collect()
+}
+
+fn without_final_key(properties: &[Property]) -> &[Property] {
+    match properties {
+        [rest @ .., (name, Direction::Ascending)] if name == KEY => rest,
+        all => all,
+    }
+}
+
+/// Whether `have` can stand in for `want`. All three are equally long.
+fn serves(mut have: &[Property], mut want: &[Property], roles: &[Role]) -> bool {
+    roles.chunk_by(|a, b| a == b).all(|group| {
+        let (have, want) = (have.split_off(..group.len()), want.split_off(..group.len()));
+        if group.contains(&Role::Sorted) {
+            have == want
+        } else {
+            have.map(names) == want.map(names)
+        }
+    })
+}
+
+impl Extend<CompositeIndex> for Indexes {
+    fn extend<I: IntoIterator<Item = CompositeIndex>>(&mut self, indexes: I) {
+        for index in indexes {
+            self.insert(index);
+        }
+    }
+}
+
+impl FromIterator<CompositeIndex> for Indexes {
+    fn from_iter<I: IntoIterator<Item = CompositeIndex>>(indexes: I) -> Self {
+        let mut set = Self::new();
+        set.extend(indexes);
+        set
+    }
+}
+
+impl IntoIterator for Indexes {
+    type Item = CompositeIndex;
+    type IntoIter = btree_set::IntoIter<CompositeIndex>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
+
+impl<'a> IntoIterator for &'a Indexes {
+    type Item = &'a CompositeIndex;
+    type IntoIter = btree_set::Iter<'a, CompositeIndex>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.iter()
+    }
+}
