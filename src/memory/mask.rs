@@ -1,0 +1,108 @@
+//! Property paths, as masks and transforms give them.
+
+use std::borrow::Cow;
+
+use super::check;
+use super::status::{Result, Status, require};
+use super::store::Record;
+use super::wire::{self, Properties};
+use crate::pb;
+use crate::pb::value::ValueType;
+use crate::query::index::shape::KEY;
+
+/// One more than the embedded entities that a property can lie in.
+const MAX_NAMES: usize = 21;
+
+/// A property, and the embedded entities that lead to it.
+pub(super) struct Path {
+    parents: Vec<String>,
+    name: String,
+}
+
+impl Path {
+    /// Splits at dots. A backslash makes the next character part of a name.
+    pub fn parse(text: &str) -> Result<Self> {
+        let (mut parents, mut name) = (Vec::new(), String::new());
+        let mut chars = text.chars();
+        while let Some(char) = chars.next() {
+            match char {
+                '.' => parents.push(std::mem::take(&mut name)),
+                '\\' => {
+                    name.push(chars.next().ok_or_else(|| Status::invalid("A path ends in `\\`."))?)
+                }
+                _ => name.push(char),
+            }
+        }
+        require!(parents.len() < MAX_NAMES, "A property path has more than {MAX_NAMES} names.");
+        for name in parents.iter().chain([&name]) {
+            check::name("name in a property path", name)?;
+            check::unreserved("property name", name)?;
+        }
+        Ok(Self { parents, name })
+    }
+
+    pub fn depth(&self) -> usize {
+        self.parents.len()
+    }
+
+    pub fn get<'a>(&self, mut properties: &'a Properties) -> Option<&'a pb::Value> {
+        for parent in &self.parents {
+            let Some(ValueType::EntityValue(entity)) = &properties.get(parent)?.value_type else {
+                return None;
+            };
+            properties = &entity.properties;
+        }
+        properties.get(&self.name)
+    }
+
+    /// Sets or removes the property. Setting makes an embedded entity of whatever is in the way,
+    /// with the index flag that it has in `like`.
+    pub fn set(&self, properties: &mut Properties, value: Option<pb::Value>, like: &Properties) {
+        let (mut properties, mut like) = (properties, Some(like));
+        for parent in &self.parents {
+            let model = like.and_then(|like| like.get(parent));
+            like = model.and_then(wire::embedded);
+            if value.is_some() && properties.get(parent).and_then(wire::embedded).is_none() {
+                let empty = pb::Value {
+                    exclude_from_indexes: model.is_some_and(|model| model.exclude_from_indexes),
+                    ..wire::value(ValueType::EntityValue(pb::Entity::default()))
+                };
+                properties.insert(parent.clone(), empty);
+            }
+            match properties.get_mut(parent).and_then(|value| value.value_type.as_mut()) {
+                Some(ValueType::EntityValue(entity)) => properties = &mut entity.properties,
+                _ => return,
+            }
+        }
+        match value {
+            Some(value) => properties.insert(self.name.clone(), value),
+            None => properties.remove(&self.name),
+        };
+    }
+}
+
+/// The properties that a read returns or a write touches.
+pub(super) struct Mask(Vec<Path>);
+
+impl Mask {
+    pub fn parse(mask: Option<pb::PropertyMask>) -> Result<Option<Self>> {
+        let Some(mask) = mask else { return Ok(None) };
+        let paths = mask.paths.iter().filter(|path| *path != KEY).map(|path| Path::parse(path));
+        Ok(Some(Self(paths.collect::<Result<_>>()?)))
+    }
+
+    /// Makes `target` equal to `source` in the masked properties.
+    pub fn copy(&self, source: &Properties, target: &mut Properties) {
+        for path in &self.0 {
+            path.set(target, path.get(source).cloned(), source);
+        }
+    }
+
+    /// The encoded entity that a read with this mask returns.
+    pub fn trim<'a>(mask: Option<&Self>, record: &'a Record) -> Cow<'a, [u8]> {
+        let Some(mask) = mask else { return Cow::Borrowed(&record.bytes) };
+        let mut kept = Properties::new();
+        mask.copy(&record.decode().properties, &mut kept);
+        Cow::Owned(record.with_properties(&kept))
+    }
+}

@@ -1,0 +1,24 @@
+//! The embedded engine: Datastore in this process, for tests and first steps.
+//!
+//! It speaks the service's protocol and keeps its limits and rules, so the client that runs on it
+//! is the one that runs in production. An [`Engine`] also has what no emulator offers: a clock,
+//! [faults](Fault), a [bill](Usage), and the `index.yaml` that its queries need.
+
+mod check;
+mod engine;
+mod fault;
+mod index_file;
+mod mask;
+mod network;
+mod number;
+mod observe;
+mod query;
+mod service;
+mod status;
+mod store;
+mod wire;
+
+pub use engine::Engine;
+pub use fault::Fault;
+pub use observe::{Call, Usage};
+pub use status::{Code, Status};

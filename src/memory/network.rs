@@ -1,0 +1,144 @@
+//! The way between a client and the service: latency, stalls, faults and deadlines.
+
+use std::collections::BTreeMap;
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use fastrand::Rng;
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+
+use super::engine::Engine;
+use super::fault::{Fault, Faults};
+use super::observe::{Call, Usage};
+use super::service::Effort;
+use super::status::{Code, Status};
+use crate::transport::{Delivery, Failure, Rpc, Transport};
+
+type Outcome = Result<Bytes, (Delivery, Status)>;
+
+pub(super) struct Network {
+    pub faults: Faults,
+    pub latency: Duration,
+    pub counts: BTreeMap<Rpc, u64>,
+    pub usage: Usage,
+    pub log: Option<Vec<Call>>,
+}
+
+impl Network {
+    pub fn new(rng: Rng) -> Self {
+        Self {
+            faults: Faults::new(rng),
+            latency: Duration::ZERO,
+            counts: BTreeMap::new(),
+            usage: Usage::default(),
+            log: None,
+        }
+    }
+
+    fn start(&mut self, rpc: Rpc, request: Bytes) -> Call {
+        *self.counts.entry(rpc).or_default() += 1;
+        let call = Call { rpc, request, fault: self.faults.next(rpc), outcome: Arc::default() };
+        if let Some(log) = &mut self.log {
+            log.push(call.clone());
+        }
+        call
+    }
+}
+
+#[async_trait]
+impl Transport for Engine {
+    async fn call(&self, rpc: Rpc, request: Bytes, deadline: Instant) -> Result<Bytes, Failure> {
+        let outcome = self.attempt(rpc, request, deadline).await;
+        outcome.map_err(|(delivery, status)| status.into_failure(delivery))
+    }
+}
+
+impl Engine {
+    pub(super) async fn attempt(&self, rpc: Rpc, request: Bytes, deadline: Instant) -> Outcome {
+        let timed_out = || Status::new(Code::DeadlineExceeded, "the deadline passed");
+        if deadline <= Instant::now() {
+            tokio::task::yield_now().await;
+            return Err((Delivery::NeverSent, timed_out()));
+        }
+        let call = self.0.network.lock().start(rpc, request);
+        let outcome = timeout_at(deadline, self.round_trip(&call, deadline)).await;
+        let outcome = outcome.unwrap_or_else(|_| Err((Delivery::Unanswered, timed_out())));
+        call.outcome.get_or_init(|| outcome.clone().map_err(|(_, status)| status));
+        outcome
+    }
+
+    async fn round_trip(&self, call: &Call, deadline: Instant) -> Outcome {
+        let latency = self.0.network.lock().latency;
+        // Timers tick in milliseconds, so two halves could add up to more than the whole.
+        let back = Duration::from_millis((latency / 2).as_millis().try_into().unwrap_or(0));
+        travel(latency.saturating_sub(back)).await;
+        let outcome = self.arrive(call, deadline).await;
+        travel(back).await;
+        outcome
+    }
+
+    async fn arrive(&self, call: &Call, deadline: Instant) -> Outcome {
+        let injected = |delivery, code| Err((delivery, Status::new(code, "an injected fault")));
+        let Some(fault) = call.fault else { return self.serve(call, Effort::Full).await };
+        let (effort, code) = match fault {
+            Fault::ConnectionRefused => return injected(Delivery::NeverSent, Code::Unavailable),
+            Fault::LoseRequest => return pending().await,
+            Fault::Defer => return self.serve(call, Effort::Deferring).await,
+            Fault::Delay(delay) => {
+                sleep(delay).await;
+                return self.serve(call, Effort::Full).await;
+            }
+            Fault::CutConnection => {
+                let _unheard = self.serve(call, Effort::Full).await;
+                return injected(Delivery::Unanswered, Code::Unavailable);
+            }
+            Fault::LoseReply => {
+                let _unheard = self.serve(call, Effort::Full).await;
+                return pending().await;
+            }
+            Fault::ApplyLate(delay) => {
+                self.serve_late(call.clone(), deadline, delay);
+                return pending().await;
+            }
+            Fault::FailAfter(code) if code.is_unclear() => (Effort::Full, code),
+            Fault::FailAfter(code) => (Effort::Prefix(usize::MAX), code),
+            Fault::ApplyPrefix { mutations, code } => (Effort::Prefix(mutations), code),
+            Fault::FailBefore(code) => (Effort::Prefix(0), code),
+            Fault::Abort => (Effort::Prefix(0), Code::Aborted),
+        };
+        let _replaced = self.serve(call, effort).await;
+        if code == Code::Aborted {
+            self.0.service.lock().abort(call.rpc, &call.request);
+        }
+        injected(Delivery::Answered, code)
+    }
+
+    async fn serve(&self, call: &Call, effort: Effort) -> Outcome {
+        if *self.0.stalled.borrow() {
+            // The sender lives as long as `self`, so this ends only by a resume.
+            let _resumed = self.0.stalled.subscribe().wait_for(|stalled| !stalled).await.is_ok();
+        }
+        let (reply, usage) = self.0.service.lock().handle(call.rpc, &call.request, effort);
+        self.0.network.lock().usage += usage;
+        reply.map(Bytes::from).map_err(|status| (Delivery::Answered, status))
+    }
+
+    fn serve_late(&self, call: Call, deadline: Instant, delay: Duration) {
+        let engine = Arc::downgrade(&self.0);
+        tokio::spawn(async move {
+            sleep_until(deadline).await;
+            travel(delay).await;
+            if let Some(engine) = engine.upgrade() {
+                let _unheard = Engine(engine).serve(&call, Effort::Full).await;
+            }
+        });
+    }
+}
+
+/// Lets other tasks run, as even the fastest network does.
+async fn travel(time: Duration) {
+    if time.is_zero() { tokio::task::yield_now().await } else { sleep(time).await }
+}

@@ -1,0 +1,122 @@
+//! One batch of a query's results.
+
+use std::collections::HashSet;
+
+use prost::Message;
+
+use super::plan::{Plan, Shape};
+use super::rows::{Row, Rows};
+use crate::memory::check::INDEX_VALUE;
+use crate::memory::mask::Mask;
+use crate::memory::store::read_value;
+use crate::memory::wire::{self, field};
+use crate::pb;
+use crate::pb::entity_result::ResultType;
+use crate::pb::query_result_batch::MoreResultsType;
+
+#[derive(Clone, Copy)]
+pub(in crate::memory) struct BatchLimits {
+    pub rows: usize,
+    pub skips: usize,
+    pub bytes: usize,
+}
+
+pub(in crate::memory) struct Batch {
+    /// A `QueryResultBatch`.
+    pub encoded: Vec<u8>,
+    pub returned: usize,
+    pub skipped: usize,
+}
+
+pub(in crate::memory) fn read_batch(
+    plan: &Plan,
+    rows: &mut Rows<'_>,
+    mask: Option<&Mask>,
+    limits: BatchLimits,
+    time: i64,
+) -> Batch {
+    let mut batch = Batch { encoded: Vec::new(), returned: 0, skipped: 0 };
+    let (mut last, mut last_skipped) = (None, None);
+    // As in the service, an entity sorted on an array comes once a batch, and may come again.
+    let mut seen = HashSet::new();
+    let more = loop {
+        let skipping = batch.skipped < plan.offset;
+        if !skipping && batch.returned >= plan.limit {
+            break MoreResultsType::MoreResultsAfterLimit;
+        }
+        let full =
+            if skipping { batch.skipped >= limits.skips } else { batch.returned >= limits.rows };
+        if full || batch.encoded.len() > limits.bytes {
+            break MoreResultsType::NotFinished;
+        }
+        let Some(row) = rows.next() else {
+            break if plan.has_end_cursor {
+                MoreResultsType::MoreResultsAfterCursor
+            } else {
+                MoreResultsType::NoMoreResults
+            };
+        };
+        last = Some(row.place);
+        let projected = project(plan, &row);
+        if plan.columns.len() > 1
+            && !seen.insert((std::ptr::from_ref(row.record), projected.clone()))
+        {
+            continue;
+        }
+        if skipping {
+            batch.skipped += 1;
+            last_skipped = last;
+        } else {
+            batch.returned += 1;
+            wire::put(
+                field::BATCH_RESULTS,
+                &result(plan, &row, projected, mask),
+                &mut batch.encoded,
+            );
+        }
+    };
+    let rest = pb::QueryResultBatch {
+        skipped_results: i32::try_from(batch.skipped).unwrap_or(i32::MAX),
+        skipped_cursor: last_skipped.map(|place| plan.cursors.after(place)).unwrap_or_default(),
+        entity_result_type: match plan.shape {
+            Shape::Entities => ResultType::Full.into(),
+            Shape::Keys => ResultType::KeyOnly.into(),
+            Shape::Projection(_) => ResultType::Projection.into(),
+        },
+        entity_results: Vec::new(),
+        end_cursor: match last {
+            Some(place) => plan.cursors.after(place),
+            None if plan.start_cursor.is_empty() => plan.cursors.at_start(),
+            None => plan.start_cursor.clone(),
+        },
+        more_results: more.into(),
+        snapshot_version: time,
+        read_time: Some(wire::timestamp(time)),
+    };
+    batch.encoded.extend_from_slice(&rest.encode_to_vec());
+    batch
+}
+
+/// The encoded entity of a projection's row.
+fn project(plan: &Plan, row: &Row<'_>) -> Option<Vec<u8>> {
+    let Shape::Projection(projected) = &plan.shape else { return None };
+    let columns = plan.split(row.position).filter(|(column, _)| projected.contains(&column.source));
+    let properties = columns.map(|(column, bytes)| {
+        let value_type = read_value(bytes, column.descending);
+        let value = pb::Value { meaning: INDEX_VALUE, exclude_from_indexes: false, value_type };
+        (column.source.name().to_owned(), value)
+    });
+    Some(row.record.with_properties(&properties.collect()))
+}
+
+fn result(plan: &Plan, row: &Row<'_>, projected: Option<Vec<u8>>, mask: Option<&Mask>) -> Vec<u8> {
+    let (entity, metadata) = match projected {
+        Some(entity) => (entity.into(), pb::EntityResult::default()),
+        None if plan.shape == Shape::Keys => {
+            (row.record.key_only().into(), pb::EntityResult::default())
+        }
+        None => (Mask::trim(mask, row.record), row.record.metadata()),
+    };
+    let rest = pb::EntityResult { cursor: plan.cursors.after(row.place), ..metadata };
+    wire::with_field(field::RESULT_ENTITY, &entity, &rest)
+}

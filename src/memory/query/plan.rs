@@ -1,0 +1,194 @@
+//! Checks a query, and settles the order of its rows.
+
+use std::collections::BTreeSet;
+
+use super::cursor::Cursors;
+use super::filter::{self, Branch, Condition};
+use crate::memory::check;
+use crate::memory::status::{Code, Result, Status, require};
+use crate::memory::store::{Column, Database, Source, Span};
+use crate::pb;
+use crate::pb::property_order::Direction;
+use crate::query::index::shape::name_of;
+
+const MAX_INEQUALITIES: usize = 10;
+const MAX_COMPONENTS: usize = 100;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(in crate::memory) enum Shape {
+    Entities,
+    Keys,
+    Projection(BTreeSet<Source>),
+}
+
+pub(in crate::memory) struct Plan {
+    pub namespace: String,
+    pub kind: Option<String>,
+    pub shape: Shape,
+    /// How many leading columns no two rows may share.
+    pub distinct: Option<usize>,
+    /// How many properties have an inequality.
+    pub inequalities: usize,
+    pub(super) branches: Vec<Branch>,
+    /// What a position is made of. The key is among them.
+    pub(super) columns: Vec<Column>,
+    pub(super) cursors: Cursors,
+    /// The positions between the query's cursors.
+    pub(super) span: Span,
+    pub(super) start_cursor: Vec<u8>,
+    pub(super) has_end_cursor: bool,
+    pub(super) offset: usize,
+    pub(super) limit: usize,
+}
+
+impl Plan {
+    pub fn new(
+        query: &mut pb::Query,
+        aggregated: &[&str],
+        database: &Database,
+        namespace: &str,
+    ) -> Result<Self> {
+        if query.find_nearest.is_some() {
+            return Err(Status::new(
+                Code::Unimplemented,
+                "The embedded engine has no vector search.",
+            ));
+        }
+        require!(query.kind.len() <= 1, "A query can have at most one kind.");
+        let kind = query.kind.first().map(|kind| kind.name.clone());
+        kind.iter().try_for_each(|kind| check::name("kind", kind))?;
+        let (branches, filters) = filter::branches(&mut query.filter, database, namespace)?;
+        require!(
+            filters + query.order.len() <= MAX_COMPONENTS,
+            "The query has more than {MAX_COMPONENTS} filters and orders."
+        );
+        let ranged = sources(&branches, Condition::is_inequality);
+        require!(
+            ranged.len() <= MAX_INEQUALITIES,
+            "The query has inequalities on more than {MAX_INEQUALITIES} properties."
+        );
+        let shape = shape(query, &branches)?;
+        let names = query.distinct_on.iter().map(|property| property.name.as_str());
+        let mut distinct = each_once("distinct_on", names)?;
+        distinct.retain(|source| !is_constant(source, &branches));
+
+        let mut columns = orders(query, &branches)?;
+        require!(
+            ranged.is_empty() || columns.first().is_none_or(|first| ranged.contains(&first.source)),
+            "The first sort order must be on a property that has an inequality filter."
+        );
+        extend(&mut columns, ranged.iter().chain(&distinct).cloned());
+        require!(
+            columns.iter().take(distinct.len()).all(|column| distinct.contains(&column.source)),
+            "The distinct_on properties must come before all others that are sorted or have an inequality."
+        );
+        if let Shape::Projection(projected) = &shape {
+            extend(&mut columns, projected.iter().cloned());
+        }
+        extend(
+            &mut columns,
+            aggregated.iter().map(|name| Source::named(name)).chain([Source::Key]),
+        );
+        require!(
+            kind.is_some()
+                || (columns == [Column::KEY]
+                    && sources(&branches, |it| it.source != Source::Key).is_empty()),
+            "A query without a kind can only filter on the key, and sort by it ascending."
+        );
+
+        let distinct = (!query.distinct_on.is_empty()).then_some(distinct.len());
+        let cursors = Cursors::new(&(database, namespace, &kind, &branches, distinct), &columns);
+        let count = |what, count: i32| {
+            usize::try_from(count).map_err(|_| Status::invalid(format!("The {what} is negative.")))
+        };
+        Ok(Self {
+            span: cursors.span(&query.start_cursor, &query.end_cursor)?,
+            start_cursor: query.start_cursor.clone(),
+            has_end_cursor: !query.end_cursor.is_empty(),
+            offset: count("offset", query.offset)?,
+            limit: query.limit.map_or(Ok(usize::MAX), |limit| count("limit", limit))?,
+            namespace: namespace.to_owned(),
+            inequalities: ranged.len(),
+            kind,
+            shape,
+            distinct,
+            branches,
+            columns,
+            cursors,
+        })
+    }
+
+    /// Each column with its bytes in `position`.
+    pub(super) fn split<'a>(
+        &'a self,
+        mut position: &'a [u8],
+    ) -> impl Iterator<Item = (&'a Column, &'a [u8])> {
+        self.columns
+            .iter()
+            .map_while(move |column| Some((column, column.split_off(&mut position)?)))
+    }
+}
+
+fn sources(branches: &[Branch], wanted: impl Fn(&Condition) -> bool) -> BTreeSet<Source> {
+    branches.iter().flatten().filter(|it| wanted(it)).map(|it| it.source.clone()).collect()
+}
+
+/// Whether every branch sets a property equal to the same values, and asks no more of it.
+fn is_constant(source: &Source, branches: &[Branch]) -> bool {
+    let on_source =
+        branches.iter().map(|branch| branch.iter().filter(|it| it.source == *source).collect());
+    let variants: BTreeSet<Vec<_>> = on_source.collect();
+    variants.len() == 1
+        && variants.iter().all(|all| !all.is_empty() && all.iter().all(|it| it.is_equality()))
+}
+
+fn each_once<'a>(place: &str, names: impl Iterator<Item = &'a str>) -> Result<BTreeSet<Source>> {
+    let mut sources = BTreeSet::new();
+    for name in names {
+        check::name("property name", name)?;
+        require!(sources.insert(Source::named(name)), "The {place} names {name:?} twice.");
+        require!(
+            sources.len() <= MAX_COMPONENTS,
+            "The {place} has over {MAX_COMPONENTS} properties."
+        );
+    }
+    Ok(sources)
+}
+
+fn shape(query: &pb::Query, branches: &[Branch]) -> Result<Shape> {
+    let mut projected =
+        each_once("projection", query.projection.iter().map(|it| name_of(&it.property)))?;
+    let has_key = projected.remove(&Source::Key);
+    require!(
+        projected.is_disjoint(&sources(branches, Condition::is_equality)),
+        "A property with an equality filter cannot be projected."
+    );
+    Ok(match (projected.is_empty(), has_key) {
+        (true, false) => Shape::Entities,
+        (true, true) => Shape::Keys,
+        (false, _) => Shape::Projection(projected),
+    })
+}
+
+/// The explicit orders that make a difference.
+fn orders(query: &pb::Query, branches: &[Branch]) -> Result<Vec<Column>> {
+    let mut columns: Vec<Column> = Vec::new();
+    for order in &query.order {
+        check::name("order's property name", name_of(&order.property))?;
+        let source = Source::named(name_of(&order.property));
+        let decided =
+            columns.iter().any(|column| column.source == source || column.source == Source::Key);
+        if !decided && !is_constant(&source, branches) {
+            columns.push(Column { source, descending: order.direction() == Direction::Descending });
+        }
+    }
+    Ok(columns)
+}
+
+fn extend(columns: &mut Vec<Column>, sources: impl Iterator<Item = Source>) {
+    for source in sources {
+        if columns.iter().all(|column| column.source != source) {
+            columns.push(source.ascending());
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Which part of which index serves one branch of a query.
+
+use std::cell::LazyCell;
+use std::collections::BTreeSet;
+use std::ops::Bound;
+
+use super::after;
+use super::filter::{Branch, Condition};
+use super::plan::Plan;
+use crate::memory::store::{Address, Column, Record, Source, Span, Store};
+use crate::pb::property_filter::Operator;
+use crate::query::order::invert;
+
+pub(super) struct Scan<'a> {
+    /// The index: columns that the branch fixes, and then the plan's.
+    pub index: Vec<Column>,
+    /// The values of the fixed columns.
+    pub prefix: Vec<u8>,
+    /// For each of the plan's columns, the spans that the branch allows, if it restricts them.
+    allowed: Vec<Option<Vec<Span>>>,
+    /// Equalities that the index does not see to.
+    unchecked: Vec<&'a Condition>,
+}
+
+impl<'a> Scan<'a> {
+    /// `repeated` names the properties that may hold several values. Only one of them is fixed,
+    /// since an index on more holds their cross product.
+    pub fn new(plan: &Plan, branch: &'a Branch, repeated: &BTreeSet<String>) -> Self {
+        let allowed = plan.columns.iter().map(|column| allowed(column, branch)).collect();
+        let mut scan =
+            Self { index: Vec::new(), prefix: Vec::new(), allowed, unchecked: Vec::new() };
+        let leading = plan.columns.first().map(|column| &column.source);
+        let is_repeated =
+            |source: &Source| matches!(source, Source::Property(name) if repeated.contains(name));
+        for condition in branch.iter().filter(|it| !it.is_inequality()) {
+            let source =
+                if condition.is_ancestor() { &Source::Ancestor } else { &condition.source };
+            let alone = branch.iter().filter(|it| it.source == condition.source).count() == 1;
+            let clashes = |fixed: &Column| {
+                fixed.source == *source || (is_repeated(&fixed.source) && is_repeated(source))
+            };
+            if leading == Some(&condition.source) && (alone || condition.source == Source::Key) {
+                // The span of the leading column sees to it.
+            } else if !scan.index.iter().any(clashes) {
+                scan.index.push(source.clone().ascending());
+                scan.prefix.extend(condition.values.iter().flatten());
+            } else if condition.source != Source::Key {
+                scan.unchecked.push(condition);
+            }
+        }
+        scan.index.extend_from_slice(&plan.columns);
+        scan
+    }
+
+    /// The spans of the index to read for these positions.
+    pub fn spans(&self, positions: &Span) -> Vec<Span> {
+        let within = std::slice::from_ref(positions);
+        let leading = self.allowed.first().and_then(Option::as_deref).unwrap_or(within);
+        let entry = |position: Vec<u8>| [self.prefix.as_slice(), &position].concat();
+        intersect(leading, within)
+            .into_iter()
+            .map(|span| entry(span.start)..entry(span.end))
+            .collect()
+    }
+
+    /// Whether an entry from one of its spans satisfies the rest of the branch.
+    pub fn admits(&self, plan: &Plan, position: &[u8], record: &Record) -> bool {
+        let in_spans = |((_, bytes), spans): ((_, &[u8]), &Option<Vec<Span>>)| {
+            let holds = |span: &Span| span.start.as_slice() <= bytes && bytes < span.end.as_slice();
+            spans.as_ref().is_none_or(|spans| spans.iter().any(holds))
+        };
+        let entity = LazyCell::new(|| record.decode());
+        (self.allowed.iter().skip(1).all(Option::is_none)
+            || plan.split(position).zip(&self.allowed).all(in_spans))
+            && self.unchecked.iter().all(|condition| {
+                condition.source.values(&[], &entity).iter().any(|it| condition.values.contains(it))
+            })
+    }
+}
+
+/// The values of a column at which an entity can stand in a branch; `None` if at any.
+fn allowed(column: &Column, branch: &Branch) -> Option<Vec<Span>> {
+    let mut conditions: Vec<_> = branch.iter().filter(|it| it.source == column.source).collect();
+    // One element of an array must satisfy all inequalities, but each equality may find another.
+    if column.source != Source::Key {
+        if conditions.iter().any(|it| it.is_inequality()) {
+            conditions.retain(|it| it.is_inequality());
+        } else {
+            let pinned =
+                if column.descending { conditions.pop() } else { conditions.first().copied() };
+            conditions = pinned.into_iter().collect();
+        }
+    }
+    let each = conditions.into_iter().flat_map(|condition| {
+        condition
+            .values
+            .iter()
+            .map(|value| spans(condition.operator, value.clone(), column.descending))
+    });
+    each.reduce(|a, b| intersect(&a, &b))
+}
+
+fn spans(operator: Operator, mut value: Vec<u8>, descending: bool) -> Vec<Span> {
+    if operator == Operator::HasAncestor {
+        value.pop();
+    }
+    if descending {
+        invert(&mut value);
+    }
+    let (first, past, last) = (Vec::new(), after(&value), after(&[]));
+    let span = match (operator, descending) {
+        (Operator::NotEqual | Operator::NotIn, _) => return vec![first..value, past..last],
+        (Operator::LessThan, false) | (Operator::GreaterThan, true) => first..value,
+        (Operator::LessThanOrEqual, false) | (Operator::GreaterThanOrEqual, true) => first..past,
+        (Operator::GreaterThan, false) | (Operator::LessThan, true) => past..last,
+        (Operator::GreaterThanOrEqual, false) | (Operator::LessThanOrEqual, true) => value..last,
+        _ => value..past,
+    };
+    Vec::from([span])
+}
+
+fn intersect(a: &[Span], b: &[Span]) -> Vec<Span> {
+    let pairs = a.iter().flat_map(|a| b.iter().map(move |b| (a, b)));
+    let overlaps = pairs.map(|(a, b)| (&a.start).max(&b.start)..(&a.end).min(&b.end));
+    overlaps.filter(|it| !it.is_empty()).map(|it| it.start.clone()..it.end.clone()).collect()
+}
+
+/// A span of an index that a transaction has read.
+pub(in crate::memory) struct Footprint {
+    pub(super) namespace: String,
+    /// `None` stands for every kind.
+    pub(super) kind: Option<String>,
+    pub(super) index: Vec<Column>,
+    pub(super) span: Span,
+}
+
+impl Footprint {
+    pub fn of_entity(address: Address) -> Self {
+        let end = after(&address.path);
+        Self {
+            namespace: address.namespace,
+            kind: Some(address.kind),
+            index: vec![Column::KEY],
+            span: address.path..end,
+        }
+    }
+
+    /// Whether an entity has entered, left or changed within it since `time`.
+    pub fn changed(&self, store: &mut Store, time: i64) -> bool {
+        let tables = store.namespaces.get_mut(&self.namespace).into_iter();
+        let mut tables =
+            tables.flat_map(|tables| tables.range_mut::<str, _>(kinds(self.kind.as_deref())));
+        tables.any(|(_, table)| table.changed(&self.index, &self.span, time))
+    }
+}
+
+/// One kind or all, as a range of a namespace's tables.
+pub(super) fn kinds(kind: Option<&str>) -> (Bound<&str>, Bound<&str>) {
+    let bound = kind.map_or(Bound::Unbounded, Bound::Included);
+    (bound, bound)
+}

@@ -1,0 +1,67 @@
+//! Reads by key.
+
+use std::collections::BTreeSet;
+
+use prost::Message;
+
+use super::{FULL_REPLY_BYTES, Service};
+use crate::memory::check;
+use crate::memory::mask::Mask;
+use crate::memory::query::Footprint;
+use crate::memory::status::{Result, require};
+use crate::memory::store::Address;
+use crate::memory::wire::{self, field};
+use crate::pb;
+
+const MAX_KEYS: usize = 1_000;
+
+impl Service {
+    pub(super) fn lookup(
+        &mut self,
+        request: pb::LookupRequest,
+        deferring: bool,
+    ) -> Result<Vec<u8>> {
+        let database = check::database(request.project_id, request.database_id)?;
+        let mut keys = request.keys;
+        require!(keys.len() <= MAX_KEYS, "cannot get more than {MAX_KEYS} keys in a single call");
+        keys.iter_mut().try_for_each(|key| check::key_to_read(key, &database))?;
+        let mask = Mask::parse(request.property_mask)?;
+        let view = self.view(request.read_options, &database)?;
+
+        if self.habits.shuffle_lookups {
+            self.rng.shuffle(&mut keys);
+        }
+        let most = self.habits.lookup_keys.min(if deferring { keys.len() / 2 } else { MAX_KEYS });
+        let store = self.stores.get(&database);
+        let mut answered = BTreeSet::new();
+        let mut found = Vec::new();
+        let mut rest = pb::LookupResponse {
+            transaction: view.begun.clone(),
+            read_time: Some(wire::timestamp(view.time)),
+            ..pb::LookupResponse::default()
+        };
+        for key in keys {
+            let address = Address::of(&key);
+            let record = store.and_then(|store| store.get(&address, view.time));
+            if answered.len() >= most || found.len() >= FULL_REPLY_BYTES {
+                rest.deferred.extend((!answered.contains(&address)).then_some(key));
+            } else if !answered.insert(address) {
+                continue;
+            } else if let Some(record) = record {
+                let entity = Mask::trim(mask.as_ref(), record);
+                let result = wire::with_field(field::RESULT_ENTITY, &entity, &record.metadata());
+                wire::put(field::LOOKUP_FOUND, &result, &mut found);
+            } else {
+                rest.missing.push(pb::EntityResult {
+                    entity: Some(pb::Entity { key: Some(key), ..pb::Entity::default() }),
+                    version: view.time,
+                    ..pb::EntityResult::default()
+                });
+            }
+        }
+        self.usage.reads += answered.len() as u64;
+        self.guard(&view, answered.into_iter().map(Footprint::of_entity));
+        found.extend_from_slice(&rest.encode_to_vec());
+        Ok(found)
+    }
+}

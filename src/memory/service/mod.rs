@@ -1,0 +1,131 @@
+//! The service itself: a request in, a reply or a refusal out, at once and one at a time.
+
+mod commit;
+mod ids;
+mod lookup;
+mod mutation;
+mod run_query;
+mod transaction;
+mod transform;
+
+use std::collections::BTreeMap;
+use std::time::UNIX_EPOCH;
+
+use fastrand::Rng;
+use prost::Message;
+
+use self::ids::Ids;
+use self::transaction::Transactions;
+use super::index_file::Catalog;
+use super::observe::Usage;
+use super::status::{Code, Result, Status, require};
+use super::store::{Database, Store};
+use crate::clock::Clock;
+use crate::transport::Rpc;
+
+const MAX_REQUEST_BYTES: usize = 10 << 20;
+/// A lookup defers keys, and a query ends its batch, once the reply is this large.
+const FULL_REPLY_BYTES: usize = 32 << 20;
+const MINUTE_MICROS: i64 = 60_000_000;
+/// How far back a `read_time` may lie.
+const HISTORY_MICROS: i64 = 60 * MINUTE_MICROS;
+
+/// How much of a request the service does.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Effort {
+    Full,
+    /// A read leaves work for the next request.
+    Deferring,
+    /// So many mutations of a non-transactional commit, and nothing of any other request.
+    Prefix(usize),
+}
+
+/// The liberties that the service takes in answering.
+pub(super) struct Habits {
+    pub lookup_keys: usize,
+    pub shuffle_lookups: bool,
+    pub batch_rows: usize,
+    pub empty_batch_rate: f64,
+}
+
+pub(super) struct Service {
+    pub clock: Clock,
+    pub habits: Habits,
+    pub catalog: Catalog,
+    rng: Rng,
+    ids: Ids,
+    stores: BTreeMap<Database, Store>,
+    transactions: Transactions,
+    /// The latest time that anything was read or written at, in microseconds. Every commit is
+    /// later, which makes each read a snapshot that stays as it is.
+    now: i64,
+    last_sweep: i64,
+    /// The bill of the request in hand.
+    usage: Usage,
+}
+
+impl Service {
+    pub fn new(mut rng: Rng, clock: Clock) -> Self {
+        Self {
+            clock,
+            habits: Habits {
+                lookup_keys: usize::MAX,
+                shuffle_lookups: false,
+                batch_rows: 300,
+                empty_batch_rate: 0.0,
+            },
+            catalog: Catalog::default(),
+            ids: Ids::new(rng.u64(..)),
+            transactions: Transactions::new(rng.u64(..)),
+            rng,
+            stores: BTreeMap::new(),
+            now: 0,
+            last_sweep: 0,
+            usage: Usage::default(),
+        }
+    }
+
+    pub fn handle(&mut self, rpc: Rpc, request: &[u8], effort: Effort) -> (Result<Vec<u8>>, Usage) {
+        self.tick();
+        (self.dispatch(rpc, request, effort), std::mem::take(&mut self.usage))
+    }
+
+    fn dispatch(&mut self, rpc: Rpc, request: &[u8], effort: Effort) -> Result<Vec<u8>> {
+        require!(
+            request.len() <= MAX_REQUEST_BYTES,
+            "Request payload size exceeds the limit: {MAX_REQUEST_BYTES} bytes."
+        );
+        let deferring = effort == Effort::Deferring;
+        match (rpc, effort) {
+            (Rpc::Commit, Effort::Prefix(count)) => self.commit_prefix(decode(request)?, count),
+            (_, Effort::Prefix(_)) => Err(Status::new(Code::Cancelled, "not served")),
+            (Rpc::Commit, _) => self.commit(decode(request)?),
+            (Rpc::Lookup, _) => self.lookup(decode(request)?, deferring),
+            (Rpc::RunQuery, _) => self.run_query(decode(request)?, deferring),
+            (Rpc::RunAggregationQuery, _) => self.run_aggregation(decode(request)?),
+            (Rpc::BeginTransaction, _) => self.begin_transaction(decode(request)?),
+            (Rpc::Rollback, _) => self.rollback(decode(request)?),
+            (Rpc::AllocateIds, _) => self.allocate_ids(decode(request)?),
+            (Rpc::ReserveIds, _) => self.reserve_ids(decode(request)?),
+        }
+    }
+
+    /// Catches up with the clock, and now and then frees what no read can reach any more.
+    fn tick(&mut self) {
+        let clock = self.clock.now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
+        self.now = self.now.max(clock.min(super::check::MAX_MICROS as u128) as i64);
+        if self.now - self.last_sweep >= MINUTE_MICROS {
+            self.last_sweep = self.now;
+            self.transactions.expire();
+            let horizon = self.transactions.snapshots().fold(self.now - HISTORY_MICROS, i64::min);
+            self.stores.retain(|_, store| {
+                store.forget_before(horizon);
+                !store.namespaces.is_empty()
+            });
+        }
+    }
+}
+
+fn decode<M: Message + Default>(request: &[u8]) -> Result<M> {
+    M::decode(request).map_err(|error| Status::invalid(error.to_string()))
+}

@@ -1,0 +1,159 @@
+//! One mutation: whether it is well formed, and what it makes of an entity.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::transform::Transform;
+use crate::memory::check;
+use crate::memory::mask::Mask;
+use crate::memory::status::{Code, Result, Status, require};
+use crate::memory::store::{Database, Record, for_each_indexed};
+use crate::memory::wire::{self, Properties};
+use crate::pb;
+use crate::pb::mutation::{ConflictDetectionStrategy, ConflictResolutionStrategy, Operation};
+use crate::query::index::Indexes;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Verb {
+    Insert,
+    Update,
+    Upsert,
+    Delete,
+}
+
+pub(super) struct Mutation {
+    pub verb: Verb,
+    pub key: pb::Key,
+    properties: Properties,
+    mask: Option<Mask>,
+    pub transforms: Vec<Transform>,
+    /// The version that the entity must have; 0 if there must be none.
+    base_version: Option<i64>,
+    fail_on_conflict: bool,
+}
+
+/// An entity as the mutations so far have left it.
+#[derive(Default)]
+pub(super) struct Draft {
+    pub record: Option<Arc<Record>>,
+    /// Its properties that hold several indexed values.
+    pub repeated: BTreeSet<String>,
+}
+
+impl Mutation {
+    pub fn parse(mutation: pb::Mutation, database: &Database) -> Result<Self> {
+        let resolution =
+            ConflictResolutionStrategy::try_from(mutation.conflict_resolution_strategy)
+                .map_err(|_| Status::invalid("The conflict resolution strategy is unknown."))?;
+        let (verb, entity) = match mutation.operation {
+            Some(Operation::Insert(entity)) => (Verb::Insert, entity),
+            Some(Operation::Update(entity)) => (Verb::Update, entity),
+            Some(Operation::Upsert(entity)) => (Verb::Upsert, entity),
+            Some(Operation::Delete(key)) => {
+                (Verb::Delete, pb::Entity { key: Some(key), ..pb::Entity::default() })
+            }
+            None => return Err(Status::invalid("A mutation has no operation.")),
+        };
+        let (mut key, mut properties) = (entity.key.unwrap_or_default(), entity.properties);
+        check::key_to_write(&mut key, database)?;
+        check::properties(&mut properties, database, 0)?;
+
+        let base_version = match mutation.conflict_detection_strategy {
+            Some(ConflictDetectionStrategy::BaseVersion(version)) => Some(version),
+            Some(ConflictDetectionStrategy::UpdateTime(time)) => Some(check::timestamp(&time)?),
+            None => None,
+        };
+        require!(base_version.is_none_or(|version| version >= 0), "The base version is negative.");
+        require!(
+            base_version.is_some() || resolution == ConflictResolutionStrategy::StrategyUnspecified,
+            "A conflict resolution strategy needs a base version or an update time."
+        );
+        if matches!(verb, Verb::Update | Verb::Delete) || base_version.is_some() {
+            check::complete_path(&key)?;
+        }
+        let transforms = mutation.property_transforms.into_iter();
+        require!(verb != Verb::Delete || transforms.len() == 0, "A delete cannot have transforms.");
+        Ok(Self {
+            verb,
+            key,
+            properties,
+            mask: Mask::parse(mutation.property_mask.filter(|_| verb != Verb::Delete))?,
+            transforms: transforms
+                .map(|it| Transform::parse(it, database))
+                .collect::<Result<_>>()?,
+            base_version,
+            fail_on_conflict: resolution == ConflictResolutionStrategy::Fail,
+        })
+    }
+
+    /// Checks the limits on the entity as it was sent, unless it is only a part of one.
+    pub fn check_whole(&self, deployed: Option<&Indexes>) -> Result<()> {
+        match self.mask {
+            Some(_) => Ok(()),
+            None => check::entity(&self.key, &self.properties, deployed),
+        }
+    }
+
+    /// Applies it in a commit at `time`. If that fails, `draft` is as it was.
+    pub fn apply(
+        self,
+        draft: &mut Draft,
+        time: i64,
+        deployed: Option<&Indexes>,
+    ) -> Result<pb::MutationResult> {
+        let current = draft.record.as_ref().map_or(0, |record| record.version);
+        let conflict_detected = self.base_version.is_some_and(|base| base != current);
+        let mut transform_results = Vec::new();
+        match (self.verb, &draft.record) {
+            _ if conflict_detected && self.fail_on_conflict => {
+                let message = "the stored version does not match the required base version";
+                return Err(Status::new(Code::FailedPrecondition, message));
+            }
+            _ if conflict_detected => {}
+            (Verb::Insert, Some(_)) => {
+                return Err(Status::new(Code::AlreadyExists, "entity already exists"));
+            }
+            (Verb::Update, None) => return Err(Status::new(Code::NotFound, "no entity to update")),
+            (Verb::Delete, _) => draft.record = None,
+            _ => transform_results = self.write(draft, time, deployed)?,
+        }
+        let record = draft.record.as_ref();
+        Ok(pb::MutationResult {
+            key: None,
+            version: record.map_or(time, |record| record.version),
+            create_time: record.map(|record| wire::timestamp(record.created)),
+            update_time: record.map(|record| wire::timestamp(record.version)),
+            conflict_detected,
+            transform_results,
+        })
+    }
+
+    fn write(
+        self,
+        draft: &mut Draft,
+        time: i64,
+        deployed: Option<&Indexes>,
+    ) -> Result<Vec<pb::Value>> {
+        let old = draft.record.as_ref();
+        let mut properties = self.properties;
+        if let Some(mask) = &self.mask {
+            let mut merged = old.map(|old| old.decode().properties).unwrap_or_default();
+            mask.copy(&properties, &mut merged);
+            properties = merged;
+        }
+        let results: Vec<_> =
+            self.transforms.into_iter().map(|it| it.apply(&mut properties, time)).collect();
+        if self.mask.is_some() || !results.is_empty() {
+            check::entity(&self.key, &properties, deployed)?;
+        }
+
+        let new = Record::new(&self.key, &properties, old.map_or(time, |old| old.created), time);
+        if old.is_none_or(|old| old.bytes != new.bytes) {
+            draft.record = Some(Arc::new(new));
+            for_each_indexed(&properties, &mut |names, _, repeated| {
+                draft.repeated.extend(repeated.then(|| names.join(".")));
+            });
+        }
+        Ok(results)
+    }
+}

@@ -1,0 +1,166 @@
+//! Queries and aggregations as RPCs: their snapshot, their bill, and their explanation.
+
+use prost::Message;
+
+use super::transaction::View;
+use super::{FULL_REPLY_BYTES, Service};
+use crate::memory::check;
+use crate::memory::mask::Mask;
+use crate::memory::observe::Usage;
+use crate::memory::query::{
+    Aggregations, BatchLimits, Plan, Rows, Shape, explain, read_batch, with_rows,
+};
+use crate::memory::status::{Code, Result, Status, require};
+use crate::memory::store::Database;
+use crate::memory::wire::{self, field};
+use crate::pb;
+use crate::pb::query_result_batch::MoreResultsType;
+use crate::pb::{aggregation_query, run_aggregation_query_request, run_query_request};
+use crate::query::index::needed_indexes;
+
+const ENTRIES_PER_READ: u64 = 1_000;
+
+impl Service {
+    pub(super) fn run_query(
+        &mut self,
+        mut request: pb::RunQueryRequest,
+        deferring: bool,
+    ) -> Result<Vec<u8>> {
+        let database = check::database(request.project_id, request.database_id)?;
+        let namespace = check::namespace(&mut request.partition_id, &database)?;
+        let query = match request.query_type {
+            Some(run_query_request::QueryType::Query(query)) => query,
+            other => return Err(no_query(other.is_some())),
+        };
+        let mask = Mask::parse(request.property_mask)?;
+        require!(
+            mask.is_none() || query.projection.is_empty(),
+            "A projection cannot have a property mask."
+        );
+        let plan = self.plan(query, &[], &database, namespace)?;
+        let view = self.view(request.read_options, &database)?;
+        let mut rest =
+            pb::RunQueryResponse { transaction: view.begun.clone(), ..Default::default() };
+        if let Some(metrics) = self.plan_only(request.explain_options, &plan) {
+            rest.explain_metrics = Some(metrics);
+            return Ok(rest.encode_to_vec());
+        }
+
+        let rate = self.habits.empty_batch_rate;
+        let empty = deferring || (rate > 0.0 && self.rng.f64() < rate);
+        // An analysis covers the whole query, so it is not split into batches.
+        let limits = match request.explain_options {
+            Some(_) => BatchLimits { rows: usize::MAX, skips: usize::MAX, bytes: usize::MAX },
+            None if empty => BatchLimits { rows: 0, skips: 0, bytes: 0 },
+            None => {
+                BatchLimits { rows: self.habits.batch_rows, skips: 1_000, bytes: FULL_REPLY_BYTES }
+            }
+        };
+        let (batch, scanned) = self.scan(&plan, &view, &database, |rows| {
+            read_batch(&plan, rows, mask.as_ref(), limits, view.time)
+        });
+        let usage = query_cost(&plan, (batch.returned + batch.skipped) as u64, scanned);
+        self.usage += usage;
+        rest.explain_metrics =
+            request.explain_options.map(|_| explain(&plan, Some((batch.returned, usage))));
+        Ok(wire::with_field(field::RESPONSE_BATCH, &batch.encoded, &rest))
+    }
+
+    pub(super) fn run_aggregation(
+        &mut self,
+        mut request: pb::RunAggregationQueryRequest,
+    ) -> Result<Vec<u8>> {
+        let database = check::database(request.project_id, request.database_id)?;
+        let namespace = check::namespace(&mut request.partition_id, &database)?;
+        let outer = match request.query_type {
+            Some(run_aggregation_query_request::QueryType::AggregationQuery(query)) => query,
+            other => return Err(no_query(other.is_some())),
+        };
+        let aggregation_query::QueryType::NestedQuery(query) =
+            outer.query_type.ok_or_else(|| no_query(false))?;
+        let aggregations = Aggregations::parse(&outer.aggregations)?;
+        let plan = self.plan(query, &aggregations.properties(), &database, namespace)?;
+        let view = self.view(request.read_options, &database)?;
+        let mut reply = pb::RunAggregationQueryResponse {
+            transaction: view.begun.clone(),
+            explain_metrics: self.plan_only(request.explain_options, &plan),
+            ..Default::default()
+        };
+        if reply.explain_metrics.is_some() {
+            return Ok(reply.encode_to_vec());
+        }
+
+        let (result, scanned) =
+            self.scan(&plan, &view, &database, |rows| aggregations.run(&plan, rows));
+        let reads = scanned.div_ceil(ENTRIES_PER_READ).max(1);
+        let usage = Usage { reads, index_entries_scanned: scanned, ..Usage::default() };
+        self.usage += usage;
+        reply.explain_metrics = request.explain_options.map(|_| explain(&plan, Some((1, usage))));
+        reply.batch = Some(pb::AggregationResultBatch {
+            aggregation_results: vec![result],
+            more_results: MoreResultsType::NoMoreResults.into(),
+            read_time: Some(wire::timestamp(view.time)),
+        });
+        Ok(reply.encode_to_vec())
+    }
+
+    fn plan(
+        &mut self,
+        mut query: pb::Query,
+        aggregated: &[&str],
+        database: &Database,
+        namespace: &str,
+    ) -> Result<Plan> {
+        let plan = Plan::new(&mut query, aggregated, database, namespace)?;
+        if !plan.kind.as_deref().is_some_and(check::is_reserved) {
+            self.catalog.admit(needed_indexes(&query, aggregated))?;
+        }
+        Ok(plan)
+    }
+
+    /// The whole answer, if the request asks for the plan and no rows.
+    fn plan_only(
+        &mut self,
+        options: Option<pb::ExplainOptions>,
+        plan: &Plan,
+    ) -> Option<pb::ExplainMetrics> {
+        options.filter(|options| !options.analyze)?;
+        self.usage.reads += 1;
+        Some(explain(plan, None))
+    }
+
+    /// Lets `read` take rows, and returns its result with the number of entries scanned.
+    fn scan<T>(
+        &mut self,
+        plan: &Plan,
+        view: &View,
+        database: &Database,
+        read: impl FnOnce(&mut Rows<'_>) -> T,
+    ) -> (T, u64) {
+        let store = self.stores.entry(database.clone()).or_default();
+        let (result, scanned, footprints) = with_rows(plan, store, database, view.time, |rows| {
+            (read(rows), rows.scanned, rows.footprints())
+        });
+        self.guard(view, footprints);
+        (result, scanned)
+    }
+}
+
+fn query_cost(plan: &Plan, rows: u64, scanned: u64) -> Usage {
+    let small = plan.shape != Shape::Entities && plan.distinct.is_none();
+    let for_entries = if plan.inequalities > 1 { scanned.div_ceil(ENTRIES_PER_READ) } else { 0 };
+    Usage {
+        reads: if small { 1 } else { rows.max(1) } + for_entries,
+        small_operations: if small { rows } else { 0 },
+        index_entries_scanned: scanned,
+        ..Usage::default()
+    }
+}
+
+fn no_query(gql: bool) -> Status {
+    if gql {
+        Status::new(Code::Unimplemented, "The embedded engine does not run GQL.")
+    } else {
+        Status::invalid("The request has no query.")
+    }
+}

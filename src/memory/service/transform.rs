@@ -1,0 +1,129 @@
+//! Changes that the service computes from the stored value.
+
+use std::cmp::Ordering;
+
+use crate::memory::check;
+use crate::memory::mask::Path;
+use crate::memory::number::Number;
+use crate::memory::status::{Result, Status, require};
+use crate::memory::store::Database;
+use crate::memory::wire::{self, Properties};
+use crate::pb;
+use crate::pb::property_transform::{ServerValue, TransformType};
+use crate::pb::value::ValueType;
+use crate::query::order::sort_key;
+
+pub(super) struct Transform {
+    path: Path,
+    change: Change,
+}
+
+enum Change {
+    RequestTime,
+    /// Combines the stored number, if there is one, with the operand.
+    Arithmetic {
+        operand: Number,
+        unindexed: bool,
+        combine: fn(Number, Number) -> Number,
+    },
+    Append(Vec<pb::Value>),
+    Remove(Vec<pb::Value>),
+}
+
+impl Transform {
+    pub fn parse(transform: pb::PropertyTransform, database: &Database) -> Result<Self> {
+        let path = Path::parse(&transform.property)?;
+        let arithmetic = |value: pb::Value, combine| {
+            let operand = value.value_type.as_ref().and_then(Number::of);
+            let operand =
+                operand.ok_or_else(|| Status::invalid("The operand must be a number."))?;
+            Ok::<_, Status>(Change::Arithmetic {
+                operand,
+                unindexed: value.exclude_from_indexes,
+                combine,
+            })
+        };
+        let elements = |mut array: pb::ArrayValue| {
+            check::elements(&mut array.values, database, path.depth()).map(|()| array.values)
+        };
+        let change = match transform.transform_type {
+            Some(TransformType::SetToServerValue(value)) => {
+                require!(value == ServerValue::RequestTime as i32, "The server value is unknown.");
+                Change::RequestTime
+            }
+            Some(TransformType::Increment(by)) => arithmetic(by, Number::saturating_add)?,
+            Some(TransformType::Maximum(of)) => {
+                arithmetic(of, |a, b| extreme(a, b, Ordering::Greater))?
+            }
+            Some(TransformType::Minimum(of)) => {
+                arithmetic(of, |a, b| extreme(a, b, Ordering::Less))?
+            }
+            Some(TransformType::AppendMissingElements(array)) => Change::Append(elements(array)?),
+            Some(TransformType::RemoveAllFromArray(array)) => Change::Remove(elements(array)?),
+            None => return Err(Status::invalid("A transform has no type.")),
+        };
+        Ok(Self { path, change })
+    }
+
+    /// What it counts towards the limit on transforms.
+    pub fn weight(&self) -> usize {
+        match &self.change {
+            Change::Append(elements) | Change::Remove(elements) => elements.len().max(1),
+            Change::RequestTime | Change::Arithmetic { .. } => 1,
+        }
+    }
+
+    /// Applies it in a commit at `time`, and returns its result.
+    pub fn apply(self, properties: &mut Properties, time: i64) -> pb::Value {
+        let old = self.path.get(properties).and_then(|value| value.value_type.as_ref());
+        let mut values = match old {
+            Some(ValueType::ArrayValue(array)) => array.values.clone(),
+            _ => Vec::new(),
+        };
+        let new = match self.change {
+            Change::RequestTime => {
+                wire::value(ValueType::TimestampValue(wire::timestamp(time - time % 1_000)))
+            }
+            Change::Arithmetic { operand, unindexed, combine } => {
+                let number = old.and_then(Number::of).map_or(operand, |old| combine(old, operand));
+                pb::Value { exclude_from_indexes: unindexed, ..number.into_value() }
+            }
+            Change::Append(elements) => {
+                for element in elements {
+                    if !values.iter().any(|value| equivalent(value, &element)) {
+                        values.push(element);
+                    }
+                }
+                wire::value(ValueType::ArrayValue(pb::ArrayValue { values }))
+            }
+            Change::Remove(elements) => {
+                values.retain(|value| !elements.iter().any(|element| equivalent(value, element)));
+                wire::value(ValueType::ArrayValue(pb::ArrayValue { values }))
+            }
+        };
+        let result = match new.value_type {
+            Some(ValueType::ArrayValue(_)) => wire::value(ValueType::NullValue(0)),
+            _ => new.clone(),
+        };
+        self.path.set(properties, Some(new), &Properties::new());
+        result
+    }
+}
+
+/// The stored number, unless the operand lies on the `wanted` side of it. NaN beats all.
+fn extreme(stored: Number, operand: Number, wanted: Ordering) -> Number {
+    match operand.compare(stored) {
+        Some(side) if side == wanted => operand,
+        None if operand.as_f64().is_nan() => operand,
+        _ => stored,
+    }
+}
+
+/// Equal as array transforms see it: 3 is 3.0, and NaN is NaN.
+fn equivalent(a: &pb::Value, b: &pb::Value) -> bool {
+    let (Some(a_type), Some(b_type)) = (&a.value_type, &b.value_type) else { return false };
+    let numbers = Number::of(a_type).zip(Number::of(b_type));
+    numbers.is_some_and(|(a, b)| a.compare(b) == Some(Ordering::Equal))
+        || (std::mem::discriminant(a_type) == std::mem::discriminant(b_type)
+            && sort_key(a) == sort_key(b))
+}

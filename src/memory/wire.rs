@@ -1,0 +1,104 @@
+//! Protobuf output that the generated types cannot give: properties in a fixed order, and stored
+//! bytes placed in a reply without being decoded.
+
+use std::collections::HashMap;
+
+use prost::Message;
+use prost::encoding::{WireType, encode_key, encode_varint};
+use prost_types::Timestamp;
+
+use crate::pb;
+use crate::pb::value::ValueType;
+
+pub(super) type Properties = HashMap<String, pb::Value>;
+
+/// Field numbers of `google.datastore.v1`.
+pub(super) mod field {
+    pub const ENTITY_KEY: u32 = 1;
+    pub const ENTITY_PROPERTIES: u32 = 3;
+    pub const MAP_KEY: u32 = 1;
+    pub const MAP_VALUE: u32 = 2;
+    pub const VALUE_ENTITY: u32 = 6;
+    pub const VALUE_ARRAY: u32 = 9;
+    pub const ARRAY_VALUES: u32 = 1;
+    pub const RESULT_ENTITY: u32 = 1;
+    pub const LOOKUP_FOUND: u32 = 1;
+    pub const RESPONSE_BATCH: u32 = 1;
+    pub const BATCH_RESULTS: u32 = 2;
+}
+
+/// Appends a field that holds a message, a string or bytes.
+pub(super) fn put(field: u32, bytes: &[u8], out: &mut Vec<u8>) {
+    encode_key(field, WireType::LengthDelimited, out);
+    encode_varint(bytes.len() as u64, out);
+    out.extend_from_slice(bytes);
+}
+
+/// Appends an entity's key, which alone is a keys-only entity.
+pub(super) fn put_key(key: &pb::Key, out: &mut Vec<u8>) {
+    prost::encoding::message::encode(field::ENTITY_KEY, key, out);
+}
+
+/// Appends an entity's properties, so that equal ones give equal bytes.
+pub(super) fn put_properties(properties: &Properties, out: &mut Vec<u8>) {
+    let mut sorted: Vec<_> = properties.iter().collect();
+    sorted.sort_unstable_by_key(|(name, _)| *name);
+    let mut entry = Vec::new();
+    for (name, value) in sorted {
+        entry.clear();
+        put(field::MAP_KEY, name.as_bytes(), &mut entry);
+        put_value(field::MAP_VALUE, value, &mut entry);
+        put(field::ENTITY_PROPERTIES, &entry, out);
+    }
+}
+
+fn put_value(field: u32, value: &pb::Value, out: &mut Vec<u8>) {
+    let mut inner = Vec::new();
+    let inner_field = match &value.value_type {
+        Some(ValueType::EntityValue(entity)) => {
+            entity.key.iter().for_each(|key| put_key(key, &mut inner));
+            put_properties(&entity.properties, &mut inner);
+            field::VALUE_ENTITY
+        }
+        Some(ValueType::ArrayValue(array)) => {
+            array.values.iter().for_each(|value| put_value(field::ARRAY_VALUES, value, &mut inner));
+            field::VALUE_ARRAY
+        }
+        _ => return prost::encoding::message::encode(field, value, out),
+    };
+    put(field, &with_field(inner_field, &inner, &pb::Value { value_type: None, ..*value }), out);
+}
+
+/// The bytes of `rest`, with one more field.
+pub(super) fn with_field(field: u32, bytes: &[u8], rest: &impl Message) -> Vec<u8> {
+    let mut out = Vec::with_capacity(bytes.len() + 64);
+    put(field, bytes, &mut out);
+    out.extend_from_slice(&rest.encode_to_vec());
+    out
+}
+
+pub(super) fn timestamp(micros: i64) -> Timestamp {
+    let nanos = micros.rem_euclid(1_000_000) as i32 * 1_000;
+    Timestamp { seconds: micros.div_euclid(1_000_000), nanos }
+}
+
+/// An indexed value with no meaning.
+pub(super) fn value(value_type: ValueType) -> pb::Value {
+    pb::Value { value_type: Some(value_type), ..pb::Value::default() }
+}
+
+/// The elements of an array, or else the value itself.
+pub(super) fn elements(value: &pb::Value) -> &[pb::Value] {
+    match &value.value_type {
+        Some(ValueType::ArrayValue(array)) => &array.values,
+        _ => std::slice::from_ref(value),
+    }
+}
+
+/// The properties of an embedded entity.
+pub(super) fn embedded(value: &pb::Value) -> Option<&Properties> {
+    match &value.value_type {
+        Some(ValueType::EntityValue(entity)) => Some(&entity.properties),
+        _ => None,
+    }
+}
