@@ -67,7 +67,7 @@ impl Default for Options {
 enum Order {
     GoAway,
     GoAwayAbruptly,
-    GoSilent,
+    FallSilent,
 }
 
 struct Shared {
@@ -154,7 +154,7 @@ impl Mock {
 
     /// Neither reads, writes nor closes the open connections any more. New ones are served.
     pub fn go_silent(&self) {
-        self.shared.orders.send_replace(Some(Order::GoSilent));
+        self.shared.orders.send_replace(Some(Order::FallSilent));
     }
 
     /// Closes the port and every connection.
@@ -228,7 +228,7 @@ async fn serve(socket: impl AsyncRead + AsyncWrite + Unpin, shared: &Arc<Shared>
                 match order {
                     Order::GoAway => h2.graceful_shutdown(),
                     Order::GoAwayAbruptly => h2.abrupt_shutdown(Reason::INTERNAL_ERROR),
-                    Order::GoSilent => std::future::pending().await,
+                    Order::FallSilent => std::future::pending().await,
                 }
             }
             Some(_) = calls.join_next() => {}
