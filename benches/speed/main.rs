@@ -1,0 +1,84 @@
+//! Client CPU, latency and throughput against a null server on loopback.
+//!
+//! ```text
+//! cargo bench                         every row
+//! cargo bench -- get_all 5ms          the rows whose name holds one of these
+//! cargo test --bench speed            a moment of every row, to see that it runs
+//! benches/peers/run                   Google's Python and Node clients too
+//! ```
+//!
+//! A null server shows what a client itself costs. It says nothing of the service's own time.
+
+mod client;
+mod hand_written;
+mod measure;
+mod models;
+mod peers;
+mod report;
+mod rows;
+mod server;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use googleapis_tonic_google_datastore_v1::google::datastore::v1 as pb;
+
+use crate::hand_written::HandWritten;
+use crate::measure::{Bench, Sample, measure};
+use crate::rows::{ROWS, Row};
+use crate::server::Server;
+
+type Measure = fn(&Bench, &Row) -> Sample;
+
+/// The baseline comes first. A client after it is judged against each row's floor.
+const CLIENTS: &[(&str, Measure)] = &[("hand-written", measure::<HandWritten>)];
+
+fn main() {
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    let option = |name| args.iter().find_map(|arg| arg.strip_prefix(name));
+    if let Some(core) = option(server::SERVE) {
+        return server::serve(core.parse().unwrap());
+    }
+
+    // `cargo bench` passes --bench, and `cargo test` does not.
+    let (rounds, run_time) = match option("--bench") {
+        Some(_) => (3, Duration::from_secs(1)),
+        None => (1, Duration::from_millis(20)),
+    };
+    let filters: Vec<_> = args.iter().filter(|arg| !arg.starts_with('-')).collect();
+    let chosen = |row: &&Row| filters.is_empty() || filters.iter().any(|f| row.name.contains(*f));
+    let rows: Vec<&Row> = ROWS.iter().filter(chosen).collect();
+    assert!(!rows.is_empty(), "no row's name holds any of {filters:?}");
+
+    let cores = core_affinity::get_core_ids().expect("the list of cores");
+    let cores = [cores[0], cores[cores.len() - 1]];
+    let bench = Bench { server: Server::start(cores[1]), cores, run_time };
+    if !core_affinity::set_for_current(cores[0]) || cores[0] == cores[1] {
+        println!("Warning: the client and the server do not have a core each.");
+    }
+
+    println!("Medians of {rounds} interleaved runs of {run_time:?}.\n");
+    report::heading(CLIENTS.iter().map(|(name, _)| *name));
+    for row in &rows {
+        report::line(row, &interleave(rounds, CLIENTS, |(_, measure)| measure(&bench, row)));
+    }
+    if let Some(installed) = option("--peers=").map(PathBuf::from) {
+        println!();
+        report::peers_heading(peers::PEERS.iter().map(|peer| peer.name));
+        for row in rows.iter().filter(|row| peers::can_run(row)) {
+            let run = |peer: &peers::Peer| peer.measure(&installed, &bench, row);
+            report::peers_line(row, &interleave(rounds, peers::PEERS, run));
+        }
+    }
+}
+
+/// The median sample of each contender. They take turns, so that drift falls on all alike.
+fn interleave<C>(rounds: usize, contenders: &[C], run: impl Fn(&C) -> Sample) -> Vec<Sample> {
+    let mut samples = vec![Vec::new(); contenders.len()];
+    for _ in 0..rounds {
+        for (contender, samples) in contenders.iter().zip(&mut samples) {
+            samples.push(run(contender));
+        }
+    }
+    samples.iter().map(|samples| Sample::median(samples)).collect()
+}
