@@ -131,6 +131,8 @@ async fn queries_that_the_service_refuses_are_refused() {
         query(vec![filter("n", Op::LessThan, int(1))], &["odd"]),
         query(vec![filter("__key__", Op::Equal, int(1))], &[]),
         query(vec![or(vec![])], &[]),
+        query(vec![], &["n", "-n"]),
+        pb::Query { distinct_on: vec![property("__key__").unwrap()], ..query(vec![], &[]) },
         query(vec![or(vec![ancestor, filter("n", Op::Equal, int(1))])], &[]),
         projecting(&["n"], query(vec![filter("n", Op::Equal, int(1))], &[])),
         projecting(&["n", "n"], query(vec![], &[])),

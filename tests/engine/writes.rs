@@ -60,6 +60,10 @@ async fn an_invalid_mutation_refuses_the_whole_request() {
     };
     let invalid = [
         put(0, &[]),
+        pb::Mutation {
+            conflict_detection_strategy: Some(ConflictDetectionStrategy::BaseVersion(5)),
+            ..write(Operation::Insert, key(1), &[])
+        },
         put(9, &[]),
         named("__T__", "a"),
         named("T", "__a__"),

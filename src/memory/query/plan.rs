@@ -70,6 +70,10 @@ impl Plan {
         let shape = shape(query, &branches)?;
         let names = query.distinct_on.iter().map(|property| property.name.as_str());
         let mut distinct = each_once("distinct_on", names)?;
+        require!(
+            !distinct.contains(&Source::Key),
+            "The key cannot be among the distinct_on properties."
+        );
         distinct.retain(|source| !is_constant(source, &branches));
 
         let mut columns = orders(query, &branches)?;
@@ -92,6 +96,7 @@ impl Plan {
         require!(
             kind.is_some()
                 || (columns == [Column::KEY]
+                    && query.order.iter().all(|it| it.direction() != Direction::Descending)
                     && sources(&branches, |it| it.source != Source::Key).is_empty()),
             "A query without a kind can only filter on the key, and sort by it ascending."
         );
@@ -172,12 +177,11 @@ fn shape(query: &pb::Query, branches: &[Branch]) -> Result<Shape> {
 
 /// The explicit orders that make a difference.
 fn orders(query: &pb::Query, branches: &[Branch]) -> Result<Vec<Column>> {
+    each_once("order", query.order.iter().map(|order| name_of(&order.property)))?;
     let mut columns: Vec<Column> = Vec::new();
     for order in &query.order {
-        check::name("order's property name", name_of(&order.property))?;
         let source = Source::named(name_of(&order.property));
-        let decided =
-            columns.iter().any(|column| column.source == source || column.source == Source::Key);
+        let decided = columns.iter().any(|column| column.source == Source::Key);
         if !decided && !is_constant(&source, branches) {
             columns.push(Column { source, descending: order.direction() == Direction::Descending });
         }

@@ -63,7 +63,13 @@ impl Mutation {
             Some(ConflictDetectionStrategy::UpdateTime(time)) => Some(check::timestamp(&time)?),
             None => None,
         };
-        require!(base_version.is_none_or(|version| version >= 0), "The base version is negative.");
+        require!(
+            !matches!(
+                (verb, base_version),
+                (_, Some(..=-1)) | (Verb::Insert, Some(1..)) | (Verb::Update, Some(0))
+            ),
+            "The base version must be zero for an insert, above zero for an update, and never below."
+        );
         require!(
             base_version.is_some() || resolution == ConflictResolutionStrategy::StrategyUnspecified,
             "A conflict resolution strategy needs a base version or an update time."

@@ -20,11 +20,11 @@ pub(super) struct Transform {
 
 enum Change {
     RequestTime,
-    /// Combines the stored number, if there is one, with the operand.
+    /// Combines the stored number, if there is one, with the operand. `None` leaves it be.
     Arithmetic {
         operand: Number,
         unindexed: bool,
-        combine: fn(Number, Number) -> Number,
+        combine: fn(Number, Number) -> Option<Number>,
     },
     Append(Vec<pb::Value>),
     Remove(Vec<pb::Value>),
@@ -51,7 +51,7 @@ impl Transform {
                 require!(value == ServerValue::RequestTime as i32, "The server value is unknown.");
                 Change::RequestTime
             }
-            Some(TransformType::Increment(by)) => arithmetic(by, Number::saturating_add)?,
+            Some(TransformType::Increment(by)) => arithmetic(by, |a, b| Some(a.saturating_add(b)))?,
             Some(TransformType::Maximum(of)) => {
                 arithmetic(of, |a, b| extreme(a, b, Ordering::Greater))?
             }
@@ -75,7 +75,8 @@ impl Transform {
 
     /// Applies it in a commit at `time`, and returns its result.
     pub fn apply(self, properties: &mut Properties, time: i64) -> pb::Value {
-        let old = self.path.get(properties).and_then(|value| value.value_type.as_ref());
+        let stored = self.path.get(properties);
+        let old = stored.and_then(|value| value.value_type.as_ref());
         let mut values = match old {
             Some(ValueType::ArrayValue(array)) => array.values.clone(),
             _ => Vec::new(),
@@ -85,8 +86,10 @@ impl Transform {
                 wire::value(ValueType::TimestampValue(wire::timestamp(time - time % 1_000)))
             }
             Change::Arithmetic { operand, unindexed, combine } => {
-                let number = old.and_then(Number::of).map_or(operand, |old| combine(old, operand));
-                pb::Value { exclude_from_indexes: unindexed, ..number.into_value() }
+                match old.and_then(Number::of).map_or(Some(operand), |old| combine(old, operand)) {
+                    Some(new) => pb::Value { exclude_from_indexes: unindexed, ..new.into_value() },
+                    None => return stored.cloned().unwrap_or_default(),
+                }
             }
             Change::Append(elements) => {
                 for element in elements {
@@ -110,13 +113,10 @@ impl Transform {
     }
 }
 
-/// The stored number, unless the operand lies on the `wanted` side of it. NaN beats all.
-fn extreme(stored: Number, operand: Number, wanted: Ordering) -> Number {
-    match operand.compare(stored) {
-        Some(side) if side == wanted => operand,
-        None if operand.as_f64().is_nan() => operand,
-        _ => stored,
-    }
+/// The operand, if it lies on the `wanted` side of the stored number. NaN beats all.
+fn extreme(stored: Number, operand: Number, wanted: Ordering) -> Option<Number> {
+    let wins = operand.compare(stored).map_or(!stored.as_f64().is_nan(), |side| side == wanted);
+    wins.then_some(operand)
 }
 
 /// Equal as array transforms see it: 3 is 3.0, and NaN is NaN.
