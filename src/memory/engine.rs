@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
@@ -41,6 +42,7 @@ pub struct Engine(pub(super) Arc<Shared>);
 
 pub(super) struct Shared {
     seed: u64,
+    clients: AtomicU64,
     pub service: Mutex<Service>,
     pub network: Mutex<Network>,
     pub stalled: watch::Sender<bool>,
@@ -58,14 +60,16 @@ impl Engine {
         let clock = Clock::running_from(SystemTime::now());
         Self(Arc::new(Shared {
             seed,
+            clients: AtomicU64::new(0),
             service: Mutex::new(Service::new(rng.fork(), clock)),
             network: Mutex::new(Network::new(rng)),
             stalled: watch::Sender::new(false),
         }))
     }
 
-    pub(crate) fn seed(&self) -> u64 {
-        self.0.seed
+    /// A seed for one more client, so that clients back off differently but repeatably.
+    pub(crate) fn client_seed(&self) -> u64 {
+        self.0.seed.wrapping_add(self.0.clients.fetch_add(1, Ordering::Relaxed) << 32)
     }
 
     /// The service's clock. It starts at the system's time and follows tokio's, paused or not.
@@ -262,6 +266,6 @@ impl Default for Engine {
 
 impl fmt::Debug for Engine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Engine").field("seed", &self.seed()).finish_non_exhaustive()
+        f.debug_struct("Engine").field("seed", &self.0.seed).finish_non_exhaustive()
     }
 }

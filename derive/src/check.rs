@@ -1,0 +1,146 @@
+//! The rules that need no types. Those that do, and the rules for names, are the library's, and
+//! `expand::rules` has the compiler apply them.
+
+use std::collections::{HashMap, HashSet};
+
+use syn::spanned::Spanned;
+
+use crate::attributes::Errors;
+use crate::model::{Field, Model, Role, Shape};
+
+pub fn model(model: &Model, errors: &mut Errors) {
+    if let Some(lifetime) = model.input.generics.lifetimes().next() {
+        errors.at(
+            lifetime.span(),
+            "a stored type owns its data: drop the lifetime, and use `String` for `&str`",
+        );
+    }
+    unique_names(model, errors);
+    variants_agree(model, errors);
+    for field in model.variants.iter().flat_map(|variant| &variant.fields) {
+        options_agree(field, errors);
+        companions(model, field, errors);
+        if model.shared && !field.skip && model.shape != Shape::Newtype {
+            shared(field, errors);
+        }
+    }
+    for (span, _) in model.fields().iter().filter_map(|field| field.expires).skip(1) {
+        errors.at(span, "only one field can say when an entity expires: keep one `expires`");
+    }
+}
+
+fn unique_names(model: &Model, errors: &mut Errors) {
+    let mut variants = HashSet::new();
+    for variant in &model.variants {
+        if !variants.insert(variant.name.value()) {
+            let message =
+                format!("two variants are stored as {:?}: `rename` one", variant.name.value());
+            errors.at(variant.name.span(), message);
+        }
+        let mut owners: HashMap<_, _> =
+            model.tag.iter().map(|tag| (tag.value(), "the enum's tag".to_owned())).collect();
+        for field in variant.stored() {
+            for name in [&field.name.text].into_iter().chain(&field.aliases) {
+                if let Some(owner) = owners.insert(name.value(), format!("`{}`", field.ident)) {
+                    let message = format!(
+                        "the property {:?} belongs to {owner} already: `rename` one of them",
+                        name.value()
+                    );
+                    errors.at(name.span(), message);
+                }
+            }
+        }
+    }
+}
+
+/// Variants share one kind, so a property means one thing in all of them.
+fn variants_agree(model: &Model, errors: &mut Errors) {
+    let meaning = |field: &Field| {
+        let index = field.index.as_ref().map(|index| (index.shards, index.scope.clone()));
+        let aliases: Vec<_> = field.aliases.iter().map(syn::LitStr::value).collect();
+        let marks =
+            [field.unindexed, field.dotted, field.created, field.updated].map(|it| it.is_some());
+        let code = [Some(&field.ty), field.default.as_ref()].map(|it| it.map(ToString::to_string));
+        (
+            field.ident.clone(),
+            field.property(),
+            code,
+            index,
+            aliases,
+            marks,
+            field.expires.map(|it| it.1),
+        )
+    };
+    for (at, variant) in model.variants.iter().enumerate() {
+        for field in variant.stored() {
+            let mut earlier = model.variants[..at].iter().flat_map(|variant| variant.stored());
+            let twin =
+                earlier.find(|it| it.ident == field.ident || it.property() == field.property());
+            if twin.is_some_and(|twin| meaning(twin) != meaning(field)) {
+                let message = "another variant has this field or property with another type or other \
+                               attributes: make them the same, or give it another name";
+                errors.at(field.ident.span(), message);
+            }
+        }
+    }
+}
+
+fn options_agree(field: &Field, errors: &mut Errors) {
+    if let (Some(_), Some(span)) = (&field.index, field.unindexed) {
+        errors.at(span, "a field cannot be both `index` and `unindexed`: keep one");
+    }
+    if let (Some(_), Some(span)) = (field.created, field.updated) {
+        errors.at(span, "a field cannot be both `created` and `updated`: keep one");
+    }
+    if let Some(index) = field.index.as_ref().filter(|it| it.unsharded && it.has_companion()) {
+        errors.at(index.span, "`unsharded` rules out `sharded` and `scope`: keep one");
+    }
+    let index = field.index.as_ref().map(|index| index.span);
+    let stored_only = [index, field.created, field.updated, field.expires.map(|it| it.0)];
+    if let Some(span) = stored_only.into_iter().flatten().next().filter(|_| field.skip) {
+        errors.at(span, "a `skip` field is not stored: drop this, or drop `skip`");
+    }
+}
+
+fn companions(model: &Model, field: &Field, errors: &mut Errors) {
+    let Some(index) = field.index.as_ref().filter(|index| index.has_companion()) else { return };
+    if model.role == Role::Property {
+        errors.at(index.span, "only an entity's own field can have a sharded or scoped index: move it there, or write `index(unsharded)`");
+    }
+    let Some(scope) = &index.scope else { return };
+    match model.scope_of(field) {
+        None => errors.at(
+            scope.span(),
+            format!("there is no stored field `{scope}`: name another field of this model"),
+        ),
+        Some(other) if other.ident == field.ident => {
+            errors.at(scope.span(), "a field cannot be its own scope: name another")
+        }
+        Some(other) if other.property().contains('~') => {
+            errors.at(scope.span(), "a scope's property name cannot hold `~`: `rename` it")
+        }
+        Some(_) => {}
+    }
+}
+
+fn shared(field: &Field, errors: &mut Errors) {
+    match &field.index {
+        None if field.unindexed.is_none() => errors.at(
+            field.ident.span(),
+            "other languages index by default, so each field of a `shared` model must say which it \
+             is: add `#[datastore(index)]` or `#[datastore(unindexed)]`",
+        ),
+        Some(index) if index.has_companion() => errors.at(
+            index.span,
+            "other languages would not keep a sharded or scoped index current: in a `shared` model, \
+             write plain `index`",
+        ),
+        _ => {}
+    }
+    if let Some((span, Some(_))) = field.expires {
+        errors.at(span, "other languages would not keep the expiry index current: in a `shared` model, write `expires(ttl_policy)`");
+    }
+    for alias in &field.aliases {
+        errors.at(alias.span(), "an `alias` removes a property that other languages still read: in a `shared` model, use `rename`");
+    }
+}

@@ -1,0 +1,172 @@
+//! Emits the reading and writing.
+
+use proc_macro2::TokenStream;
+use quote::{format_ident, quote, quote_spanned};
+use syn::LitByteStr;
+use syn::spanned::Spanned;
+
+use super::{Target, optional, path_of, rules};
+use crate::model::{Field, Shape, Variant};
+
+/// `impl Property`, by which the type is a field of another.
+pub fn property(target: &Target) -> TokenStream {
+    let model = target.model;
+    let mut missing = TokenStream::new();
+    let (form, write, read) = match (model.shape, target.fields.first()) {
+        (Shape::Newtype, Some(Field { ty, .. })) => {
+            let inner = quote_spanned!(ty.span()=> <#ty as __td::Property>);
+            missing = quote!(fn missing() -> __td::Option<Self> { #inner::missing().map(Self) });
+            (
+                rules::form_of(ty),
+                quote!(#inner::write(&self.0, __out)),
+                quote!(#inner::read(__value).map(Self)),
+            )
+        }
+        (Shape::Names, _) => {
+            let names: Vec<_> = model.variants.iter().map(|variant| &variant.name).collect();
+            let paths: Vec<_> = model.variants.iter().map(path_of).collect();
+            let chosen = choose(
+                quote!(__value.variant(&[#(#names),*])?),
+                paths.iter().map(|path| quote!(#path {})),
+            );
+            let form = rules::form_of(&quote!(__td::String));
+            (
+                form,
+                quote!(__out.text(match self { #(#paths {} => #names,)* })),
+                quote!(__td::Ok(#chosen)),
+            )
+        }
+        _ => {
+            let shared = model.shared;
+            (
+                quote!(__td::Form::of_struct(#shared)),
+                quote!(__out.embedded(self)),
+                quote!(__value.embedded()),
+            )
+        }
+    };
+    target.implement(
+        quote!(__td::Property for),
+        quote! {
+            const FORM: __td::Form = #form;
+
+            fn write(&self, __out: __td::ValueWriter<'_>) -> __td::Coded<()> { #write }
+
+            fn read(__value: __td::ValueReader<'_>) -> __td::Coded<Self> { #read }
+
+            #missing
+        },
+    )
+}
+
+/// `impl Codec`, by which the type is a set of properties.
+pub fn fields(target: &Target) -> TokenStream {
+    let model = target.model;
+    let infos = target.fields.iter().copied().map(info).chain(tag_info(target));
+    // A generic type's rules can only be applied once its parameters are known.
+    let rules = if target.is_generic() { rules::of_model(model) } else { Vec::new() };
+    let writes = model.variants.iter().map(|variant| write_variant(target, variant));
+    let places = target.fields.iter().enumerate().flat_map(|(position, field)| {
+        let names = [&field.name.text].into_iter().chain(&field.aliases).zip(0u8..);
+        names.map(move |(name, age)| {
+            let name = LitByteStr::new(name.value().as_bytes(), name.span());
+            quote!(#name => __td::Some((#position, #age)),)
+        })
+    });
+    let (count, tag) = (target.fields.len(), target.tag_info());
+    let names = model.variants.iter().map(|variant| &variant.name);
+    let variant = match model.shape {
+        Shape::Tagged => quote!(__entity.tag(#tag, &[#(#names),*])?),
+        _ => quote!(0),
+    };
+    let read = choose(variant, model.variants.iter().map(|variant| read_variant(target, variant)));
+    target.implement(quote!(__td::Codec for), quote! {
+        const FIELDS: &'static [__td::FieldInfo] = { #(#rules;)* &[#(#infos),*] };
+
+        fn write_fields(&self, __out: &mut __td::EntityWriter<'_>) -> __td::Coded<()> {
+            match self { #(#writes)* }
+            __td::Ok(())
+        }
+
+        fn read_fields(__entity: __td::EntityReader<'_>) -> __td::Coded<Self> {
+            let mut __found = [__td::None; #count];
+            __entity.locate(&mut __found, |__name| match __name { #(#places)* _ => __td::None })?;
+            __td::Ok(#read)
+        }
+    })
+}
+
+/// The choice at `position`.
+fn choose(
+    position: TokenStream,
+    choices: impl ExactSizeIterator<Item = TokenStream>,
+) -> TokenStream {
+    let last = choices.len().saturating_sub(1);
+    let arms = choices.enumerate().map(|(at, choice)| {
+        if at == last { quote!(_ => #choice,) } else { quote!(#at => #choice,) }
+    });
+    quote!(match #position { #(#arms)* })
+}
+
+fn info(field: &Field) -> TokenStream {
+    let index = match &field.index {
+        Some(index) if !index.has_companion() => quote!(Yes),
+        None if field.unindexed.is_none() => quote!(Unsaid),
+        _ => quote!(No),
+    };
+    let created = field.created.map(|_| quote!(__td::Stamp::Created));
+    let stamp = optional(created.or(field.updated.map(|_| quote!(__td::Stamp::Updated))));
+    let (name, aliases, dotted) = (&field.name.text, &field.aliases, field.dotted.is_some());
+    let form = rules::form_of(&field.ty);
+    quote! {
+        __td::FieldInfo {
+            name: #name,
+            aliases: &[#(#aliases),*],
+            form: #form,
+            index: __td::Index::#index,
+            stamp: #stamp,
+            dotted: #dotted,
+        }
+    }
+}
+
+fn tag_info(target: &Target) -> Option<TokenStream> {
+    let (name, is_list) = (target.model.tag.as_ref()?, target.model.polymodel.is_some());
+    Some(quote!(__td::FieldInfo::tag(#name, #is_list)))
+}
+
+fn write_variant(target: &Target, variant: &Variant) -> TokenStream {
+    let model = target.model;
+    let tag = model.tag.is_some().then(|| {
+        let (info, name, extends) = (target.tag_info(), &variant.name, &variant.extends);
+        let root = &model.kind.text;
+        let root =
+            (model.polymodel.is_some() && root.value() != name.value()).then(|| quote!(#root,));
+        quote!(__out.tag(#info, &[#root #(#extends,)* #name])?;)
+    });
+    let (mut bindings, mut writes) = (Vec::new(), Vec::new());
+    for field @ Field { member, ty, .. } in variant.stored() {
+        let (value, info) =
+            (format_ident!("__field{}", target.position(field)), target.info(field));
+        bindings.push(quote!(#member: #value));
+        writes.push(quote!(__out.field::<#ty>(#info, #value)?;));
+    }
+    let path = path_of(variant);
+    quote!(#path { #(#bindings,)* .. } => { #tag #(#writes)* })
+}
+
+fn read_variant(target: &Target, variant: &Variant) -> TokenStream {
+    let values = variant.fields.iter().map(|field @ Field { member, ty, default, .. }| {
+        if field.skip {
+            let default = default
+                .clone()
+                .unwrap_or(quote_spanned!(ty.span()=> ::core::default::Default::default));
+            return quote!(#member: #default());
+        }
+        let (info, position, default) =
+            (target.info(field), target.position(field), optional(default.clone()));
+        quote!(#member: __entity.field::<#ty>(#info, __found[#position], #default)?)
+    });
+    let path = path_of(variant);
+    quote!(#path { #(#values),* })
+}

@@ -1,0 +1,106 @@
+//! Emits what makes a type a model.
+
+use proc_macro2::TokenStream;
+use quote::quote;
+
+use super::{Target, optional, path_of};
+use crate::model::Field;
+
+pub fn expand(target: &Target) -> TokenStream {
+    let (model, ty) = (target.model, &target.ty);
+    let (kind, schema) = (&model.kind.text, schema(target));
+    let entity = target.implement(
+        quote!(__td::Entity for),
+        quote! {
+            const KIND: &'static str = #kind;
+            const SCHEMA: __td::Schema<Self> = #schema;
+
+            type Fields = __Fields<Self, Self>;
+
+            fn fields() -> Self::Fields { __Fields(__td::Prefix::root(), __td::PhantomData) }
+        },
+    );
+    let visibility = &model.input.vis;
+    let inherent = target.implement(quote!(), quote! {
+        /// A handle for each field, to filter and sort by.
+        #visibility fn fields() -> <Self as __td::Entity>::Fields { <Self as __td::Entity>::fields() }
+    });
+    // A tree of one kind has to start somewhere.
+    let is_root = model.parents.is_empty() || model.parents.iter().any(|it| is_self(target, it));
+    let root = is_root.then(|| target.implement(quote!(__td::Root for), quote!()));
+    let parents =
+        model.parents.iter().map(|it| target.implement(quote!(__td::ChildOf<#it> for), quote!()));
+    let writable = (!model.shared).then(|| {
+        target.implement(
+            quote!(__td::Writable for),
+            quote! {
+                type Entity = #ty;
+
+                fn draft(&self) -> __td::Draft<'_, Self> { __td::Draft::bare(self) }
+            },
+        )
+    });
+    quote!(#entity #inherent #root #(#parents)* #writable)
+}
+
+fn is_self(target: &Target, parent: &TokenStream) -> bool {
+    syn::parse2::<syn::Path>(parent.clone()).is_ok_and(|path| {
+        path.segments.len() == 1 && path.segments[0].ident == target.model.input.ident
+    })
+}
+
+fn schema(target: &Target) -> TokenStream {
+    let model = target.model;
+    let (shared, secret) = (model.shared, model.secret);
+    let parents = model.parents.iter().filter(|parent| !is_self(target, parent));
+    let companions = target.fields.iter().flat_map(|field| companions(target, field));
+    let expiring = target.fields.iter().find(|field| field.expires.is_some());
+    let expires = optional(expiring.map(|field| target.info(field)));
+    let validate =
+        optional(model.validate.as_ref().map(
+            |validate| quote!(|__value| #validate(__value).map_err(::core::convert::Into::into)),
+        ));
+    let (after_read, restamp) = (optional(model.after_read.clone()), optional(restamp(target)));
+    quote! {
+        __td::Schema {
+            shared: #shared,
+            secret: #secret #(|| <#parents as __td::Entity>::SCHEMA.secret)*,
+            companions: &[#(#companions),*],
+            expires: #expires,
+            validate: #validate,
+            after_read: #after_read,
+            restamp: #restamp,
+        }
+    }
+}
+
+fn companions(target: &Target, field: &Field) -> impl Iterator<Item = TokenStream> {
+    let shards = field.index.as_ref().and_then(|index| index.shards);
+    let scope = target.model.scope_of(field).map(|scope| &scope.name.text);
+    let spreads = [
+        shards.map(|count| quote!(Shards(#count))),
+        scope.map(|scope| quote!(Scope(#scope))),
+        field.expires.and_then(|(_, shards)| shards).map(|count| quote!(Expiry(#count))),
+    ];
+    let name = &field.name.text;
+    spreads
+        .into_iter()
+        .flatten()
+        .map(move |spread| quote!(__td::Companion { field: #name, spread: __td::Spread::#spread }))
+}
+
+fn restamp(target: &Target) -> Option<TokenStream> {
+    let mut copies = Vec::new();
+    for variant in &target.model.variants {
+        for field in variant.stored().filter(|field| field.created.or(field.updated).is_some()) {
+            let (path, member, info) = (path_of(variant), &field.member, target.info(field));
+            copies.push(quote! {
+                #[allow(irrefutable_let_patterns)]
+                if let #path { #member: __time, .. } = __value {
+                    __entity.refresh(#info, __time);
+                }
+            });
+        }
+    }
+    (!copies.is_empty()).then(|| quote!(|__value, __entity| { #(#copies)* }))
+}

@@ -1,0 +1,70 @@
+//! Emits the type that `fields()` returns.
+
+use proc_macro2::TokenStream;
+use quote::quote;
+use syn::parse_quote;
+
+use super::{Target, optional};
+use crate::model::{Field, Role, Variant, method_name};
+
+pub fn expand(target: &Target) -> TokenStream {
+    let (model, ty) = (target.model, &target.ty);
+    let visibility = &model.input.vis;
+    let fields = target.fields.iter().map(|field| handle(target, field));
+    let variants = model.variants.iter().filter_map(|variant| variant_filter(target, variant));
+    let has_key = model.role == Role::Entity && target.fields.iter().all(|it| it.ident != "key");
+    let key = has_key.then(|| quote! {
+        /// The entity's key.
+        #visibility fn key(&self) -> __td::Field<__E, __td::Key<__E>, __td::Indexed> { __td::Field::key() }
+    });
+    // A sharded index is not written inside another entity, so a model has no handles there.
+    let nested = (model.role == Role::Property).then(|| target.implement(quote!(__td::Nested for), quote! {
+        type Fields<__E> = __Fields<__E, Self>;
+
+        fn fields<__E>(__prefix: __td::Prefix) -> Self::Fields<__E> { __Fields(__prefix, __td::PhantomData) }
+    }));
+    let mut generics = target.generics.clone();
+    generics.params.push(parse_quote!(__E: __td::Entity));
+    let (parameters, _, bounds) = generics.split_for_impl();
+    quote! {
+        /// The handles of a type's fields.
+        #[derive(::core::fmt::Debug)]
+        #visibility struct __Fields<E, T>(__td::Prefix, __td::PhantomData<fn() -> (E, T)>);
+
+        impl #parameters __Fields<__E, #ty> #bounds { #(#fields)* #(#variants)* #key }
+
+        #nested
+    }
+}
+
+fn handle(target: &Target, field: &Field) -> TokenStream {
+    let Field { ident, visibility, ty, .. } = field;
+    let scope = target.model.scope_of(field).map(|scope| &scope.ty);
+    let index = match (&field.index, scope) {
+        (None, _) => quote!(Unindexed),
+        (Some(index), Some(scope)) if index.shards.is_none() => quote!(Scoped<#scope>),
+        (Some(_), Some(scope)) => quote!(ShardedAndScoped<#scope>),
+        (Some(index), None) if index.shards.is_some() => quote!(Sharded),
+        (Some(_), None) => quote!(Indexed),
+    };
+    let (info, default) = (target.info(field), optional(field.default.clone()));
+    let doc = format!("The property `{}`.", field.property());
+    quote! {
+        #[doc = #doc]
+        #visibility fn #ident(&self) -> __td::Field<__E, #ty, __td::#index> {
+            self.0.field(#info, #default)
+        }
+    }
+}
+
+fn variant_filter(target: &Target, variant: &Variant) -> Option<TokenStream> {
+    let method = method_name("is_", variant.ident.as_ref()?);
+    let (visibility, tag, name) = (&target.model.input.vis, target.tag_info(), &variant.name);
+    // A field of the same name keeps it, and the filter steps aside.
+    let taken = target.fields.iter().any(|field| field.ident == method);
+    let method = if taken { quote::format_ident!("{method}_variant") } else { method };
+    Some(quote! {
+        /// Matches this variant.
+        #visibility fn #method(&self) -> __td::Filter<__E> { self.0.variant(#tag, #name) }
+    })
+}

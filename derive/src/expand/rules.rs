@@ -1,0 +1,61 @@
+//! Has the compiler apply the library's rules, each reported at the token that it is about.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{format_ident, quote, quote_spanned};
+use syn::spanned::Spanned;
+
+use crate::model::{Model, Name, Role, Shape};
+
+/// A constant expression that fails the build with the message of `check`.
+pub fn assert(span: Span, check: TokenStream) -> TokenStream {
+    quote_spanned! {span=>
+        if let ::core::result::Result::Err(__rule) = #check { ::core::panic!("{}", __rule) }
+    }
+}
+
+pub fn form_of(ty: &TokenStream) -> TokenStream {
+    quote_spanned!(ty.span()=> <#ty as __td::Property>::FORM)
+}
+
+pub fn of_type(span: Span, rule: &str, ty: &TokenStream) -> TokenStream {
+    let (rule, form) = (format_ident!("{rule}"), form_of(ty));
+    assert(span, quote!(__td::rules::#rule(#form)))
+}
+
+fn of_name(rule: &str, Name { text, legacy }: &Name) -> TokenStream {
+    let rule = format_ident!("{}{rule}", if *legacy { "legacy_" } else { "" });
+    assert(text.span(), quote!(__td::names::#rule(#text)))
+}
+
+pub fn of_model(model: &Model) -> Vec<TokenStream> {
+    let mut rules = Vec::new();
+    if model.role == Role::Entity {
+        rules.push(of_name("kind", &model.kind));
+    }
+    rules.extend(model.tag.clone().map(|text| of_name("property", &Name { text, legacy: false })));
+    for field in model.fields() {
+        let ty = &field.ty;
+        rules.push(of_type(ty.span(), "storable", ty));
+        if model.shape == Shape::Newtype {
+            continue;
+        }
+        rules.push(of_name("property", &field.name));
+        let aliases = field.aliases.iter().cloned();
+        rules.extend(aliases.map(|text| of_name("property", &Name { text, legacy: true })));
+        match &field.index {
+            Some(index) if index.has_companion() => rules.push(of_type(index.span, "sharded", ty)),
+            Some(index) if !index.unsharded && !model.shared => {
+                rules.push(of_type(index.span, "plain_index", ty));
+            }
+            _ => {}
+        }
+        if let (Some(index), Some(scope)) = (&field.index, model.scope_of(field)) {
+            rules.push(of_type(index.scope.span(), "scope", &scope.ty));
+        }
+        let times = [field.created, field.updated, field.expires.map(|(span, _)| span)];
+        rules.extend(times.into_iter().flatten().map(|span| of_type(span, "time", ty)));
+        rules.extend(field.dotted.map(|span| of_type(span, "dotted", ty)));
+        rules.extend(model.shared.then(|| of_type(ty.span(), "shared", ty)));
+    }
+    rules
+}

@@ -1,0 +1,387 @@
+//! What a type and its attributes say, as plain data.
+
+use heck::ToSnakeCase;
+use proc_macro2::{Group, Span, TokenStream, TokenTree};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::ext::IdentExt;
+use syn::meta::ParseNestedMeta;
+use syn::spanned::Spanned;
+use syn::{Data, DeriveInput, Fields, Ident, LitInt, LitStr, Member, Visibility};
+
+use crate::attributes::{self, Case, Errors, each_option, function, has_list, has_value, text};
+
+const DEFAULT_EXPIRY_SHARDS: u16 = 16;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Entity,
+    Property,
+}
+
+pub struct Model<'a> {
+    pub input: &'a DeriveInput,
+    pub role: Role,
+    pub shape: Shape,
+    pub kind: Name,
+    pub parents: Vec<TokenStream>,
+    pub shared: bool,
+    pub secret: bool,
+    pub validate: Option<TokenStream>,
+    pub after_read: Option<TokenStream>,
+    /// The property that names the variant, for [`Shape::Tagged`].
+    pub tag: Option<LitStr>,
+    pub polymodel: Option<Span>,
+    /// A struct has one.
+    pub variants: Vec<Variant>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Shape {
+    Struct,
+    /// Stored as its one field.
+    Newtype,
+    /// An enum without data, stored as a string.
+    Names,
+    /// An enum stored as an entity with a tag.
+    Tagged,
+}
+
+pub struct Name {
+    pub text: LitStr,
+    pub legacy: bool,
+}
+
+pub struct Variant {
+    pub ident: Option<Ident>,
+    pub name: LitStr,
+    pub extends: Vec<LitStr>,
+    pub fields: Vec<Field>,
+}
+
+pub struct Field {
+    pub member: Member,
+    /// The name of its handle.
+    pub ident: Ident,
+    pub visibility: Visibility,
+    pub ty: TokenStream,
+    pub name: Name,
+    pub aliases: Vec<LitStr>,
+    pub default: Option<TokenStream>,
+    pub skip: bool,
+    pub index: Option<Index>,
+    pub unindexed: Option<Span>,
+    pub dotted: Option<Span>,
+    pub created: Option<Span>,
+    pub updated: Option<Span>,
+    /// With the number of shards to sweep, unless the service's TTL policy deletes.
+    pub expires: Option<(Span, Option<u16>)>,
+}
+
+pub struct Index {
+    pub span: Span,
+    pub unsharded: bool,
+    pub shards: Option<u16>,
+    pub scope: Option<Ident>,
+}
+
+impl Index {
+    pub fn has_companion(&self) -> bool {
+        self.shards.is_some() || self.scope.is_some()
+    }
+}
+
+impl<'a> Model<'a> {
+    pub fn parse(input: &'a DeriveInput, role: Role, errors: &mut Errors) -> Self {
+        let mut model = Self {
+            input,
+            role,
+            shape: Shape::Struct,
+            kind: Name { text: name_of(&input.ident, None), legacy: false },
+            parents: Vec::new(),
+            shared: false,
+            secret: false,
+            validate: None,
+            after_read: None,
+            tag: None,
+            polymodel: None,
+            variants: Vec::new(),
+        };
+        let case = model.parse_options(errors);
+        match &input.data {
+            Data::Struct(data) => model.parse_struct(&data.fields, case, errors),
+            Data::Enum(data) => model.parse_enum(data, case, errors),
+            Data::Union(data) => {
+                errors.at(data.union_token.span, "a union cannot be stored: use an enum")
+            }
+        }
+        model
+    }
+
+    fn parse_options(&mut self, errors: &mut Errors) -> Option<Case> {
+        let mut known = vec!["rename_all", "shared"];
+        let is_enum = matches!(self.input.data, Data::Enum(_));
+        known.extend(is_enum.then_some("tag"));
+        if self.role == Role::Entity {
+            known.extend(["kind", "legacy_kind", "parent", "secret_key", "validate", "after_read"]);
+            known.extend(is_enum.then_some("polymodel"));
+        }
+        let (input, mut case) = (self.input, None);
+        each_option(&input.attrs, &known, errors, |option, meta| {
+            match option {
+                "kind" | "legacy_kind" => {
+                    self.kind = Name { text: text(meta)?, legacy: option != "kind" }
+                }
+                "parent" => {
+                    let parent: syn::TypePath = meta.value()?.parse()?;
+                    self.parents.push(without_self(parent.into_token_stream(), input));
+                }
+                "rename_all" => case = Some(attributes::case(meta)?),
+                "shared" => self.shared = true,
+                "secret_key" => self.secret = true,
+                "validate" => self.validate = Some(function(meta)?),
+                "after_read" => self.after_read = Some(function(meta)?),
+                "tag" => self.tag = Some(text(meta)?),
+                _ => self.polymodel = Some(meta.path.span()),
+            }
+            Ok(())
+        });
+        case
+    }
+
+    fn parse_struct(&mut self, fields: &Fields, case: Option<Case>, errors: &mut Errors) {
+        if let Fields::Unnamed(unnamed) = fields {
+            self.shape = Shape::Newtype;
+            if self.role == Role::Entity || unnamed.unnamed.len() != 1 {
+                errors
+                    .at(unnamed.span(), "properties need names: write a struct with named fields");
+            }
+        }
+        let fields = self.parse_fields(fields, &self.input.ident, case, errors);
+        self.variants = vec![Variant {
+            ident: None,
+            name: self.kind.text.clone(),
+            extends: Vec::new(),
+            fields,
+        }];
+    }
+
+    fn parse_enum(&mut self, data: &syn::DataEnum, case: Option<Case>, errors: &mut Errors) {
+        let has_data = data.variants.iter().any(|variant| !variant.fields.is_empty());
+        let tagged = has_data || self.role == Role::Entity || self.tag.is_some();
+        self.shape = if tagged { Shape::Tagged } else { Shape::Names };
+        if tagged && self.tag.is_none() {
+            let name = if self.polymodel.is_some() { "class" } else { "type" };
+            self.tag = Some(LitStr::new(name, self.input.ident.span()));
+        }
+        if data.variants.is_empty() {
+            errors
+                .at(self.input.ident.span(), "an enum with no variants cannot be stored: add one");
+        }
+        let mut known = vec!["rename", "rename_all"];
+        known.extend(self.polymodel.map(|_| "extends"));
+        for variant in &data.variants {
+            let (mut name, mut extends, mut field_case) =
+                (name_of(&variant.ident, case), Vec::new(), None);
+            each_option(&variant.attrs, &known, errors, |option, meta| {
+                match option {
+                    "rename" => name = text(meta)?,
+                    "extends" => extends.push(text(meta)?),
+                    _ => field_case = Some(attributes::case(meta)?),
+                }
+                Ok(())
+            });
+            if matches!(&variant.fields, Fields::Unnamed(fields) if fields.unnamed.len() > 1) {
+                errors.at(
+                    variant.fields.span(),
+                    "properties need names: give this variant named fields",
+                );
+            }
+            let fields = self.parse_fields(&variant.fields, &variant.ident, field_case, errors);
+            self.variants.push(Variant {
+                ident: Some(variant.ident.clone()),
+                name,
+                extends,
+                fields,
+            });
+        }
+    }
+
+    /// An unnamed field takes its name from `owner`.
+    fn parse_fields(
+        &self,
+        fields: &Fields,
+        owner: &Ident,
+        case: Option<Case>,
+        errors: &mut Errors,
+    ) -> Vec<Field> {
+        let mut known = Vec::new();
+        if self.shape != Shape::Newtype {
+            known.extend([
+                "index",
+                "unindexed",
+                "rename",
+                "legacy_name",
+                "alias",
+                "default",
+                "skip",
+                "dotted",
+            ]);
+        }
+        if self.role == Role::Entity {
+            known.extend(["created", "updated", "expires"]);
+        }
+        let parse = |(field, member): (&syn::Field, Member)| {
+            let ident = field.ident.clone().unwrap_or_else(|| method_name("", owner));
+            let mut parsed = Field {
+                member,
+                visibility: if self.shape == Shape::Tagged { &self.input.vis } else { &field.vis }
+                    .clone(),
+                ty: without_self(field.ty.to_token_stream(), self.input),
+                name: Name { text: name_of(&ident, case), legacy: false },
+                ident,
+                aliases: Vec::new(),
+                default: None,
+                skip: false,
+                index: None,
+                unindexed: None,
+                dotted: None,
+                created: None,
+                updated: None,
+                expires: None,
+            };
+            each_option(&field.attrs, &known, errors, |option, meta| {
+                parsed.parse_option(option, meta, self.input)
+            });
+            parsed
+        };
+        fields.iter().zip(fields.members()).map(parse).collect()
+    }
+
+    /// The stored fields of all variants. One that several variants have comes once.
+    pub fn fields(&self) -> Vec<&Field> {
+        let mut fields = Vec::<&Field>::new();
+        for field in self.variants.iter().flat_map(Variant::stored) {
+            if !fields.iter().any(|known| known.property() == field.property()) {
+                fields.push(field);
+            }
+        }
+        fields
+    }
+
+    /// The field that `field` has as its scope.
+    pub fn scope_of(&self, field: &Field) -> Option<&Field> {
+        let scope = field.index.as_ref()?.scope.as_ref()?;
+        self.variants.iter().flat_map(Variant::stored).find(|other| other.ident == *scope)
+    }
+}
+
+impl Variant {
+    pub fn stored(&self) -> impl Iterator<Item = &Field> {
+        self.fields.iter().filter(|field| !field.skip)
+    }
+}
+
+impl Field {
+    pub fn property(&self) -> String {
+        self.name.text.value()
+    }
+
+    fn parse_option(
+        &mut self,
+        option: &str,
+        meta: &ParseNestedMeta,
+        input: &DeriveInput,
+    ) -> syn::Result<()> {
+        let span = meta.path.span();
+        match option {
+            "rename" | "legacy_name" => {
+                self.name = Name { text: text(meta)?, legacy: option != "rename" }
+            }
+            "alias" => self.aliases.push(text(meta)?),
+            "default" if has_value(meta) => {
+                self.default = Some(without_self(function(meta)?, input))
+            }
+            "default" => {
+                self.default = Some(quote_spanned!(span=> ::core::default::Default::default))
+            }
+            "skip" => self.skip = true,
+            "index" => self.index = Some(parse_index(meta)?),
+            "unindexed" => self.unindexed = Some(span),
+            "dotted" => self.dotted = Some(span),
+            "created" => self.created = Some(span),
+            "updated" => self.updated = Some(span),
+            _ => self.expires = Some((span, parse_expiry(meta)?)),
+        }
+        Ok(())
+    }
+}
+
+fn parse_index(meta: &ParseNestedMeta) -> syn::Result<Index> {
+    let mut index = Index { span: meta.path.span(), unsharded: false, shards: None, scope: None };
+    if has_list(meta) {
+        meta.parse_nested_meta(|meta| {
+            match attributes::known_name(&meta, &["sharded", "scope", "unsharded"])?.as_str() {
+                "sharded" => index.shards = Some(parse_shards(&meta)?),
+                "scope" => index.scope = Some(meta.value()?.parse()?),
+                _ => index.unsharded = true,
+            }
+            Ok(())
+        })?;
+    }
+    Ok(index)
+}
+
+fn parse_expiry(meta: &ParseNestedMeta) -> syn::Result<Option<u16>> {
+    let mut shards = Some(DEFAULT_EXPIRY_SHARDS);
+    if has_list(meta) {
+        meta.parse_nested_meta(|meta| {
+            let sharded = attributes::known_name(&meta, &["sharded", "ttl_policy"])? == "sharded";
+            shards = if sharded { Some(parse_shards(&meta)?) } else { None };
+            Ok(())
+        })?;
+    }
+    Ok(shards)
+}
+
+fn parse_shards(meta: &ParseNestedMeta) -> syn::Result<u16> {
+    if !has_value(meta) {
+        return Err(meta.error("say how many shards, as in `sharded = 16`"));
+    }
+    let count: LitInt = meta.value()?.parse()?;
+    let valid = count.base10_parse().ok().filter(|count| (1..=256).contains(count));
+    valid.ok_or_else(|| syn::Error::new(count.span(), "the number of shards must be from 1 to 256"))
+}
+
+fn name_of(ident: &Ident, case: Option<Case>) -> LitStr {
+    let name = ident.unraw().to_string();
+    LitStr::new(&case.map_or(name.clone(), |case| case(&name)), ident.span())
+}
+
+/// A variant's name in snake case, as an identifier even where that is a keyword.
+pub fn method_name(prefix: &str, variant: &Ident) -> Ident {
+    let name = format!("{prefix}{}", variant.unraw().to_string().to_snake_case());
+    let mut spellings =
+        [name.clone(), format!("r#{name}"), format!("{name}_"), format!("_{name}")].into_iter();
+    let mut ident =
+        spellings.find_map(|it| syn::parse_str::<Ident>(&it).ok()).unwrap_or(variant.clone());
+    ident.set_span(variant.span());
+    ident
+}
+
+/// Spells out `Self`, so that the tokens mean the same outside the model's own impls.
+fn without_self(tokens: TokenStream, input: &DeriveInput) -> TokenStream {
+    let replace = |token| match token {
+        TokenTree::Ident(ident) if ident == "Self" => {
+            let (name, (_, generics, _)) = (&input.ident, input.generics.split_for_impl());
+            let generics = generics.as_turbofish();
+            quote!(#name #generics)
+        }
+        TokenTree::Group(group) => {
+            let mut inner = Group::new(group.delimiter(), without_self(group.stream(), input));
+            inner.set_span(group.span());
+            inner.into_token_stream()
+        }
+        other => other.into_token_stream(),
+    };
+    tokens.into_iter().map(replace).collect()
+}

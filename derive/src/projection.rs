@@ -1,0 +1,61 @@
+//! `derive(Projection)`.
+
+use proc_macro2::TokenStream;
+use quote::{ToTokens, quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{Data, DataStruct, DeriveInput, Fields, TypePath};
+
+use crate::attributes::{Errors, each_option};
+use crate::expand::{rules, with_library};
+
+pub fn expand(input: &DeriveInput) -> syn::Result<TokenStream> {
+    let name = &input.ident;
+    let (Data::Struct(DataStruct { fields: Fields::Named(fields), .. }), true) =
+        (&input.data, input.generics.params.is_empty())
+    else {
+        return Err(syn::Error::new(
+            name.span(),
+            "a projection is a struct with named fields and no generics",
+        ));
+    };
+    let (mut errors, mut model) = (Errors::default(), None::<TypePath>);
+    each_option(&input.attrs, &["of"], &mut errors, |_, meta| {
+        model = Some(meta.value()?.parse()?);
+        Ok(())
+    });
+    if model.is_none() {
+        errors.at(name.span(), "say which model this reads, as in `#[datastore(of = Task)]`");
+    }
+    let (mut checks, mut properties, mut values) = (Vec::new(), Vec::new(), Vec::new());
+    for field in &fields.named {
+        let (ident, ty) = (&field.ident, field.ty.to_token_stream());
+        let mut is_key = false;
+        each_option(&field.attrs, &["key"], &mut errors, |_, _| {
+            is_key = true;
+            Ok(())
+        });
+        if is_key {
+            values.push(quote_spanned!(ty.span()=> #ident: ::core::clone::Clone::clone(__key)));
+            continue;
+        }
+        let handle = quote_spanned!(ident.span()=> <#model as __td::Entity>::fields().#ident());
+        checks.push(rules::of_type(ty.span(), "projected", &ty));
+        properties.push(quote_spanned!(ident.span()=> __td::projected(#handle)));
+        values.push(quote_spanned!(ty.span()=> #ident: __td::read_projected::<_, #ty, _>(#handle, __entity)?));
+    }
+    errors.finish()?;
+    Ok(with_library(quote! {
+        #(const _: () = #checks;)*
+
+        #[automatically_derived]
+        impl __td::Projection for #name {
+            type Entity = #model;
+
+            fn properties() -> __td::Vec<&'static str> { __td::Vec::from([#(#properties),*]) }
+
+            fn read(__key: &__td::Key<#model>, __entity: __td::EntityReader<'_>) -> __td::Coded<Self> {
+                __td::Ok(Self { #(#values),* })
+            }
+        }
+    }))
+}

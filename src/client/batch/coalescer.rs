@@ -1,0 +1,275 @@
+//! Decides when queued items leave, and which leave together.
+//!
+//! There is no timer and no standing worker. Each batch is a task, a flight, that takes what is
+//! queued when it starts. Idle, that is at once; busy, it first lets other callers run.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
+use tokio::time::{Instant, timeout_at};
+
+use super::gate::{Gate, Turn};
+use super::lanes::Lanes;
+use super::replies::{Replies, Reply};
+use crate::client::call::Call;
+use crate::client::rpc::failure::timeout;
+use crate::client::rpc::service::Service;
+use crate::error::Result;
+
+const MAX_FLIGHTS: usize = 64;
+/// Under the 4 MiB that the emulators take.
+const MAX_BYTES: usize = 3 << 20;
+/// Items share a batch, which runs to the last of their deadlines, if those are this close.
+const DEADLINE_SLACK: Duration = Duration::from_millis(250);
+/// The capacity that an idle queue keeps.
+const IDLE_CAPACITY: usize = 4096;
+
+/// One item of a batch.
+pub(crate) trait Work: Sized + Send + 'static {
+    type Output: Send;
+
+    /// How many entities one RPC takes.
+    const MAX_COUNT: usize;
+
+    fn reply(&self) -> &Reply<Self::Output>;
+
+    fn size(&self) -> usize;
+
+    /// The keys on which it must keep its place in line.
+    fn lanes(&self) -> &[u64] {
+        &[]
+    }
+
+    /// Answers every item.
+    fn serve(batch: Batch<Self>) -> impl Future<Output = ()> + Send;
+}
+
+pub(crate) struct Coalescer<W: Work> {
+    service: Arc<Service>,
+    gate: Arc<Gate>,
+    state: Mutex<State<W>>,
+}
+
+struct State<W> {
+    lanes: Lanes<W>,
+    ready: VecDeque<W>,
+    /// Items of calls that fill more than one RPC. They give way to the others.
+    bulk: VecDeque<W>,
+    in_flight: usize,
+    /// Whether a flight has been spawned that has not yet taken its batch.
+    boarding: bool,
+    /// Whether that flight has been passed over for the other queue.
+    bulk_is_next: bool,
+    last_success: Option<Instant>,
+}
+
+impl<W: Work> Coalescer<W> {
+    pub fn new(service: Arc<Service>) -> Arc<Self> {
+        let (ready, bulk) = Default::default();
+        let state = State {
+            lanes: Lanes::default(),
+            ready,
+            bulk,
+            in_flight: 0,
+            boarding: false,
+            bulk_is_next: false,
+            last_success: None,
+        };
+        Arc::new(Self { service, gate: Arc::default(), state: Mutex::new(state) })
+    }
+
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.gate.is_open()
+    }
+
+    /// Waits behind earlier calls, for `first`, and for room. Hold the turn until after the push.
+    pub async fn wait_for_room(
+        &self,
+        call: &Call,
+        first: impl Future<Output = ()>,
+    ) -> Result<Turn<'_>> {
+        let _waiting = self.service.tasks.enter();
+        timeout_at(call.deadline, self.gate.wait(first))
+            .await
+            .map_err(|_| timeout("while the queue was full"))
+    }
+
+    /// Queues a call's items, which hold about `bytes`.
+    #[inline]
+    pub fn push<I>(
+        self: &Arc<Self>,
+        call: &Call,
+        bytes: usize,
+        items: impl ExactSizeIterator<Item = I>,
+        make: impl Fn(I, Reply<W::Output>) -> W,
+    ) -> Replies<W::Output> {
+        let weight = self.gate.weigh(bytes + items.len() * size_of::<W>());
+        let replies = Replies::new(call, items.len(), Some(weight));
+        let mut state = self.state.lock();
+        for (position, item) in items.enumerate() {
+            if let Some(item) = state.lanes.enter(make(item, replies.reply(position)), W::lanes) {
+                state.enqueue(item);
+            }
+        }
+        self.dispatch(state, false);
+        replies
+    }
+
+    /// Starts a flight if one is due. The more there are, the more items a further one must have,
+    /// unless one has just ended.
+    #[inline]
+    fn dispatch(self: &Arc<Self>, mut state: MutexGuard<'_, State<W>>, one_ended: bool) {
+        let waiting = state.ready.len() + state.bulk.len();
+        let is_due = waiting > 0 && (one_ended || 2 * waiting >= state.in_flight);
+        if is_due && !state.boarding && state.in_flight < MAX_FLIGHTS {
+            state.boarding = true;
+            let is_busy = state.in_flight > 0;
+            drop(state);
+            self.launch(is_busy);
+        }
+    }
+
+    fn launch(self: &Arc<Self>, is_busy: bool) {
+        let mut flight = Flight { coalescer: self.clone(), departed: false };
+        self.service.tasks.spawn(async move {
+            if is_busy {
+                tokio::task::yield_now().await;
+            }
+            let batch = flight.depart();
+            W::serve(batch).await;
+        });
+    }
+}
+
+impl<W: Work> State<W> {
+    #[inline]
+    fn enqueue(&mut self, item: W) {
+        if item.reply().siblings() > W::MAX_COUNT {
+            self.bulk.push_back(item)
+        } else {
+            self.ready.push_back(item)
+        }
+    }
+
+    /// The next batch and its deadline. The two queues take turns.
+    fn take(&mut self) -> (Vec<W>, Instant) {
+        let from_bulk = self.ready.is_empty() || (self.bulk_is_next && !self.bulk.is_empty());
+        self.bulk_is_next = !from_bulk;
+        // A call of any length has its time anew as long as the service keeps answering.
+        let progress = self.last_success.filter(|_| from_bulk);
+        let deadline_of = |item: &W| match (item.reply().call(), progress) {
+            (call, Some(then)) => {
+                call.deadline.max(then.checked_add(call.scope.timeout).unwrap_or(then))
+            }
+            (call, None) => call.deadline,
+        };
+        let queue = if from_bulk { &mut self.bulk } else { &mut self.ready };
+        let first = queue.front().map_or_else(Instant::now, deadline_of);
+        let (mut earliest, mut latest, mut count, mut bytes, mut taken) = (first, first, 0, 0, 0);
+        for item in queue.iter() {
+            let deadline = deadline_of(item);
+            count += item.lanes().len().max(1);
+            bytes += item.size();
+            let fits = count <= W::MAX_COUNT && bytes <= MAX_BYTES;
+            let is_close = (earliest..=latest).contains(&deadline)
+                || latest.max(deadline) - earliest.min(deadline) <= DEADLINE_SLACK;
+            if taken > 0 && !(fits && is_close) {
+                break;
+            }
+            (earliest, latest, taken) = (earliest.min(deadline), latest.max(deadline), taken + 1);
+        }
+        (queue.drain(..taken).collect(), latest)
+    }
+}
+
+/// Keeps the count of flights true, however its task ends.
+struct Flight<W: Work> {
+    coalescer: Arc<Coalescer<W>>,
+    departed: bool,
+}
+
+impl<W: Work> Flight<W> {
+    fn depart(&mut self) -> Batch<W> {
+        let mut state = self.coalescer.state.lock();
+        let (items, deadline) = state.take();
+        (state.boarding, self.departed) = (false, true);
+        state.in_flight += 1;
+        self.coalescer.dispatch(state, false);
+        Batch { items, deadline, coalescer: self.coalescer.clone() }
+    }
+}
+
+impl<W: Work> Drop for Flight<W> {
+    fn drop(&mut self) {
+        let coalescer = &self.coalescer;
+        let mut state = coalescer.state.lock();
+        if self.departed {
+            state.in_flight -= 1;
+            if state.in_flight == 0 && state.ready.is_empty() && state.bulk.is_empty() {
+                state.ready.shrink_to(IDLE_CAPACITY);
+                state.bulk.shrink_to(0);
+                state.lanes.shrink_to(IDLE_CAPACITY);
+            }
+            return coalescer.dispatch(state, true);
+        }
+        // Its runtime is gone, and nothing else will come for what is queued: fail that, not hang.
+        while !(state.ready.is_empty() && state.bulk.is_empty()) {
+            let (items, deadline) = state.take();
+            MutexGuard::unlocked(&mut state, || {
+                drop(Batch { items, deadline, coalescer: coalescer.clone() })
+            });
+        }
+        state.boarding = false;
+    }
+}
+
+/// Items that travel together. Dropping it lets the next in their lanes go.
+pub(crate) struct Batch<W: Work> {
+    pub items: Vec<W>,
+    pub deadline: Instant,
+    coalescer: Arc<Coalescer<W>>,
+}
+
+impl<W: Work> Batch<W> {
+    pub fn service(&self) -> Arc<Service> {
+        self.coalescer.service.clone()
+    }
+
+    pub fn note_success(&self) {
+        self.coalescer.state.lock().last_success = Some(Instant::now());
+    }
+
+    /// Moves some items to a batch of their own.
+    pub fn extract(&mut self, mut wanted: impl FnMut(&W) -> bool) -> Self {
+        let items = self.items.extract_if(.., |item| wanted(item)).collect();
+        Self { items, deadline: self.deadline, coalescer: self.coalescer.clone() }
+    }
+
+    /// Splits it into at most `ways` batches of neighbours.
+    pub fn split(mut self, ways: usize) -> Vec<Self> {
+        let (size, mut parts) = (self.items.len().div_ceil(ways), Vec::new());
+        while !self.items.is_empty() {
+            let items = self.items.drain(..size.min(self.items.len())).collect();
+            parts.push(Self { items, deadline: self.deadline, coalescer: self.coalescer.clone() });
+        }
+        parts
+    }
+}
+
+impl<W: Work> Drop for Batch<W> {
+    fn drop(&mut self) {
+        if self.items.iter().all(|item| item.lanes().is_empty()) {
+            return;
+        }
+        let mut state = self.coalescer.state.lock();
+        for &lane in self.items.iter().flat_map(W::lanes) {
+            if let Some(item) = state.lanes.leave(lane) {
+                state.enqueue(item);
+            }
+        }
+        self.coalescer.dispatch(state, true);
+    }
+}

@@ -1,0 +1,172 @@
+//! Looks up a batch of keys.
+
+use std::borrow::Cow;
+use std::collections::hash_map::Entry;
+
+use foldhash::{HashMap, HashMapExt};
+use futures::future::join_all;
+use tokio::time::Instant;
+
+use super::coalescer::{Batch, Work};
+use super::replies::Reply;
+use crate::client::call::errand_for;
+use crate::client::rpc::failure::timeout;
+use crate::client::rpc::messages::{self, EntityResult, LookupReply};
+use crate::client::rpc::service::Service;
+use crate::client::rpc::session::View;
+use crate::error::{ErrorKind, Result};
+use crate::model::partition::Partition;
+use crate::model::path::{self, RawKey};
+use crate::model::raw;
+use crate::model::wire::{Damaged, Put};
+use crate::traffic::cost::{Cost, Meters};
+use crate::transport::Rpc;
+
+pub(crate) type Found = Result<Option<EntityResult>>;
+
+/// One key that a call wants.
+pub(crate) struct Want {
+    pub key: RawKey,
+    pub reply: Reply<Found>,
+}
+
+impl Want {
+    #[inline]
+    fn partition(&self) -> &Partition {
+        &self.reply.call().scope.partition
+    }
+}
+
+impl Work for Want {
+    type Output = Found;
+
+    const MAX_COUNT: usize = 1000;
+
+    fn reply(&self) -> &Reply<Found> {
+        &self.reply
+    }
+
+    fn size(&self) -> usize {
+        self.key.len_in(self.partition())
+    }
+
+    async fn serve(mut batch: Batch<Self>) {
+        let (service, deadline) = (batch.service(), batch.deadline);
+        let same_call = |a: &Self, b: &Self| a.reply.same_call(&b.reply);
+        match look_up(&service, &mut batch.items, &View::Latest, deadline).await {
+            Ok(()) => batch.note_success(),
+            // Only the call whose key was at fault should fail.
+            Err(error)
+                if error.kind() == ErrorKind::Rejected
+                    && batch.items.chunk_by(same_call).nth(1).is_some() =>
+            {
+                let calls = batch.items.chunk_by_mut(same_call);
+                join_all(calls.map(|wants| answer(&service, wants, &View::Latest, deadline))).await;
+            }
+            Err(error) => {
+                batch.items.iter_mut().for_each(|want| want.reply.send(Err(error.clone())))
+            }
+        }
+    }
+}
+
+/// Answers all of `wants`, with an error if need be.
+pub(crate) async fn answer(service: &Service, wants: &mut [Want], view: &View, deadline: Instant) {
+    if let Err(error) = look_up(service, wants, view, deadline).await {
+        wants.iter_mut().for_each(|want| want.reply.send(Err(error.clone())));
+    }
+}
+
+/// Asks until nothing is deferred, and answers each key as soon as it is known.
+async fn look_up(
+    service: &Service,
+    wants: &mut [Want],
+    view: &View,
+    deadline: Instant,
+) -> Result<()> {
+    let mut stalls = service.retrier.start(deadline);
+    while wants.iter().any(|want| want.reply.is_open()) {
+        let Round { request, firsts, twins } = Round::of(wants, service);
+        let open = wants.iter().filter(|want| want.reply.is_open());
+        let errand = errand_for(open.map(|want| (want.reply.call(), want.key.secret)), deadline);
+        let reply = service.read(Rpc::Lookup, request, view, &errand).await?;
+        let answers = match_up(messages::decode(reply)?, firsts, wants)?;
+        if answers.is_empty() && !stalls.pause().await {
+            return Err(timeout("while the service kept deferring its keys"));
+        }
+        for (first, found) in answers {
+            let twins = twins.get(&first).map_or(&[][..], Vec::as_slice);
+            if !errand.meters.is_empty() {
+                let mut meters = Meters::default();
+                twins
+                    .iter()
+                    .chain([&first])
+                    .for_each(|&at| meters.add_all(&wants[at].reply.call().scope.meters));
+                meters.charge(Cost::of_reads(1));
+            }
+            twins.iter().for_each(|&twin| wants[twin].reply.send(Ok(found.clone())));
+            wants[first].reply.send(Ok(found));
+        }
+    }
+    Ok(())
+}
+
+/// One request, which holds each key once.
+struct Round<'a> {
+    request: Vec<u8>,
+    /// The first position of each namespace and path.
+    firsts: HashMap<(&'a [u8], &'a [u8]), usize>,
+    /// For a first position, the later ones that have the same key.
+    twins: HashMap<usize, Vec<usize>>,
+}
+
+impl<'a> Round<'a> {
+    fn of(wants: &'a [Want], service: &Service) -> Self {
+        let request = service.request(wants.iter().map(|want| want.size() + 3).sum());
+        let mut round =
+            Self { request, firsts: HashMap::with_capacity(wants.len()), twins: HashMap::new() };
+        for (at, want) in wants.iter().enumerate().filter(|(_, want)| want.reply.is_open()) {
+            let partition = want.partition();
+            match round.firsts.entry((partition.namespace.as_bytes(), want.key.path())) {
+                Entry::Occupied(first) => round.twins.entry(*first.get()).or_default().push(at),
+                Entry::Vacant(first) => {
+                    first.insert(at);
+                    round.request.put_header(3, want.key.len_in(partition));
+                    want.key.put_in(partition, &mut round.request);
+                }
+            }
+        }
+        round
+    }
+}
+
+/// Pairs the results, which come in any order, with the positions that asked for them.
+fn match_up(
+    reply: LookupReply,
+    firsts: HashMap<(&[u8], &[u8]), usize>,
+    wants: &[Want],
+) -> Result<Vec<(usize, Option<EntityResult>)>> {
+    let position = |result: &EntityResult, guess: usize| {
+        let key = raw::key_of(&result.entity)?.ok_or(Damaged)?;
+        if wants.get(guess).is_some_and(|want| {
+            want.reply.is_open() && want.key.is_encoded_as(key, want.partition())
+        }) && firsts.len() == wants.len()
+        {
+            return Ok(guess);
+        }
+        let (partition, path): (_, Cow<'_, [u8]>) = path::split(key)?;
+        let [.., namespace] = Partition::parts(partition)?;
+        firsts.get(&(namespace.as_bytes(), &*path)).copied().ok_or(Damaged)
+    };
+    let mut answers = Vec::with_capacity(reply.found.len() + reply.missing.len());
+    // Results mostly come in the order asked, and then the next position saves parsing the key.
+    let mut next = 0;
+    for (results, exist) in [(reply.found, true), (reply.missing, false)] {
+        for result in results {
+            let at = position(&result, next)?;
+            answers.push((at, exist.then_some(result)));
+            next = at + 1;
+        }
+    }
+    Ok(answers)
+}

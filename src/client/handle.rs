@@ -1,0 +1,285 @@
+//! The handle, and the ways to derive one from another.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::{Duration, SystemTime};
+
+use tracing::field::Empty;
+use tracing::info_span;
+
+use super::batch::lookup::Want;
+use super::batch::writer::Job;
+use super::batch::{Coalescer, KeyLocks};
+use super::call::{Call, Scope};
+use super::ids::IdPools;
+use super::rpc::retry::{RetryPolicy, after};
+use super::rpc::service::{Backend, SYSTEM, Service};
+use super::rpc::session::View;
+use super::rpc::tasks::Tasks;
+use crate::clock::Clock;
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::partition::Partition;
+use crate::model::time::Micros;
+use crate::model::{Key, names};
+use crate::traffic::cost::{Meter, Meters};
+use crate::transport::Transport;
+
+/// A handle on one namespace of one database.
+///
+/// Clones are cheap, and they and all handles derived from them share connections and batches. So
+/// make one at start-up, and clone it or borrow it everywhere.
+///
+/// ```
+/// use typed_datastore::{Datastore, Entity};
+///
+/// #[derive(Entity)]
+/// struct Task {
+///     done: bool,
+/// }
+///
+/// # #[tokio::main] async fn main() -> typed_datastore::Result<()> {
+/// let db = Datastore::in_memory().namespace("tenant-a")?;
+/// let task = db.create(Task { done: false }).await?;
+/// db.update(task.key(), |task| task.done = true).await?;
+/// assert!(db.get(task.key()).await?.is_some_and(|task| task.done));
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Datastore {
+    pub(super) shared: Arc<Shared>,
+    pub(super) scope: Arc<Scope>,
+}
+
+/// What all the handles of one client have in common.
+pub(super) struct Shared {
+    pub service: Arc<Service>,
+    pub lookups: Arc<Coalescer<Want>>,
+    pub writes: Arc<Coalescer<Job>>,
+    pub ids: IdPools,
+    pub edits: KeyLocks,
+    /// Queued writes whose caller is gone. What reads before it writes must wait for them.
+    pub dropped_writes: Tasks,
+    /// Commits of transactions whose caller is gone. They are in no lane, so every write must wait.
+    pub dropped_commits: Tasks,
+    pub clock: Clock,
+    requires_namespace: bool,
+    closed: AtomicBool,
+}
+
+/// What the builder chose.
+pub(crate) struct Settings {
+    pub root: Partition,
+    pub retry: RetryPolicy,
+    pub clock: Clock,
+    pub requires_namespace: bool,
+    pub seed: u64,
+}
+
+impl Datastore {
+    pub(crate) fn on(transport: Arc<dyn Transport>, backend: Backend, settings: Settings) -> Self {
+        let Settings { root, retry, clock, requires_namespace, seed } = settings;
+        let scope = Scope {
+            partition: Arc::new(root.clone()),
+            view: View::Latest,
+            meters: Meters::default(),
+            timeout: retry.timeout,
+            read_only: false,
+            exactly_once: false,
+            include_expired: false,
+            outside_transaction: false,
+            needs_namespace: requires_namespace,
+        };
+        let service = Arc::new(Service::new(transport, backend, root, retry, seed));
+        let shared = Shared {
+            lookups: Coalescer::new(service.clone()),
+            writes: Coalescer::new(service.clone()),
+            service,
+            ids: IdPools::default(),
+            edits: KeyLocks::default(),
+            dropped_writes: Tasks::default(),
+            dropped_commits: Tasks::default(),
+            clock,
+            requires_namespace,
+            closed: AtomicBool::new(false),
+        };
+        Self { shared: Arc::new(shared), scope: Arc::new(scope) }
+    }
+
+    pub(super) fn with(&self, change: impl FnOnce(&mut Scope)) -> Self {
+        let mut scope = Scope::clone(&self.scope);
+        change(&mut scope);
+        Self { shared: self.shared.clone(), scope: Arc::new(scope) }
+    }
+
+    /// A handle on another namespace. `""` is the default one, whatever this handle's is.
+    ///
+    /// It fails if the name is not 100 or fewer ASCII letters, digits, `.`, `_` and `-`, or is
+    /// reserved; and for `""` if the builder made a namespace mandatory.
+    pub fn namespace(&self, name: &str) -> Result<Self> {
+        names::require(names::namespace(name))?;
+        if name.is_empty() && self.shared.requires_namespace {
+            return Err(no_namespace());
+        }
+        Ok(self.with(|scope| {
+            scope.partition = Arc::new(scope.partition.with_namespace(name));
+            scope.needs_namespace = false;
+        }))
+    }
+
+    /// A handle on the namespace that a stored reference points to, and the key as it is known there.
+    ///
+    /// A reference to another project or database can only be followed from a handle on that one.
+    pub fn follow<T>(&self, key: &Key<T>) -> Result<(Self, Key<T>)> {
+        let mut key = key.clone();
+        let Some(home) = key.raw.home.take() else { return Ok((self.clone(), key)) };
+        let db = self.namespace(&home.namespace)?;
+        db.partition().require_same(&home, format_args!("the key {key:?}"))?;
+        Ok((db, key))
+    }
+
+    /// A handle that refuses every write, for a safe look at production.
+    #[must_use]
+    pub fn read_only(&self) -> Self {
+        self.with(|scope| scope.read_only = true)
+    }
+
+    /// A read-only handle on the data as it was at `time`.
+    ///
+    /// The service keeps the past hour, and with point-in-time recovery whole minutes of the past week.
+    #[must_use]
+    pub fn at(&self, time: SystemTime) -> Self {
+        self.with(|scope| (scope.view, scope.read_only) = (View::At(Micros::of(time)), true))
+    }
+
+    /// A handle whose writes and transactions find out what became of a commit whose reply was
+    /// lost, and go on from there.
+    ///
+    /// Each is applied at most once, and [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) is left for
+    /// an outage that outlasts the call. It costs one more entity write in each commit.
+    #[must_use]
+    pub fn exactly_once(&self) -> Self {
+        self.with(|scope| scope.exactly_once = true)
+    }
+
+    /// A handle that sees entities whose `expires` time has passed, as long as they are stored.
+    #[must_use]
+    pub fn including_expired(&self) -> Self {
+        self.with(|scope| scope.include_expired = true)
+    }
+
+    /// A handle that may write from inside a transaction's closure. Such a write is no part of the
+    /// transaction: it is not rolled back, and is repeated whenever the closure is.
+    #[must_use]
+    pub fn outside_transaction(&self) -> Self {
+        self.with(|scope| scope.outside_transaction = true)
+    }
+
+    /// A handle whose calls have this long, in place of the policy's [`timeout`](RetryPolicy::timeout).
+    #[must_use]
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        self.with(|scope| scope.timeout = timeout)
+    }
+
+    /// A handle that counts what its calls cost, and those of the handles derived from it.
+    ///
+    /// ```
+    /// # use typed_datastore::{Datastore, Entity, key};
+    /// # #[derive(Entity)] struct Task {}
+    /// # #[tokio::main] async fn main() -> typed_datastore::Result<()> {
+    /// let (db, meter) = Datastore::in_memory().metered();
+    /// db.get(&key!(Task, "inbox")).await?;
+    /// assert_eq!(meter.cost().reads, 1);
+    /// # Ok(()) }
+    /// ```
+    #[must_use]
+    pub fn metered(&self) -> (Self, Meter) {
+        let meter = Meter::new();
+        (self.with(|scope| scope.meters.add(&meter)), meter)
+    }
+
+    /// The project's ID.
+    pub fn project(&self) -> &str {
+        &self.partition().project
+    }
+
+    /// The database's ID, which is empty for the default one.
+    pub fn database(&self) -> &str {
+        &self.partition().database
+    }
+
+    /// This handle's namespace, which is empty for the default one.
+    pub fn namespace_name(&self) -> &str {
+        &self.partition().namespace
+    }
+
+    /// The clock behind `created`, `updated` and `expires`.
+    pub fn clock(&self) -> &Clock {
+        &self.shared.clock
+    }
+
+    /// Refuses new calls on this handle and all that share its client, then waits for queued
+    /// writes, running transactions and rollbacks. Call it before the process exits.
+    pub async fn close(&self) {
+        self.shared.closed.store(true, SeqCst);
+        let service = &self.shared.service;
+        while !service.tasks.is_idle() {
+            service.tasks.wait_for_running().await;
+        }
+        service.delete_receipts(&self.call("close", "").errand(false)).await;
+    }
+
+    #[inline]
+    pub(crate) fn partition(&self) -> &Arc<Partition> {
+        &self.scope.partition
+    }
+
+    /// Starts the span and the deadline of a call.
+    #[inline]
+    pub(super) fn call(&self, operation: &'static str, kind: &str) -> Call {
+        let span = info_span!(
+            "datastore",
+            otel.name = format_args!("{operation}{}{kind}", if kind.is_empty() { "" } else { " " }),
+            otel.kind = "client",
+            otel.status_code = Empty,
+            db.system.name = SYSTEM,
+            db.namespace = self.shared.service.database_name(),
+            db.collection.name = (!kind.is_empty()).then_some(kind),
+            db.operation.name = operation,
+            db.operation.batch.size = Empty,
+            error.type = Empty,
+        );
+        Call { scope: self.scope.clone(), deadline: after(self.scope.timeout), span }
+    }
+
+    #[inline]
+    pub(super) fn require_readable(&self) -> Result<()> {
+        if self.scope.needs_namespace {
+            Err(no_namespace())
+        } else if self.shared.closed.load(SeqCst)
+            && !matches!(self.scope.view, View::Transaction(_))
+        {
+            Err(Error::new(ErrorKind::Closed, "the handle was closed"))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+fn no_namespace() -> Error {
+    Error::new(
+        ErrorKind::WrongPartition,
+        "this client requires a namespace: choose one with `namespace`",
+    )
+}
+
+impl fmt::Debug for Datastore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Datastore")
+            .field("backend", &self.shared.service.backend)
+            .field("project", &self.project())
+            .field("database", &self.database())
+            .field("namespace", &self.namespace_name())
+            .finish_non_exhaustive()
+    }
+}

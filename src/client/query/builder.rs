@@ -1,0 +1,196 @@
+//! The query that users build.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use super::source::Runner;
+use crate::client::Datastore;
+use crate::client::rpc::session::View;
+use crate::error::{Error, Result};
+use crate::model::{Entity, Key, Kind, Property, Record, Stored};
+use crate::query::index::{Indexes, needed_indexes};
+use crate::query::markers::PlainIndex;
+use crate::query::plan::{Plan, Select, Spec};
+use crate::query::{Field, IntoFilter, Order, Projection, Row, invalid};
+
+/// A query on the model `T`, whose rows are `R`s.
+///
+/// It is a plain value that owns its handle. Nothing is sent until [`page`](Self::page),
+/// [`stream`](Self::stream), [`first`](Self::first) or an aggregation runs it, and it can be run
+/// again. There is no offset and no way to fetch everything at once.
+///
+/// ```
+/// use typed_datastore::{Datastore, Entity};
+///
+/// #[derive(Entity)]
+/// struct Task {
+///     #[datastore(index)]
+///     done: bool,
+///     #[datastore(index)]
+///     priority: u8,
+/// }
+///
+/// # #[tokio::main] async fn main() -> typed_datastore::Result<()> {
+/// # let db = Datastore::in_memory();
+/// db.create_all((0..3).map(|priority| Task { done: false, priority })).await?;
+///
+/// let f = Task::fields();
+/// let open = db.query::<Task>().filter(f.done().eq(false)).order(f.priority().desc());
+/// let page = open.page(2, None).await?;
+/// assert_eq!(page.items[0].priority, 2);
+/// assert_eq!(open.page(2, page.next.as_ref()).await?.items.len(), 1);
+/// # Ok(()) }
+/// ```
+#[must_use = "a query does nothing until it is run"]
+pub struct Query<T, R = Stored<T>> {
+    pub(super) db: Datastore,
+    pub(super) spec: Spec,
+    /// The first mistake in building it, which every run reports.
+    mistake: Option<Error>,
+    types: PhantomData<fn() -> (T, R)>,
+}
+
+/// Never implemented, so that `offset` explains itself.
+#[doc(hidden)]
+#[diagnostic::on_unimplemented(
+    message = "queries have no offset, because the service reads and bills every row that one skips",
+    label = "use a page token",
+    note = "call `page(size, token)`, and pass each page's `next` to the following call"
+)]
+pub trait Offset {}
+
+impl Datastore {
+    /// A query for all entities of a model. For [`Record`], that is those of every kind, which
+    /// can only be filtered by key and ancestor.
+    pub fn query<T: Entity>(&self) -> Query<T> {
+        self.query_kind(T::KIND)
+    }
+
+    /// A query for all entities of a kind, as [`Record`]s. Filter it with [`Record::field`].
+    pub fn records(&self, kind: &Kind) -> Query<Record> {
+        self.query_kind(kind.as_str())
+    }
+
+    pub(super) fn query_kind<T, R>(&self, kind: &str) -> Query<T, R> {
+        let spec = Spec { kind: kind.to_owned(), ..Spec::default() };
+        Query { db: self.clone(), spec, mistake: None, types: PhantomData }
+    }
+}
+
+impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
+    /// Keeps only what `filter` matches, as well as any earlier filters. `None` changes nothing.
+    pub fn filter(mut self, filter: impl IntoFilter<T>) -> Self {
+        let added = filter.into_filter().node.map(|node| self.spec.filters.push(node));
+        self.noting(added)
+    }
+
+    /// Sorts by `order`, after any earlier orders. With none, the order is unspecified but stable.
+    pub fn order(mut self, order: Order<T>) -> Self {
+        let added = order.target.map(|target| self.spec.orders.push((target, order.descending)));
+        self.noting(added)
+    }
+
+    /// Keeps only the entities at or below `key`, at any depth.
+    pub fn ancestor<A>(mut self, key: &Key<A>) -> Self {
+        let first = self.spec.ancestor.replace(key.raw.clone()).is_none();
+        self.noting(first.then_some(()).ok_or_else(|| invalid("a query has one ancestor")))
+    }
+
+    /// Keeps only the first row for each value of `field`, or of all the fields so named. They must
+    /// come first among the sort orders.
+    pub fn distinct<V: Property, I: PlainIndex>(mut self, field: Field<T, V, I>) -> Self {
+        self.spec.distinct.push(field.path().to_owned());
+        self
+    }
+
+    /// Stops after `rows` rows in all, over every page.
+    pub fn limit(mut self, rows: u64) -> Self {
+        self.spec.limit = Some(rows);
+        self
+    }
+
+    /// Includes entities whose `expires` time has passed. Keys, projections and aggregations
+    /// cannot see that time, so on such a model they need this.
+    pub fn including_expired(self) -> Self {
+        Self { db: self.db.including_expired(), ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn offset<N: Offset>(self, _: N) -> Self {
+        self
+    }
+
+    /// Returns only keys. That is billed as one read for each batch, not for each row.
+    pub fn keys(self) -> Query<T, Key<T>> {
+        self.returning()
+    }
+
+    /// Returns only the fields of `P`, from the index. That is billed as [`keys`](Self::keys) is.
+    pub fn project<P: Projection<Entity = T>>(self) -> Query<T, P> {
+        self.returning()
+    }
+
+    /// Returns each row as a `Result`, so that one that does not decode fails only itself and not
+    /// its page.
+    pub fn fallible(self) -> Query<T, Result<R>> {
+        self.returning()
+    }
+
+    /// The composite indexes that this query needs in `index.yaml`.
+    pub fn indexes(&self) -> Result<Indexes> {
+        let mut indexes = Indexes::new();
+        for query in self.plan(R::select())?.queries(1) {
+            needed_indexes(&query, &[]).into_iter().for_each(|index| _ = indexes.insert(index));
+        }
+        Ok(indexes)
+    }
+
+    fn noting(mut self, step: Result<()>) -> Self {
+        self.mistake = self.mistake.or(step.err());
+        self
+    }
+
+    fn returning<S>(self) -> Query<T, S> {
+        Query { db: self.db, spec: self.spec, mistake: self.mistake, types: PhantomData }
+    }
+
+    pub(super) fn plan(&self, select: Select) -> Result<Plan> {
+        self.mistake.clone().map_or(Ok(()), Err)?;
+        self.spec.plan(select, self.db.partition())
+    }
+
+    /// Checks that the query can run here and now, and plans it.
+    pub(super) fn runner(&self, select: Select) -> Result<(Runner, Plan)> {
+        self.db.require_readable()?;
+        if let View::Transaction(session) = &self.db.scope.view {
+            session.require_unwritten(&self.spec.kind)?;
+        }
+        let sees_expiry = select == Select::Entities && self.spec.distinct.is_empty();
+        if T::SCHEMA.expires.is_some() && !sees_expiry && !self.db.scope.include_expired {
+            return Err(invalid(
+                "keys, projections, `distinct` and aggregations cannot leave out expired entities: \
+                 add `including_expired()`, or read whole entities",
+            ));
+        }
+        let secret = T::SCHEMA.secret || self.spec.ancestor.as_ref().is_some_and(|key| key.secret);
+        Ok((Runner { db: self.db.clone(), secret }, self.plan(select)?))
+    }
+}
+
+impl<T, R> Clone for Query<T, R> {
+    fn clone(&self) -> Self {
+        Self {
+            db: self.db.clone(),
+            spec: self.spec.clone(),
+            mistake: self.mistake.clone(),
+            types: PhantomData,
+        }
+    }
+}
+
+/// Shows no operands, which are users' data.
+impl<T, R> fmt::Debug for Query<T, R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Query").field("kind", &self.spec.kind).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,180 @@
+//! Merges several sorted queries into one order, with each entity once.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use futures::future::join_all;
+use prost::Message;
+use smallvec::{SmallVec, smallvec};
+
+use super::source::{Runner, Source, companion_of};
+use crate::client::call::Call;
+use crate::client::rpc::messages::EntityResult;
+use crate::client::rpc::session::View;
+use crate::error::Result;
+use crate::model::companion::SHARD_DIGITS;
+use crate::model::raw::{self, Data, Raw};
+use crate::model::wire::Damaged;
+use crate::pb;
+use crate::pb::property_order::Direction;
+use crate::query::KEY;
+use crate::query::index::shape::name_of;
+use crate::query::order::{invert, key_sort_key, sort_key};
+use crate::query::range::Range;
+
+/// The fewest whole entities to ask a part for.
+const FIRST_HELPING: usize = 8;
+
+/// A row, and where it leaves the parts that held it.
+#[derive(Clone)]
+pub(super) struct Hit {
+    pub row: EntityResult,
+    pub cursors: SmallVec<[(usize, Bytes); 1]>,
+}
+
+impl Hit {
+    #[inline]
+    pub fn new(part: usize, mut row: EntityResult) -> Self {
+        Self { cursors: smallvec![(part, std::mem::take(&mut row.cursor))], row }
+    }
+}
+
+pub(super) struct Merge {
+    parts: Vec<Part>,
+    /// Set if the parts are shards. Their rows are then small and free, and a row's cursor is its
+    /// companion less the prefix, which is one position in all of them.
+    shards: Option<Range>,
+    /// Rows that no part can come before any more.
+    pub ready: VecDeque<Hit>,
+}
+
+struct Part {
+    source: Source,
+    /// Each with the bytes that it sorts by.
+    rows: VecDeque<(Vec<u8>, Hit)>,
+    helping: usize,
+}
+
+impl Merge {
+    pub fn new(sources: impl IntoIterator<Item = Source>, shards: Option<Range>) -> Self {
+        let parts =
+            sources.into_iter().map(|source| Part { source, rows: VecDeque::new(), helping: 0 });
+        Self { parts: parts.collect(), shards, ready: VecDeque::new() }
+    }
+
+    /// Fetches until some rows are ready, or all have been.
+    pub async fn advance(
+        &mut self,
+        runner: &Runner,
+        want: usize,
+        view: &View,
+        call: &Call,
+    ) -> Result<()> {
+        while self.ready.is_empty()
+            && self.parts.iter().any(|part| !part.source.is_done || !part.rows.is_empty())
+        {
+            // Whole entities are billed, so each part starts with twice its fair share. A shard
+            // is asked for all, since any of them may hold all the winners.
+            let share = if self.shards.is_some() {
+                want
+            } else {
+                (2 * want / self.parts.len()).max(FIRST_HELPING)
+            };
+            let mut fetches = Vec::new();
+            for (at, part) in self.parts.iter_mut().enumerate() {
+                if !part.source.is_done && part.rows.len() <= part.helping / 4 {
+                    part.helping = (part.helping * 2).max(share).min(want);
+                    fetches.push(part.fetch(at, self.shards.as_ref(), runner, view, call));
+                }
+            }
+            join_all(fetches).await.into_iter().collect::<Result<()>>()?;
+            self.release();
+        }
+        Ok(())
+    }
+
+    /// Makes ready every row up to the last one of the part that has been read least far.
+    fn release(&mut self) {
+        let unfinished = self.parts.iter().filter(|part| !part.source.is_done);
+        let horizon = unfinished.map(|part| part.rows.back().map(|(order, _)| order.clone())).min();
+        let mut rows = Vec::new();
+        for part in &mut self.parts {
+            let count = part.rows.partition_point(|(order, _)| {
+                horizon.as_ref().is_none_or(|it| Some(order) <= it.as_ref())
+            });
+            rows.extend(part.rows.drain(..count));
+        }
+        rows.sort_by(|a, b| a.0.cmp(&b.0));
+        rows.dedup_by(|twin, first| {
+            let is_twin = twin.0 == first.0;
+            if is_twin {
+                first.1.cursors.append(&mut twin.1.cursors);
+            }
+            is_twin
+        });
+        self.ready.extend(rows.into_iter().map(|(_, hit)| hit));
+    }
+}
+
+impl Part {
+    async fn fetch(
+        &mut self,
+        at: usize,
+        shards: Option<&Range>,
+        runner: &Runner,
+        view: &View,
+        call: &Call,
+    ) -> Result<()> {
+        for mut row in self.source.fetch(runner, self.helping, view, call).await? {
+            let (order, part) = match shards {
+                Some(range) => {
+                    let position =
+                        companion_of(&row, range)?.as_bytes().get(SHARD_DIGITS..).ok_or(Damaged)?;
+                    let order = directed(position.to_vec(), range.descending);
+                    row.cursor = row.entity.slice_ref(position);
+                    (order, 0)
+                }
+                None => (order_of(&row.entity, &self.source.query.order)?, at),
+            };
+            self.rows.push_back((order, Hit::new(part, row)));
+        }
+        Ok(())
+    }
+}
+
+fn directed(mut order: Vec<u8>, descending: bool) -> Vec<u8> {
+    if descending {
+        invert(&mut order);
+    }
+    order
+}
+
+fn order_of(entity: &[u8], orders: &[pb::PropertyOrder]) -> Result<Vec<u8>, Damaged> {
+    let mut whole = Vec::new();
+    for order in orders {
+        let bytes = match name_of(&order.property) {
+            KEY => {
+                pb::Key::decode(raw::key_of(entity)?.ok_or(Damaged)?).map(|key| key_sort_key(&key))
+            }
+            path => pb::Value::decode(value_at(entity, path)?.ok_or(Damaged)?.bytes)
+                .map(|value| sort_key(&value)),
+        };
+        whole.extend(directed(
+            bytes.map_err(|_| Damaged)?,
+            order.direction() == Direction::Descending,
+        ));
+    }
+    Ok(whole)
+}
+
+/// A dot in `path` is part of a name, or leads into an embedded entity.
+fn value_at<'a>(entity: &'a [u8], path: &str) -> Result<Option<Raw<'a>>, Damaged> {
+    for (dot, _) in path.match_indices('.') {
+        if let Some(Raw { data: Data::Entity(inner), .. }) =
+            raw::find(entity, &path.as_bytes()[..dot])?
+        {
+            return value_at(inner, &path[dot + 1..]);
+        }
+    }
+    raw::find(entity, path.as_bytes())
+}

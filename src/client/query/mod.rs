@@ -1,0 +1,16 @@
+//! Builds and runs queries.
+
+mod aggregate;
+mod builder;
+mod explain;
+mod merge;
+mod metadata;
+mod page;
+mod reader;
+mod source;
+mod stream;
+
+pub use builder::Query;
+pub use explain::Explanation;
+pub use metadata::Name;
+pub use stream::QueryStream;

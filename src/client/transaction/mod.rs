@@ -1,0 +1,10 @@
+//! Transactions, and writes that are committed together.
+
+mod buffer;
+mod reads;
+mod run;
+mod writes;
+
+pub use reads::Transaction;
+pub(super) use run::is_in_closure;
+pub use writes::{Committed, Writes};

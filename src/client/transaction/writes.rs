@@ -1,0 +1,233 @@
+//! Writes that wait for a commit.
+
+use std::fmt;
+
+use parking_lot::Mutex;
+
+use super::buffer::{self, Buffer, Hides};
+use crate::client::Datastore;
+use crate::client::call::Call;
+use crate::client::rpc::commit::require_small;
+use crate::client::rpc::failure::runtime_ended;
+use crate::client::rpc::mutation::{Condition, Mutation};
+use crate::client::rpc::session::View;
+use crate::error::Result;
+use crate::model::encode::Draft;
+use crate::model::path::RawKey;
+use crate::model::{AsKey, ChildOf, Entity, Key, Root, Stored, Version, Writable};
+use crate::query::Transform;
+
+/// Writes that are applied together or not at all.
+///
+/// They are checked and encoded at once, and sent at the commit, so most methods are not async. A
+/// [`Transaction`](super::Transaction) derefs to this. On its own, it takes one RPC:
+///
+/// ```
+/// # use typed_datastore::{Datastore, Entity, key};
+/// # #[derive(Entity)] struct Account { balance: i64 }
+/// # #[tokio::main] async fn main() -> typed_datastore::Result<()> {
+/// # let db = Datastore::in_memory();
+/// let mut from = db.insert(&key!(Account, "a"), Account { balance: 10 }).await?;
+/// from.balance -= 3;
+///
+/// let writes = db.writes();
+/// writes.save(&from)?; // only if it is unchanged since
+/// writes.insert(&key!(Account, "b"), Account { balance: 3 })?; // only if it is new
+/// db.commit(writes).await?;
+/// # Ok(()) }
+/// ```
+pub struct Writes {
+    pub(super) db: Datastore,
+    pub(super) buffer: Mutex<Buffer>,
+}
+
+/// The versions that a [`commit`](Datastore::commit) left.
+#[derive(Debug, Clone, Default)]
+pub struct Committed(foldhash::HashMap<RawKey, Version>);
+
+impl Committed {
+    /// The new version of an entity that was written.
+    pub fn version<T>(&self, key: &Key<T>) -> Option<Version> {
+        self.0.get(&key.raw.local()).copied()
+    }
+}
+
+impl Datastore {
+    /// An empty set of writes, for [`commit`](Self::commit).
+    pub fn writes(&self) -> Writes {
+        Writes { db: self.clone(), buffer: Mutex::default() }
+    }
+
+    /// Applies all of `writes` or none, in one RPC and with no locks held before it.
+    ///
+    /// If a version check or an insert fails, so does the commit, with that write's error.
+    pub async fn commit(&self, writes: Writes) -> Result<Committed> {
+        let call = self.call("commit", "");
+        let committed = async {
+            let root = &self.shared.service.root;
+            root.with_namespace(self.namespace_name())
+                .require_same(writes.db.partition(), "this set of writes")?;
+            let mutations = writes.finish(&call).await?;
+            let keys: Vec<_> = mutations
+                .iter()
+                .map(|it| it.properties.is_some().then(|| it.key.clone()))
+                .collect();
+            let versions = self.commit_queued(&call, mutations).await?;
+            Ok(Committed(
+                keys.into_iter()
+                    .zip(versions)
+                    .filter_map(|(key, version)| Some((key?, version)))
+                    .collect(),
+            ))
+        };
+        call.end(committed.await)
+    }
+
+    /// Commits through the queue, in line with single writes to the same keys.
+    pub(super) async fn commit_queued(
+        &self,
+        call: &Call,
+        mutations: Vec<Mutation>,
+    ) -> Result<Vec<Version>> {
+        if mutations.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut written = self.submit(call, || Ok([mutations.into()])).await?;
+        let revisions = written.next().unwrap_or_else(|| Err(runtime_ended()))?;
+        Ok(revisions.iter().map(|revision| revision.version).collect())
+    }
+}
+
+impl Writes {
+    /// Adds a new entity, and returns its key at once so that other writes can use it.
+    pub async fn create<T: Root>(&self, value: T) -> Result<Key<T>> {
+        self.create_below(None, value).await
+    }
+
+    /// Like [`create`](Self::create), below a parent.
+    pub async fn create_child<P: Entity, T: ChildOf<P>>(
+        &self,
+        parent: &Key<P>,
+        value: T,
+    ) -> Result<Key<T>> {
+        self.create_below(Some(&parent.raw), value).await
+    }
+
+    async fn create_below<T: Entity>(&self, parent: Option<&RawKey>, value: T) -> Result<Key<T>> {
+        let call = self.db.call("allocate_ids", T::KIND);
+        let key = call.end(self.db.new_key(&call, parent).await)?;
+        self.add(
+            self.db.prepare_write(&key.raw, &Draft::new_entity(&value), Condition::Absent)?,
+            None,
+        )?;
+        Ok(key)
+    }
+
+    /// Adds an entity whose key must be free.
+    pub fn insert<T: Entity>(&self, key: &Key<T>, value: T) -> Result<()> {
+        let hides = T::SCHEMA.expires.map(|_| Datastore::hides::<T> as Hides);
+        self.add(
+            self.db.prepare_write(&key.raw, &Draft::new_entity(&value), Condition::Absent)?,
+            hides,
+        )
+    }
+
+    /// Stores `value`, whatever is there.
+    pub fn put<V: Writable>(&self, key: &Key<V::Entity>, value: &V) -> Result<()> {
+        self.add(self.db.prepare_write(&key.raw, &value.draft(), Condition::None)?, None)
+    }
+
+    /// Stores `value` if the entity is at `version`.
+    pub fn put_if<V: Writable>(
+        &self,
+        key: &Key<V::Entity>,
+        value: &V,
+        version: Version,
+    ) -> Result<()> {
+        self.add(self.db.prepare_write(&key.raw, &value.draft(), self.at(&key.raw, version))?, None)
+    }
+
+    /// Writes back an entity that was read, if it is unchanged since.
+    pub fn save<T: Entity>(&self, stored: &Stored<T>) -> Result<()> {
+        self.put_if(&stored.key, stored, stored.version())
+    }
+
+    /// Deletes the entity, if there is one.
+    pub fn delete<T: Entity>(&self, key: &Key<T>) -> Result<()> {
+        self.add(self.db.prepare_delete(&key.raw, Condition::None)?, None)
+    }
+
+    /// Deletes the entity if it is at `version`.
+    pub fn delete_if<T: Entity>(&self, key: &Key<T>, version: Version) -> Result<()> {
+        self.add(self.db.prepare_delete(&key.raw, self.at(&key.raw, version))?, None)
+    }
+
+    /// [`put`](Self::put) for each.
+    pub fn put_all<K: AsKey<Entity = V::Entity>, V: Writable>(
+        &self,
+        entities: impl IntoIterator<Item = (K, V)>,
+    ) -> Result<()> {
+        entities.into_iter().try_for_each(|(key, value)| self.put(key.as_key(), &value))
+    }
+
+    /// [`delete`](Self::delete) for each.
+    pub fn delete_all(&self, keys: impl IntoIterator<Item = impl AsKey>) -> Result<()> {
+        keys.into_iter().try_for_each(|key| self.delete(key.as_key()))
+    }
+
+    /// Has the service change some fields of an entity that must exist.
+    pub fn transform<T: Entity>(
+        &self,
+        key: &Key<T>,
+        transforms: impl IntoIterator<Item = Transform<T>>,
+    ) -> Result<()> {
+        self.add(self.db.prepare_transform(&key.raw, &Vec::from_iter(transforms))?, None)
+    }
+
+    /// A value that a transaction read back from its own writes has no version yet.
+    fn at(&self, key: &RawKey, version: Version) -> Condition {
+        let is_own = version == Version::default() && self.buffer.lock().has(key);
+        if is_own { Condition::Present } else { Condition::At(version) }
+    }
+
+    fn add(&self, mutation: Mutation, hides: Option<Hides>) -> Result<()> {
+        self.db.require_mutable()?;
+        if let View::Transaction(session) = &self.db.scope.view {
+            session.note_write(mutation.key.last().kind);
+        }
+        self.buffer.lock().add(mutation, hides)
+    }
+
+    /// Empties the buffer into mutations, in which inserts replace the entities that have expired.
+    pub(super) async fn finish(&self, call: &Call) -> Result<Vec<Mutation>> {
+        let mut entries = std::mem::take(&mut *self.buffer.lock()).entries;
+        let inserts: Vec<_> = entries.iter_mut().filter(|entry| entry.hides.is_some()).collect();
+        if !inserts.is_empty() {
+            let keys = inserts.iter().map(|entry| entry.mutation.key.clone()).collect();
+            let (found, view) =
+                (self.db.look_up(call, keys, &self.db.scope.view).await?, &self.db.scope.view);
+            for (entry, found) in inserts.into_iter().zip(found) {
+                if let (Some(found), Some(hides)) = (found?, entry.hides)
+                    && hides(&self.db, &found.entity)
+                {
+                    let is_guarded = matches!(view, View::Transaction(_));
+                    entry.mutation.condition = if is_guarded {
+                        Condition::None
+                    } else {
+                        Condition::At(found.revision().version)
+                    };
+                }
+            }
+        }
+        let mutations = buffer::into_mutations(entries);
+        require_small(&mutations).map(|()| mutations)
+    }
+}
+
+impl fmt::Debug for Writes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Writes")
+            .field("entities", &self.buffer.lock().entries.len())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,252 @@
+//! The string properties that stand in for an index on a rising value.
+//!
+//! A companion is a prefix, the value in an order-preserving form, and a digest of the key. Its
+//! name says which field it follows, so it can be kept current without the model.
+//! `docs/layouts.md` has the format, which is fixed.
+
+use std::fmt::Write;
+
+use super::names::MAX_BYTES;
+use super::partition::Partition;
+use super::path::RawKey;
+use super::raw::{self, Data, Flags, Raw, Slot, meaning};
+use super::scalars::exact_integer;
+use super::time::Micros;
+use super::{ValueError, hash};
+
+pub(crate) const SHARD_DIGITS: usize = 2;
+const SCOPE_BYTES: usize = 16;
+const KEY_BYTES: usize = 12;
+/// Sorts after every encoded value and every digest.
+pub(crate) const END: char = '~';
+
+/// One companion of a model.
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Companion<'a> {
+    pub field: &'a str,
+    pub spread: Spread<'a>,
+}
+
+/// What a companion's prefix is made of.
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Spread<'a> {
+    /// One of so many shards. With zero, the entity stays in the shard that it is in.
+    Shards(u16),
+    /// A digest of this other property.
+    Scope(&'a str),
+    /// Shards again, with a time that is past moved up to that of the write.
+    Expiry(u16),
+}
+
+impl<'a> Companion<'a> {
+    pub(crate) fn name(self) -> String {
+        match self.spread {
+            Spread::Shards(_) => ["~shard~", self.field].concat(),
+            Spread::Scope(scope) => ["~scope~", scope, "~", self.field].concat(),
+            Spread::Expiry(_) => ["~expiry~", self.field].concat(),
+        }
+    }
+
+    /// The companion that a stored property is, judging by its name.
+    pub(crate) fn named(name: &'a [u8]) -> Option<Self> {
+        let (kind, field) = str::from_utf8(name.strip_prefix(b"~")?).ok()?.split_once('~')?;
+        match kind {
+            "shard" => Some(Self { field, spread: Spread::Shards(0) }),
+            "expiry" => Some(Self { field, spread: Spread::Expiry(0) }),
+            "scope" => {
+                let (scope, field) = field.split_once('~')?;
+                Some(Self { field, spread: Spread::Scope(scope) })
+            }
+            _ => None,
+        }
+    }
+
+    /// What it should hold now, if anything.
+    fn compute(self, context: &Context<'_>, held: &str) -> Result<Option<String>, ValueError> {
+        let Some(value) = context.find(self.field)? else { return Ok(None) };
+        let digest = context.key.digest();
+        let mut text = match self.spread {
+            Spread::Shards(0) | Spread::Expiry(0) => {
+                shard_prefix(shard_of(held).unwrap_or_default())
+            }
+            Spread::Shards(count) | Spread::Expiry(count) => {
+                let draw = u32::from_be_bytes([digest[28], digest[29], digest[30], digest[31]]);
+                shard_prefix((draw % u32::from(count)) as u16)
+            }
+            Spread::Scope(scope) => {
+                let scope = context.find(scope)?.map_or(Data::Null, |scope| scope.data);
+                let Some(prefix) = scope_prefix(scope, context.partition)? else { return Ok(None) };
+                prefix
+            }
+        };
+        let data = match (self.spread, time_of(value)?) {
+            (Spread::Expiry(_), None) => return Ok(None),
+            (Spread::Expiry(_), Some(time)) => Data::Integer(time.max(context.now).0),
+            _ => value.data,
+        };
+        let Some(value) = ordered(data)? else { return Ok(None) };
+        text.extend([value, hex::encode(&digest[..KEY_BYTES])]);
+        if text.len() > MAX_BYTES {
+            let message =
+                format!("with its prefix and digest it is over {MAX_BYTES} bytes to index");
+            return Err(ValueError::custom(message).in_property(self.field.as_bytes()));
+        }
+        Ok(Some(text))
+    }
+
+    /// Whether `held` serves as well as `wanted`: it may be in another shard, and an expiry that
+    /// is past may have been indexed at an earlier write.
+    fn serves(self, context: &Context<'_>, held: &str, wanted: &str) -> Result<bool, ValueError> {
+        let unsharded = |text: &str| text.get(SHARD_DIGITS..).map(str::to_owned);
+        Ok(match self.spread {
+            Spread::Scope(_) => held == wanted,
+            Spread::Shards(_) => unsharded(held) == unsharded(wanted),
+            Spread::Expiry(_) => {
+                let earliest =
+                    self.compute(&Context { now: Micros(i64::MIN), ..*context }, held)?;
+                let earliest = earliest.as_deref().and_then(unsharded);
+                (earliest..=unsharded(wanted)).contains(&unsharded(held))
+            }
+        })
+    }
+}
+
+pub(crate) fn shard_prefix(shard: u16) -> String {
+    format!("{shard:0SHARD_DIGITS$x}")
+}
+
+pub(crate) fn shard_of(companion: &str) -> Option<u16> {
+    u16::from_str_radix(companion.get(..SHARD_DIGITS)?, 16).ok()
+}
+
+/// The prefix for a scope's value, or `None` for a type that cannot be a scope.
+pub(crate) fn scope_prefix(
+    scope: Data<'_>,
+    here: &Partition,
+) -> Result<Option<String>, ValueError> {
+    let digest = match scope {
+        Data::Null => hash::digest(["null"]),
+        Data::Bool(value) => hash::digest(["bool", &value.to_string()]),
+        Data::Text(bytes) | Data::Blob(bytes) => hash::digest([b"bytes", bytes]),
+        Data::Geo(_) | Data::Entity(_) | Data::Array(_) | Data::Unknown => return Ok(None),
+        Data::Key(key) => {
+            let key = RawKey::decode(key, here, false)?;
+            let home = key.home.iter().flat_map(|it| [&it.project, &it.database, &it.namespace]);
+            let path = key.digest();
+            hash::digest([b"key", &path[..]].into_iter().chain(home.map(String::as_bytes)))
+        }
+        Data::Integer(_) | Data::Double(_) | Data::Time(_) => match integer_of(scope)? {
+            Some(value) => hash::digest(["integer", &value.to_string()]),
+            None => return Ok(None),
+        },
+    };
+    Ok(Some(hex::encode(&digest[..SCOPE_BYTES])))
+}
+
+/// The value as text that sorts as the value does and is no prefix of another's, or `None` for a
+/// type that has no such form.
+pub(crate) fn ordered(data: Data<'_>) -> Result<Option<String>, ValueError> {
+    let mut text = String::new();
+    if data == Data::Null {
+        text.push('0');
+    } else if let Some(value) = integer_of(data)? {
+        let _ = write!(text, "1{:016x}", value as u64 ^ 1 << 63);
+    } else if let Data::Text(bytes) = data {
+        text.push('2');
+        // The terminator `!` sorts before the escape `"`, and that before every other character.
+        for character in str::from_utf8(bytes).map_err(ValueError::custom)?.chars() {
+            match u8::try_from(character) {
+                Ok(low @ ..=b'"') => text.extend(['"', char::from(low + 0x40)]),
+                _ => text.push(character),
+            }
+        }
+    } else {
+        return Ok(None);
+    }
+    text.push('!');
+    Ok(Some(text))
+}
+
+fn integer_of(data: Data<'_>) -> Result<Option<i64>, ValueError> {
+    Ok(match data {
+        Data::Integer(value) => Some(value),
+        Data::Double(bits) => exact_integer(f64::from_bits(bits)),
+        Data::Time(time) => Some(Micros::decode(time)?.0),
+        _ => None,
+    })
+}
+
+pub(crate) fn time_of(value: Raw<'_>) -> Result<Option<Micros>, ValueError> {
+    let is_time = matches!(value.data, Data::Time(_)) || value.flags.meaning == meaning::FAR_TIME;
+    Ok(integer_of(value.data)?.filter(|_| is_time).map(Micros))
+}
+
+/// The entity that companions are computed for.
+#[derive(Clone, Copy)]
+pub(crate) struct Context<'a> {
+    pub key: &'a RawKey,
+    pub partition: &'a Partition,
+    pub now: Micros,
+    /// The model's own encoding, in which defaults are filled in.
+    pub declared: &'a [u8],
+    /// All the properties.
+    pub entity: &'a [u8],
+}
+
+impl<'a> Context<'a> {
+    fn find(&self, name: &str) -> Result<Option<Raw<'a>>, ValueError> {
+        match raw::find(self.declared, name.as_bytes())? {
+            None => Ok(raw::find(self.entity, name.as_bytes())?),
+            found => Ok(found),
+        }
+    }
+
+    /// The entity with the model's companions and those that it holds brought up to date, and the
+    /// names of those that were missing or stale. `None` if there are no companions.
+    pub fn refresh(
+        &self,
+        declared: &[Companion<'_>],
+    ) -> Result<Option<(Vec<u8>, Vec<String>)>, ValueError> {
+        let mut companions: Vec<_> = declared.iter().map(|&it| (it.name(), it, None)).collect();
+        for property in raw::properties(self.entity) {
+            let (name, value) = property?;
+            let Some(stored) = Companion::named(name) else { continue };
+            match companions.iter_mut().find(|(known, ..)| known.as_bytes() == name) {
+                Some((.., held)) => *held = Some(Raw::parse(value)?),
+                None => companions.push((stored.name(), stored, Some(Raw::parse(value)?))),
+            }
+        }
+        if companions.is_empty() {
+            return Ok(None);
+        }
+        let mut out = Vec::with_capacity(self.entity.len() + 96 * companions.len());
+        for (name, value) in raw::properties(self.entity).flatten() {
+            if Companion::named(name).is_none() {
+                Slot::Property(name).copy(&mut out, value);
+            }
+        }
+        let mut stale = Vec::new();
+        for (name, companion, stored) in companions {
+            let held = match stored {
+                Some(Raw {
+                    data: Data::Text(text), flags: Flags { excluded: false, .. }, ..
+                }) => str::from_utf8(text).unwrap_or_default(),
+                _ => "",
+            };
+            let serves = match companion.compute(self, held)? {
+                Some(wanted) => {
+                    let data = Data::Text(wanted.as_bytes());
+                    Slot::Property(name.as_bytes()).put(&mut out, data, Flags::default(), &[]);
+                    !held.is_empty() && companion.serves(self, held, &wanted)?
+                }
+                None => stored.is_none(),
+            };
+            if !serves {
+                stale.push(name);
+            }
+        }
+        Ok(Some((out, stale)))
+    }
+}

@@ -1,0 +1,123 @@
+//! What `derive(Entity)` implements.
+
+use std::error::Error as StdError;
+
+use super::companion::Companion;
+use super::read::EntityReader;
+use super::write::EntityWriter;
+use super::{Form, Property, ValueError};
+
+/// A model: a type that is stored as the entities of one kind.
+///
+/// Implement it with [`derive(Entity)`](macro@crate::Entity).
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a Datastore model",
+    note = "add `#[derive(Entity)]` to it"
+)]
+pub trait Entity: Codec + Send + Sync + 'static {
+    /// The kind. It is empty for [`Record`](super::Record), whose keys choose theirs.
+    const KIND: &'static str;
+
+    /// The handles that [`fields`](Self::fields) returns.
+    type Fields;
+
+    /// A handle for each field, to filter and sort by.
+    fn fields() -> Self::Fields;
+
+    #[doc(hidden)]
+    const SCHEMA: Schema<Self>;
+}
+
+/// A model whose entities have no parent.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` has no key of its own without a parent",
+    note = "use `parent_key.child(id)`, `key!({Self}, \"name\", parent = parent_key)` or \
+            `create_child`; for a `Record`, use a `Kind`"
+)]
+pub trait Root: Entity {}
+
+/// A model declared with `#[datastore(parent = P)]`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a child of `{P}`",
+    note = "add `#[datastore(parent = {P})]` to `{Self}`"
+)]
+pub trait ChildOf<P>: Entity {}
+
+/// A type that is stored as a set of properties, at the top or embedded.
+#[doc(hidden)]
+pub trait Codec: Sized {
+    const FIELDS: &'static [FieldInfo];
+
+    fn write_fields(&self, out: &mut EntityWriter<'_>) -> Result<(), ValueError>;
+
+    fn read_fields(entity: EntityReader<'_>) -> Result<Self, ValueError>;
+}
+
+type Validate<T> = fn(&T) -> Result<(), Box<dyn StdError + Send + Sync>>;
+
+/// What a model's attributes say.
+#[doc(hidden)]
+pub struct Schema<T> {
+    pub shared: bool,
+    pub secret: bool,
+    pub companions: &'static [Companion<'static>],
+    /// The field that says when the entity expires.
+    pub expires: Option<&'static FieldInfo>,
+    pub validate: Option<Validate<T>>,
+    pub after_read: Option<fn(&mut T)>,
+    /// Copies the `created` and `updated` times that were written into the value.
+    pub restamp: Option<fn(&mut T, EntityReader<'_>)>,
+}
+
+/// What a field's attributes say.
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy)]
+pub struct FieldInfo {
+    pub name: &'static str,
+    /// Earlier names, newest first.
+    pub aliases: &'static [&'static str],
+    pub form: Form,
+    pub index: Index,
+    pub stamp: Option<Stamp>,
+    pub dotted: bool,
+}
+
+impl FieldInfo {
+    /// A property that no attribute describes.
+    pub(crate) const fn indexed(name: &'static str, form: Form) -> Self {
+        Self { name, aliases: &[], form, index: Index::Yes, stamp: None, dotted: false }
+    }
+
+    /// The property that names an enum's variant.
+    pub const fn tag(name: &'static str, is_list: bool) -> Self {
+        Self::indexed(name, if is_list { Vec::<String>::FORM } else { String::FORM })
+    }
+}
+
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Index {
+    Yes,
+    /// Unindexed, unless it is stored with an index already.
+    Unsaid,
+    No,
+}
+
+impl Index {
+    /// What holds for a value inside one that says `outer`.
+    #[inline(always)]
+    pub(crate) fn inside(self, outer: Self) -> Self {
+        match (outer, self) {
+            (Self::No, _) | (_, Self::No) => Self::No,
+            (Self::Yes, Self::Yes) => Self::Yes,
+            _ => Self::Unsaid,
+        }
+    }
+}
+
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stamp {
+    Created,
+    Updated,
+}

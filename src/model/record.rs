@@ -1,0 +1,210 @@
+//! An entity without a model.
+
+use std::collections::BTreeMap;
+
+use super::entity::{Codec, FieldInfo, Index, Schema};
+use super::raw::{Data, Raw};
+use super::read::EntityReader;
+use super::write::EntityWriter;
+use super::{Entity, Form, Property, Value, ValueError, ValueReader, ValueWriter, names};
+use crate::error::{Error, ErrorKind, Result};
+
+/// An entity whose kind and properties are known only at run time.
+///
+/// It goes through the same calls and the same checks as a model. Its keys come from a
+/// [`Kind`](super::Kind), or from [`Key::untyped`](super::Key::untyped).
+///
+/// ```
+/// use typed_datastore::{Datastore, Indexing, KeyId, Kind, Record, Value};
+///
+/// # #[tokio::main] async fn main() -> typed_datastore::Result<()> {
+/// let db = Datastore::in_memory();
+/// let key = Kind::new("Note")?.key(KeyId::from_name("first")?);
+///
+/// let mut note = Record::new();
+/// note.set("text", "hello")?.set_with("pinned", true, Indexing::Indexed)?;
+/// db.put(&key, &note).await?;
+///
+/// let found = db.get(&key).await?.unwrap();
+/// assert_eq!(found.get("text"), Some(&Value::from("hello")));
+/// # Ok(()) }
+/// ```
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Record(BTreeMap<String, Entry>);
+
+#[derive(Debug, Clone)]
+struct Entry {
+    value: Value,
+    index: Index,
+    meaning: i32,
+}
+
+/// Whether a [`Record`]'s property is indexed, as a field's attribute would say it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Indexing {
+    /// Like `index`: refused for a timestamp.
+    Indexed,
+    /// Like `index(unsharded)`.
+    Unsharded,
+    /// Like `unindexed`.
+    Unindexed,
+}
+
+impl Record {
+    /// A record with no properties.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A property's value.
+    pub fn get(&self, name: &str) -> Option<&Value> {
+        self.0.get(name).map(|entry| &entry.value)
+    }
+
+    /// Sets a property. A new one is unindexed, and one that is there keeps its index.
+    pub fn set(&mut self, name: &str, value: impl Into<Value>) -> Result<&mut Self> {
+        self.require_name(name)?;
+        let index = self.0.get(name).map_or(Index::Unsaid, |entry| entry.index);
+        Ok(self.store(name, value.into(), index))
+    }
+
+    /// Sets a property, and says whether it is indexed.
+    pub fn set_with(
+        &mut self,
+        name: &str,
+        value: impl Into<Value>,
+        indexing: Indexing,
+    ) -> Result<&mut Self> {
+        self.require_name(name)?;
+        let value = value.into();
+        let index = indexing.checked(name, &value)?;
+        Ok(self.store(name, value, index))
+    }
+
+    /// Like [`set_with`](Self::set_with), for a name with a `.` that other code uses already.
+    pub fn set_legacy(
+        &mut self,
+        name: &str,
+        value: impl Into<Value>,
+        indexing: Indexing,
+    ) -> Result<&mut Self> {
+        names::require(names::legacy_property(name))?;
+        let value = value.into();
+        let index = indexing.checked(name, &value)?;
+        Ok(self.store(name, value, index))
+    }
+
+    /// Removes a property and returns its value.
+    pub fn remove(&mut self, name: &str) -> Option<Value> {
+        self.0.remove(name).map(|entry| entry.value)
+    }
+
+    /// Whether a property was read with an index, or set with one.
+    pub fn is_indexed(&self, name: &str) -> bool {
+        self.0.get(name).is_some_and(|entry| entry.index == Index::Yes)
+    }
+
+    /// The properties, by name.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &Value)> {
+        self.0.iter().map(|(name, entry)| (name.as_str(), &entry.value))
+    }
+
+    fn require_name(&self, name: &str) -> Result<()> {
+        if self.0.contains_key(name) {
+            return Ok(());
+        }
+        names::require(names::property(name))
+            .map_err(|error| error.within(format_args!("property {name:.64?}")))
+    }
+
+    fn store(&mut self, name: &str, value: Value, index: Index) -> &mut Self {
+        self.0.insert(name.to_owned(), Entry { value, index, meaning: 0 });
+        self
+    }
+}
+
+impl Indexing {
+    fn checked(self, name: &str, value: &Value) -> Result<Index> {
+        match self {
+            Self::Indexed if value.holds_time() => Err(Error::new(
+                ErrorKind::InvalidValue,
+                format!(
+                    "property {name:?}: an index on a timestamp sends every write to one range: \
+                     use `Indexing::Unsharded` if the kind takes under about 500 writes a second"
+                ),
+            )),
+            Self::Indexed | Self::Unsharded => Ok(Index::Yes),
+            Self::Unindexed => Ok(Index::No),
+        }
+    }
+}
+
+/// Entries are equal when they hold the same value, as the fields of a model are.
+impl PartialEq for Entry {
+    fn eq(&self, other: &Self) -> bool {
+        self.value == other.value
+    }
+}
+
+/// A value's meaning, or the one that all its elements share.
+fn shared_meaning(raw: Raw<'_>) -> Result<i32, ValueError> {
+    if !matches!(raw.data, Data::Array(_)) {
+        return Ok(raw.flags.meaning);
+    }
+    let meanings = raw.as_list()?.into_iter().map(|element| element.flags.meaning);
+    Ok(meanings.reduce(|a, b| if a == b { a } else { 0 }).unwrap_or(0))
+}
+
+impl Codec for Record {
+    const FIELDS: &'static [FieldInfo] = &[];
+
+    fn write_fields(&self, out: &mut EntityWriter<'_>) -> Result<(), ValueError> {
+        // Every name was checked on its way in.
+        self.0.iter().try_for_each(|(name, entry)| {
+            let out = out.value(name.as_bytes(), entry.index).with_meaning(entry.meaning);
+            entry.value.write(out).map_err(|error| error.in_property(name.as_bytes()))
+        })
+    }
+
+    fn read_fields(entity: EntityReader<'_>) -> Result<Self, ValueError> {
+        let mut entries = BTreeMap::new();
+        entity.entries(|name, value| {
+            let index = if value.raw.is_indexed() { Index::Yes } else { Index::Unsaid };
+            let meaning = shared_meaning(value.raw)?;
+            let entry = Entry { value: Value::read(value)?, index, meaning };
+            entries.insert(name.to_owned(), entry);
+            Ok(())
+        })?;
+        Ok(Self(entries))
+    }
+}
+
+impl Entity for Record {
+    const KIND: &'static str = "";
+    const SCHEMA: Schema<Self> = Schema {
+        shared: false,
+        secret: false,
+        companions: &[],
+        expires: None,
+        validate: None,
+        after_read: None,
+        restamp: None,
+    };
+
+    type Fields = ();
+
+    fn fields() {}
+}
+
+impl Property for Record {
+    const FORM: Form = Form::of_struct(true);
+
+    fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError> {
+        out.embedded(self)
+    }
+
+    fn read(value: ValueReader<'_>) -> Result<Self, ValueError> {
+        value.embedded()
+    }
+}

@@ -1,0 +1,177 @@
+//! A value together with the entity that it was read from.
+
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use super::partition::Partition;
+use super::read::Reading;
+use super::time::Micros;
+use super::{Entity, Key};
+use crate::error::{Error, ErrorKind, Result};
+
+/// A `T` as it is stored: with its key, its version, and every property that `T` does not declare.
+///
+/// It derefs to `T`. Writing it back merges your edits into the bytes that were read, so what
+/// other code stored stays as it was. A bare `T`, such as one from
+/// [`into_inner`](Self::into_inner), has none of that, and replaces the whole entity.
+#[derive(Clone)]
+pub struct Stored<T> {
+    pub(crate) key: Key<T>,
+    pub(crate) value: T,
+    pub(crate) origin: Origin,
+    pub(crate) revision: Revision,
+}
+
+/// The `Entity` message that a value was read from, and where.
+#[derive(Clone)]
+pub(crate) struct Origin {
+    /// A copy, since a slice would keep the whole reply alive.
+    pub entity: Box<[u8]>,
+    pub partition: Arc<Partition>,
+}
+
+/// What the service says of one state of an entity.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Revision {
+    pub version: Version,
+    pub created: Option<Micros>,
+    pub updated: Option<Micros>,
+}
+
+impl<T: Entity> Stored<T> {
+    pub(crate) fn decode(
+        key: Key<T>,
+        entity: &[u8],
+        revision: Revision,
+        partition: &Arc<Partition>,
+    ) -> Result<Self> {
+        let mut value = T::read_fields(Reading::new(partition).entity(entity))
+            .map_err(|error| error.into_error(ErrorKind::Decode, &key.raw))?;
+        if let Some(after_read) = T::SCHEMA.after_read {
+            after_read(&mut value);
+        }
+        let origin = Origin { entity: entity.into(), partition: partition.clone() };
+        Ok(Self { key, value, origin, revision })
+    }
+
+    /// The state after `entity`, the encoding of `value`, was written.
+    pub(crate) fn written(key: Key<T>, value: T, origin: Origin, revision: Revision) -> Self {
+        let mut stored = Self { key, value, origin, revision };
+        stored.restamp();
+        stored
+    }
+
+    /// Moves on to the state after a save.
+    pub(crate) fn rewritten(&mut self, origin: Origin, revision: Revision) {
+        let created = revision.created.or(self.revision.created);
+        (self.origin, self.revision) = (origin, Revision { created, ..revision });
+        self.restamp();
+    }
+
+    /// Shows the `created` and `updated` times that the last write set.
+    fn restamp(&mut self) {
+        if let Some(restamp) = T::SCHEMA.restamp {
+            restamp(
+                &mut self.value,
+                Reading::new(&self.origin.partition).entity(&self.origin.entity),
+            );
+        }
+    }
+
+    /// Reads the same entity, as it was stored, with another model of its kind or as a
+    /// [`Record`](super::Record).
+    pub fn read_as<U: Entity>(&self) -> Result<Stored<U>> {
+        Stored::decode(self.key.cast()?, &self.origin.entity, self.revision, &self.origin.partition)
+    }
+
+    /// A `Stored` that was never stored, for a test double to return. No handle will write it.
+    pub fn detached(key: Key<T>, value: T, version: Version) -> Self {
+        let partition = Arc::new(Partition::new("(detached)", "", ""));
+        let origin = Origin { entity: Box::default(), partition };
+        Self { key, value, origin, revision: Revision { version, ..Revision::default() } }
+    }
+}
+
+impl<T> Stored<T> {
+    /// The entity's key.
+    pub fn key(&self) -> &Key<T> {
+        &self.key
+    }
+
+    /// The version that was read or last saved.
+    pub fn version(&self) -> Version {
+        self.revision.version
+    }
+
+    /// When the entity was first stored, by the service's clock, if the service said.
+    pub fn create_time(&self) -> Option<SystemTime> {
+        self.revision.created?.to_system()
+    }
+
+    /// When the entity last changed, by the service's clock, if the service said.
+    pub fn update_time(&self) -> Option<SystemTime> {
+        self.revision.updated?.to_system()
+    }
+
+    /// The bare value, without the undeclared properties.
+    pub fn into_inner(self) -> T {
+        self.value
+    }
+}
+
+impl<T> Deref for Stored<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+impl<T> DerefMut for Stored<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.value
+    }
+}
+
+/// Compares the key, the version and the value.
+impl<T: PartialEq> PartialEq for Stored<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.key == other.key && self.version() == other.version() && self.value == other.value
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for Stored<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stored")
+            .field("key", &self.key)
+            .field("version", &self.version().0)
+            .field("value", &self.value)
+            .finish()
+    }
+}
+
+/// One state of an entity. It changes with every write that changes the entity.
+///
+/// Its text form is a number that suits an HTTP `ETag`. The default is a version that no entity has.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Version(pub(crate) i64);
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl FromStr for Version {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let number = text.parse().ok().filter(|number| *number >= 0);
+        number.map(Self).ok_or_else(|| {
+            Error::new(ErrorKind::InvalidValue, "a version is a whole number, with no quotes")
+        })
+    }
+}

@@ -1,0 +1,69 @@
+//! Timestamps as the service keeps them.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use super::ValueError;
+use super::wire::{Damaged, Fields, Payload};
+
+const PER_SECOND: i64 = 1_000_000;
+/// The years 1 to 9999.
+const RANGE: std::ops::RangeInclusive<i64> = -62_135_596_800_000_000..=253_402_300_799_999_999;
+
+/// Microseconds since 1970.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
+pub(crate) struct Micros(pub i64);
+
+impl Micros {
+    /// Rounds down, and saturates far outside the service's range.
+    #[inline]
+    pub fn of(time: SystemTime) -> Self {
+        Self(match time.duration_since(UNIX_EPOCH) {
+            Ok(since) => i64::try_from(since.as_micros()).unwrap_or(i64::MAX),
+            Err(before) => i64::try_from(before.duration().as_nanos().div_ceil(1000))
+                .map_or(i64::MIN, |micros| -micros),
+        })
+    }
+
+    /// `None` where the platform's clock cannot hold the time.
+    #[inline]
+    pub fn to_system(self) -> Option<SystemTime> {
+        let distance = Duration::from_micros(self.0.unsigned_abs());
+        if self.0 < 0 { UNIX_EPOCH.checked_sub(distance) } else { UNIX_EPOCH.checked_add(distance) }
+    }
+
+    #[inline]
+    pub fn from_pb(time: prost_types::Timestamp) -> Self {
+        let micros = i64::from(time.nanos).div_euclid(1000);
+        Self(time.seconds.saturating_mul(PER_SECOND).saturating_add(micros))
+    }
+
+    #[inline]
+    pub fn to_pb(self) -> prost_types::Timestamp {
+        let nanos = self.0.rem_euclid(PER_SECOND) as i32 * 1000;
+        prost_types::Timestamp { seconds: self.0.div_euclid(PER_SECOND), nanos }
+    }
+
+    #[inline]
+    pub fn decode(message: &[u8]) -> Result<Self, Damaged> {
+        let mut time = prost_types::Timestamp::default();
+        for field in Fields(message) {
+            match field? {
+                (1, Payload::Varint(seconds)) => time.seconds = seconds as i64,
+                (2, Payload::Varint(nanos)) => time.nanos = nanos as i32,
+                _ => {}
+            }
+        }
+        Ok(Self::from_pb(time))
+    }
+
+    /// The `Timestamp` message, in `buffer`.
+    #[inline]
+    pub fn encode(self, buffer: &mut [u8; 20]) -> Result<&[u8], ValueError> {
+        let mut rest = &mut buffer[..];
+        if !RANGE.contains(&self.0) || prost::Message::encode(&self.to_pb(), &mut rest).is_err() {
+            return Err(ValueError::custom("a timestamp must lie in the years 1 to 9999"));
+        }
+        let unused = rest.len();
+        Ok(&buffer[..20 - unused])
+    }
+}

@@ -1,0 +1,176 @@
+//! The little of protobuf that the hand-written codec needs.
+
+/// Bytes that are not the protobuf message that they should be.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Damaged;
+
+/// A field's payload, by wire type.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Payload<'a> {
+    Varint(u64),
+    Fixed64(u64),
+    Bytes(&'a [u8]),
+    Fixed32,
+}
+
+/// The numbered fields of one message. It ends after the first damaged one.
+#[derive(Debug, Clone)]
+pub(crate) struct Fields<'a>(pub &'a [u8]);
+
+impl<'a> Fields<'a> {
+    /// The payloads of a repeated message field.
+    pub fn repeated(self, number: u32) -> impl Iterator<Item = Result<&'a [u8], Damaged>> + Clone {
+        self.filter_map(move |field| match field {
+            Ok((found, Payload::Bytes(bytes))) if found == number => Some(Ok(bytes)),
+            Ok((found, _)) if found != number => None,
+            _ => Some(Err(Damaged)),
+        })
+    }
+
+    #[inline(always)]
+    fn varint(&mut self) -> Result<u64, Damaged> {
+        match self.0 {
+            [byte @ ..0x80, rest @ ..] => {
+                self.0 = rest;
+                Ok(u64::from(*byte))
+            }
+            [low, high @ ..0x80, rest @ ..] => {
+                self.0 = rest;
+                Ok(u64::from(low & 0x7f) | u64::from(*high) << 7)
+            }
+            bytes => {
+                let (value, rest) = long_varint(bytes)?;
+                self.0 = rest;
+                Ok(value)
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn take(&mut self, len: u64) -> Result<&'a [u8], Damaged> {
+        self.0.split_off(..usize::try_from(len).map_err(|_| Damaged)?).ok_or(Damaged)
+    }
+
+    #[inline(always)]
+    fn field(&mut self) -> Result<(u32, Payload<'a>), Damaged> {
+        let tag = u32::try_from(self.varint()?).map_err(|_| Damaged)?;
+        let payload = match tag & 7 {
+            2 => {
+                let len = self.varint()?;
+                Payload::Bytes(self.take(len)?)
+            }
+            0 => Payload::Varint(self.varint()?),
+            1 => Payload::Fixed64(u64::from_le_bytes(*self.take(8)?.first_chunk().ok_or(Damaged)?)),
+            5 => self.take(4).map(|_| Payload::Fixed32)?,
+            _ => return Err(Damaged),
+        };
+        Ok((tag >> 3, payload))
+    }
+}
+
+impl<'a> Iterator for Fields<'a> {
+    type Item = Result<(u32, Payload<'a>), Damaged>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.0.is_empty() {
+            return None;
+        }
+        Some(self.field().inspect_err(|_| self.0 = &[]))
+    }
+}
+
+/// A varint and what follows it.
+pub(crate) fn long_varint(bytes: &[u8]) -> Result<(u64, &[u8]), Damaged> {
+    let mut value = 0;
+    for (at, &byte) in bytes.iter().enumerate().take(10) {
+        value |= u64::from(byte & 0x7f) << (7 * at);
+        if byte < 0x80 {
+            return Ok((value, &bytes[at + 1..]));
+        }
+    }
+    Err(Damaged)
+}
+
+#[inline(always)]
+pub(crate) const fn varint_len(value: u64) -> usize {
+    (70 - (value | 1).leading_zeros() as usize) / 7
+}
+
+/// The size of a length-delimited field whose payload has `len` bytes.
+#[inline(always)]
+pub(crate) const fn bytes_len(number: u32, len: usize) -> usize {
+    varint_len((number as u64) << 3) + varint_len(len as u64) + len
+}
+
+/// Appending fields to a message.
+pub(crate) trait Put {
+    fn put_varint(&mut self, value: u64);
+    fn put_number(&mut self, number: u32, value: u64);
+    fn put_double(&mut self, number: u32, bits: u64);
+    /// The tag and length of a field whose payload the caller appends.
+    fn put_header(&mut self, number: u32, len: usize);
+    fn put_bytes(&mut self, number: u32, bytes: &[u8]);
+    /// Starts a field whose length is not yet known. Pass the result to [`close`](Self::close).
+    fn open(&mut self, number: u32) -> Opened;
+    fn close(&mut self, opened: Opened);
+}
+
+/// Where an open field's payload starts.
+#[must_use]
+pub(crate) struct Opened(usize);
+
+impl Put for Vec<u8> {
+    #[inline(always)]
+    fn put_varint(&mut self, mut value: u64) {
+        while value >= 0x80 {
+            self.push(value as u8 | 0x80);
+            value >>= 7;
+        }
+        self.push(value as u8);
+    }
+
+    #[inline(always)]
+    fn put_number(&mut self, number: u32, value: u64) {
+        self.put_varint(u64::from(number) << 3);
+        self.put_varint(value);
+    }
+
+    #[inline(always)]
+    fn put_double(&mut self, number: u32, bits: u64) {
+        self.put_varint(u64::from(number) << 3 | 1);
+        self.extend_from_slice(&bits.to_le_bytes());
+    }
+
+    #[inline(always)]
+    fn put_header(&mut self, number: u32, len: usize) {
+        self.put_varint(u64::from(number) << 3 | 2);
+        self.put_varint(len as u64);
+    }
+
+    #[inline(always)]
+    fn put_bytes(&mut self, number: u32, bytes: &[u8]) {
+        self.put_header(number, bytes.len());
+        self.extend_from_slice(bytes);
+    }
+
+    #[inline]
+    fn open(&mut self, number: u32) -> Opened {
+        self.put_header(number, 0);
+        Opened(self.len())
+    }
+
+    #[inline]
+    fn close(&mut self, Opened(start): Opened) {
+        let len = self.len() - start;
+        // One byte was reserved for the length; a longer one moves the payload up.
+        let extra = varint_len(len as u64) - 1;
+        if extra > 0 {
+            self.resize(start + extra + len, 0);
+            self.copy_within(start..start + len, start + extra);
+        }
+        for at in 0..=extra {
+            self[start - 1 + at] = (len >> (7 * at)) as u8 & 0x7f | u8::from(at < extra) << 7;
+        }
+    }
+}

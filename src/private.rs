@@ -1,0 +1,49 @@
+//! What the macros' output refers to. None of it is public API.
+
+pub use std::marker::PhantomData;
+pub use std::option::Option::{self, None, Some};
+pub use std::result::Result::Ok;
+pub use std::string::String;
+pub use std::vec::Vec;
+
+pub use typed_datastore_derive::checked_key;
+
+pub use crate::model::companion::{Companion, Spread};
+pub use crate::model::encode::Draft;
+pub use crate::model::entity::{Codec, FieldInfo, Index, Schema, Stamp};
+pub use crate::model::form::rules;
+use crate::model::path::Id;
+pub use crate::model::read::EntityReader;
+pub use crate::model::write::EntityWriter;
+pub use crate::model::{
+    ChildOf, Entity, Form, Key, KeyId, Property, Root, ValueError, ValueReader, ValueWriter,
+    Writable,
+};
+pub use crate::query::field::{Field, Prefix};
+pub use crate::query::filter::Filter;
+pub use crate::query::markers::{Indexed, Nested, Scoped, Sharded, ShardedAndScoped, Unindexed};
+pub use crate::query::row::{Projection, projected, read_projected};
+
+pub mod names {
+    pub use crate::model::names::{id, key_name, kind, legacy_kind, legacy_property, property};
+}
+
+pub type Coded<T> = Result<T, ValueError>;
+
+/// What a model's type parameters must be, besides storable.
+pub trait Portable: Send + Sync + 'static {}
+
+impl<T: Send + Sync + 'static> Portable for T {}
+
+pub fn named(checked: &str) -> KeyId {
+    KeyId::trusted(Id::Name(checked))
+}
+
+pub fn numbered(checked: i64) -> KeyId {
+    KeyId::trusted(Id::Number(checked))
+}
+
+/// A free function, since a missing bound on `Key::new` would lose the message of [`Root`].
+pub fn root_key<T: Root>(id: KeyId) -> Key<T> {
+    Key::new(id)
+}

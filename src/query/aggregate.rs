@@ -1,0 +1,127 @@
+//! Counts, sums and averages, as plain values.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use super::field::Field;
+use super::markers::{Number, PlainIndex};
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::{Entity, Property, Value};
+
+/// One figure over a query's entities of the model `E`, whose result is an `O`.
+pub struct Aggregate<E, O> {
+    figure: Figure,
+    types: PhantomData<fn() -> (E, O)>,
+}
+
+#[doc(hidden)]
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Figure {
+    Count { up_to: Option<u64> },
+    Sum(String),
+    Average(String),
+}
+
+impl Figure {
+    pub(crate) fn property(&self) -> Option<&str> {
+        match self {
+            Self::Count { .. } => None,
+            Self::Sum(name) | Self::Average(name) => Some(name),
+        }
+    }
+}
+
+impl<E, O> Aggregate<E, O> {
+    fn new(figure: Figure) -> Self {
+        Self { figure, types: PhantomData }
+    }
+}
+
+impl<E> Aggregate<E, u64> {
+    /// How many entities there are.
+    pub fn count() -> Self {
+        Self::new(Figure::Count { up_to: None })
+    }
+
+    /// How many entities there are, but no more than `most`, which also bounds the cost.
+    pub fn count_up_to(most: u64) -> Self {
+        Self::new(Figure::Count { up_to: Some(most) })
+    }
+}
+
+impl<E: Entity, V: Property, I> Field<E, V, I> {
+    /// The sum of this field, which is zero over no values. One of integers that passes `i64` is
+    /// an error.
+    pub fn sum(&self) -> Aggregate<E, V::Sum>
+    where
+        I: PlainIndex,
+        V: Number,
+    {
+        Aggregate::new(Figure::Sum(self.path.to_string()))
+    }
+
+    /// The mean of this field, which is `None` over no values.
+    pub fn avg(&self) -> Aggregate<E, Option<f64>>
+    where
+        I: PlainIndex,
+        V: Number,
+    {
+        Aggregate::new(Figure::Average(self.path.to_string()))
+    }
+}
+
+/// What `Query::aggregate` takes: one [`Aggregate`], or a tuple of up to five.
+pub trait Aggregates<E> {
+    /// The results, in the same shape.
+    type Output;
+
+    #[doc(hidden)]
+    fn figures(&self) -> Vec<Figure>;
+
+    #[doc(hidden)]
+    fn read(results: &mut dyn Iterator<Item = Value>) -> Result<Self::Output>;
+}
+
+impl<E, O: Property> Aggregates<E> for Aggregate<E, O> {
+    type Output = O;
+
+    fn figures(&self) -> Vec<Figure> {
+        vec![self.figure.clone()]
+    }
+
+    fn read(results: &mut dyn Iterator<Item = Value>) -> Result<O> {
+        // The service turns to doubles when a sum of integers overflows, and such a one is rounded.
+        let result = results.next().unwrap_or_default();
+        result.to().map_err(|_| Error::new(ErrorKind::Decode, "the aggregate does not fit its type: a sum of integers overflowed, or took in a double"))
+    }
+}
+
+macro_rules! tuples {
+    ($(($($member:ident $at:tt),*))*) => {$(
+        impl<E, $($member: Property),*> Aggregates<E> for ($(Aggregate<E, $member>,)*) {
+            type Output = ($($member,)*);
+
+            fn figures(&self) -> Vec<Figure> {
+                vec![$(self.$at.figure.clone()),*]
+            }
+
+            fn read(results: &mut dyn Iterator<Item = Value>) -> Result<Self::Output> {
+                Ok(($(Aggregate::<E, $member>::read(results)?,)*))
+            }
+        }
+    )*};
+}
+
+tuples!((A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) (A 0, B 1, C 2, D 3, F 4));
+
+impl<E, O> Clone for Aggregate<E, O> {
+    fn clone(&self) -> Self {
+        Self::new(self.figure.clone())
+    }
+}
+
+impl<E, O> fmt::Debug for Aggregate<E, O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.figure.fmt(f)
+    }
+}

@@ -1,0 +1,213 @@
+//! Turns what a user asked for into the queries that the service can run.
+
+use prost::Message;
+
+use super::filter::{Comparison, Node, Target};
+use super::range::Range;
+use super::wire::{self, Leaf, Tree};
+use super::{KEY, invalid, split};
+use crate::error::Result;
+use crate::model::companion::shard_prefix;
+use crate::model::entity::Index;
+use crate::model::partition::Partition;
+use crate::model::path::RawKey;
+use crate::model::raw::Slot;
+use crate::model::{Key, Record, Value, hash};
+use crate::pb;
+use crate::pb::property_filter::Operator;
+
+/// A query as the user built it.
+#[derive(Clone, Default)]
+pub(crate) struct Spec {
+    /// Empty for a query over all kinds.
+    pub kind: String,
+    pub ancestor: Option<RawKey>,
+    /// All of them must hold.
+    pub filters: Vec<Node>,
+    /// Each with whether it is descending.
+    pub orders: Vec<(Target, bool)>,
+    pub distinct: Vec<String>,
+    pub limit: Option<u64>,
+}
+
+/// What a query returns of each entity.
+#[doc(hidden)]
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Select {
+    Entities,
+    Keys,
+    Properties(Vec<&'static str>),
+}
+
+/// How to run a [`Spec`].
+#[derive(Debug, Clone)]
+pub(crate) struct Plan {
+    /// The rows are the union of these queries' rows. With none, there are no rows.
+    pub parts: Vec<pb::Query>,
+    /// Whether no entity is in two parts.
+    pub disjoint: bool,
+    /// Set if each part is to be run on each shard of an index.
+    pub shards: Option<Range>,
+    pub select: Select,
+    /// Projected properties that an equality fixes, which the service refuses to project.
+    pub constants: Vec<u8>,
+    pub limit: Option<u64>,
+}
+
+impl Spec {
+    pub fn plan(&self, mut select: Select, partition: &Partition) -> Result<Plan> {
+        let (mut plain, mut on_companions) = (Vec::new(), Vec::new());
+        sort_conditions(&self.filters, &mut plain, &mut on_companions);
+        let range = Range::of(&on_companions, &self.orders, partition)?;
+        let tree = self.tree(&plain, partition)?;
+        let disjoint = split::is_disjoint(&tree);
+        let constants = fix_constants(&mut select, &tree);
+        let mut filters = split::split(tree.clone())?;
+        if range.as_ref().is_some_and(Range::is_empty) {
+            filters.clear();
+        }
+        let merged = filters.len() > 1;
+        if !self.distinct.is_empty() && (merged || range.is_some()) {
+            return Err(invalid(
+                "`distinct` cannot be combined with a sharded or scoped index, or with more than 30 alternatives",
+            ));
+        }
+        let (scope, shards) = match range {
+            Some(range) if range.scope.is_some() => (Some(range), None),
+            range => (None, range),
+        };
+        let order = match (&scope, &shards) {
+            (None, None) if merged => self.total_order(&tree)?,
+            (None, None) => {
+                self.orders.iter().map(|(by, down)| wire::order(by.name(), *down)).collect()
+            }
+            _ => Vec::new(),
+        };
+        let projection = match (&shards, &select) {
+            (Some(range), _) => vec![wire::projection(&range.property)],
+            // Merging needs the values that the rows are sorted by.
+            _ if merged && (order.len() != 1 || select != Select::Keys) => Vec::new(),
+            (None, Select::Entities) => Vec::new(),
+            (None, Select::Keys) => vec![wire::projection(KEY)],
+            (None, Select::Properties(names)) => {
+                names.iter().copied().map(wire::projection).collect()
+            }
+        };
+        let kind = (!self.kind.is_empty()).then(|| pb::KindExpression { name: self.kind.clone() });
+        let distinct_on = self.distinct.iter().map(|name| wire::reference(name)).collect();
+        let common = pb::Query {
+            kind: Vec::from_iter(kind),
+            projection,
+            order,
+            distinct_on,
+            ..Default::default()
+        };
+        let part = |filter: Tree| {
+            let query = pb::Query { filter: filter.into_filter(), ..common.clone() };
+            let Some(range) = &scope else { return query };
+            range.restrict(&query, range.scope.as_deref().unwrap_or_default())
+        };
+        let parts = filters.into_iter().map(part).collect();
+        Ok(Plan { parts, disjoint, shards, select, constants, limit: self.limit })
+    }
+
+    fn tree(&self, conditions: &[&Node], partition: &Partition) -> Result<Tree> {
+        let mut trees = Vec::new();
+        if let Some(ancestor) = &self.ancestor {
+            ancestor.require_usable(partition)?;
+            let key = Value::Key(Key::<Record>::from_raw(ancestor.clone()));
+            let values = vec![wire::value(&key, Index::Yes, partition)?];
+            trees.push(Tree::Leaf(Leaf {
+                path: KEY.into(),
+                repeated: false,
+                operator: Operator::HasAncestor,
+                values,
+            }));
+        }
+        for node in conditions {
+            trees.push(Tree::of(node, partition)?);
+        }
+        Ok(Tree::all(trees))
+    }
+
+    /// The orders, then those that inequalities imply, then the key: one order for all parts, in
+    /// which an entity that two of them hold meets itself.
+    fn total_order(&self, tree: &Tree) -> Result<Vec<pb::PropertyOrder>> {
+        let asked = self.orders.iter().map(|(target, descending)| {
+            (target.name(), *descending, matches!(target, Target::Property { repeated: true, .. }))
+        });
+        let ranged =
+            tree.leaves().into_iter().filter(|leaf| leaf.is_inequality() && leaf.path != KEY);
+        let mut implied: Vec<_> =
+            ranged.map(|leaf| (leaf.path.as_str(), false, leaf.repeated)).collect();
+        implied.sort_unstable();
+        let (mut orders, mut seen) = (Vec::new(), Vec::new());
+        for (name, descending, repeated) in asked.chain(implied).chain([(KEY, false, false)]) {
+            if repeated {
+                return Err(invalid(format!(
+                    "a filter with more than 30 alternatives is split, and the parts cannot be \
+                     merged in the order of {name:?}, which may be a list"
+                )));
+            }
+            if !seen.contains(&name) && !seen.contains(&KEY) {
+                seen.push(name);
+                orders.push(wire::order(name, descending));
+            }
+        }
+        Ok(orders)
+    }
+}
+
+/// Sorts the conditions that must all hold into those on a companion and the rest.
+fn sort_conditions<'a>(
+    nodes: &'a [Node],
+    plain: &mut Vec<&'a Node>,
+    on_companions: &mut Vec<(&'a Target, Comparison, &'a Value)>,
+) {
+    for node in nodes {
+        match node {
+            Node::All(inner) => sort_conditions(inner, plain, on_companions),
+            Node::Compare(target @ Target::Companion { .. }, comparison, value) => {
+                on_companions.push((target, *comparison, value));
+            }
+            _ => plain.push(node),
+        }
+    }
+}
+
+/// Takes the properties that an equality fixes out of a projection, and returns them encoded.
+fn fix_constants(select: &mut Select, tree: &Tree) -> Vec<u8> {
+    let mut constants = Vec::new();
+    let (Select::Properties(names), Tree::All(conditions)) = (&mut *select, tree) else {
+        return constants;
+    };
+    for condition in conditions {
+        if let Tree::Leaf(Leaf { path, operator: Operator::Equal | Operator::In, values, .. }) =
+            condition
+            && let ([value], Some(at)) = (&values[..], names.iter().position(|name| name == path))
+        {
+            Slot::Property(names.remove(at).as_bytes())
+                .copy(&mut constants, &value.encode_to_vec());
+        }
+    }
+    if names.is_empty() {
+        *select = Select::Keys;
+    }
+    constants
+}
+
+impl Plan {
+    /// The queries that are sent, those on a sharded index for the first `shards` shards.
+    pub fn queries(&self, shards: u16) -> Vec<pb::Query> {
+        let Some(range) = &self.shards else { return self.parts.clone() };
+        let each_shard =
+            |part| (0..shards).map(move |shard| range.restrict(part, &shard_prefix(shard)));
+        self.parts.iter().flat_map(each_shard).collect()
+    }
+
+    /// What a page token must match. It leaves out the limit, which may change between pages.
+    pub fn fingerprint(&self, partition: &Partition) -> [u8; 32] {
+        let queries = self.queries(1).into_iter().map(|query| query.encode_to_vec());
+        hash::digest([partition.encoded().to_vec()].into_iter().chain(queries))
+    }
+}

@@ -1,0 +1,124 @@
+//! What a query can return for each entity.
+
+use std::sync::Arc;
+
+use super::field::Field;
+use super::markers::PlainIndex;
+use super::plan::Select;
+use crate::error::{ErrorKind, Result};
+use crate::model::partition::Partition;
+use crate::model::path::RawKey;
+use crate::model::read::{EntityReader, Reading};
+use crate::model::stored::Revision;
+use crate::model::wire::Damaged;
+use crate::model::{Entity, Key, Property, Stored, ValueError, raw};
+
+/// A query's row: a [`Stored`] entity, a [`Key`], a [`Projection`], or a `Result` of one of those.
+pub trait Row: Sized + Send + 'static {
+    /// The model that is queried.
+    type Entity: Entity;
+
+    #[doc(hidden)]
+    fn select() -> Select;
+
+    #[doc(hidden)]
+    fn decode(row: RawRow<'_>) -> Result<Self>;
+}
+
+/// One row as the service sent it.
+#[doc(hidden)]
+pub struct RawRow<'a> {
+    pub(crate) entity: &'a [u8],
+    pub(crate) revision: Revision,
+    pub(crate) constants: &'a [u8],
+    pub(crate) partition: &'a Arc<Partition>,
+}
+
+impl RawRow<'_> {
+    #[inline]
+    fn key<T: Entity>(&self) -> Result<Key<T>> {
+        let key = raw::key_of(self.entity)?.ok_or(Damaged)?;
+        Ok(Key::from_raw(RawKey::decode(key, self.partition, false)?))
+    }
+}
+
+impl<T: Entity> Row for Stored<T> {
+    type Entity = T;
+
+    fn select() -> Select {
+        Select::Entities
+    }
+
+    fn decode(row: RawRow<'_>) -> Result<Self> {
+        Self::decode(row.key()?, row.entity, row.revision, row.partition)
+    }
+}
+
+impl<T: Entity> Row for Key<T> {
+    type Entity = T;
+
+    fn select() -> Select {
+        Select::Keys
+    }
+
+    fn decode(row: RawRow<'_>) -> Result<Self> {
+        row.key()
+    }
+}
+
+impl<R: Row> Row for Result<R> {
+    type Entity = R::Entity;
+
+    fn select() -> Select {
+        R::select()
+    }
+
+    fn decode(row: RawRow<'_>) -> Result<Self> {
+        Ok(R::decode(row))
+    }
+}
+
+/// A struct that holds some indexed fields of a model, and is read from the index alone.
+///
+/// Implement it with [`derive(Projection)`](macro@crate::Projection).
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a projection",
+    note = "add `#[derive(Projection)]` and `#[datastore(of = Model)]` to it"
+)]
+pub trait Projection: Sized + Send + 'static {
+    /// The model that it is a part of.
+    type Entity: Entity;
+
+    #[doc(hidden)]
+    fn properties() -> Vec<&'static str>;
+
+    #[doc(hidden)]
+    fn read(key: &Key<Self::Entity>, entity: EntityReader<'_>) -> Result<Self, ValueError>;
+}
+
+impl<P: Projection> Row for P {
+    type Entity = P::Entity;
+
+    fn select() -> Select {
+        Select::Properties(P::properties())
+    }
+
+    fn decode(row: RawRow<'_>) -> Result<Self> {
+        let (key, entity) = (row.key()?, [row.constants, row.entity].concat());
+        P::read(&key, Reading::new(row.partition).entity(&entity))
+            .map_err(|error| error.into_error(ErrorKind::Decode, &key.raw))
+    }
+}
+
+#[doc(hidden)]
+pub fn projected<E, V, I: PlainIndex>(field: Field<E, V, I>) -> &'static str {
+    field.info.name
+}
+
+#[doc(hidden)]
+pub fn read_projected<E, V: Property, I>(
+    field: Field<E, V, I>,
+    entity: EntityReader<'_>,
+) -> Result<V, ValueError> {
+    entity.field(field.info, entity.locate_one(field.info)?, field.default)
+}

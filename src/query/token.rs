@@ -1,0 +1,98 @@
+//! Pages and their tokens.
+
+use std::fmt;
+use std::str::FromStr;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use bytes::Bytes;
+use prost::Message;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::hash;
+
+const SEAL_BYTES: usize = 8;
+const MAX_TEXT: usize = 1 << 20;
+
+/// Some rows of a query, and where the next ones start.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Page<R> {
+    /// The rows, in the query's order.
+    pub items: Vec<R>,
+    /// The token for the next page. It is `None` exactly when no row followed.
+    pub next: Option<PageToken>,
+}
+
+impl<R> Page<R> {
+    /// The same page with each row converted, say into what a handler returns.
+    pub fn map<U>(self, convert: impl FnMut(R) -> U) -> Page<U> {
+        Page { items: self.items.into_iter().map(convert).collect(), next: self.next }
+    }
+}
+
+/// A position in one query's rows, in one namespace. Its text form is safe in a URL.
+///
+/// It is checked, not encrypted: whoever decodes it can see the last row's key and sort values.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct PageToken(Vec<u8>);
+
+/// Where a query goes on.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Position {
+    /// The service's cursor for each part, or the one position in a sharded index.
+    #[prost(bytes = "bytes", repeated, tag = "1")]
+    pub cursors: Vec<Bytes>,
+    /// How many rows came before, which counts against the query's limit.
+    #[prost(uint64, tag = "2")]
+    pub rows: u64,
+}
+
+fn seal(fingerprint: &[u8], position: &[u8]) -> Vec<u8> {
+    hash::digest([fingerprint, position])[..SEAL_BYTES].to_vec()
+}
+
+pub(crate) fn invalid_token() -> Error {
+    Error::new(
+        ErrorKind::InvalidPageToken,
+        "the page token is damaged, or from another query or namespace",
+    )
+}
+
+impl PageToken {
+    pub(crate) fn new(fingerprint: &[u8], position: &Position) -> Self {
+        let mut bytes = position.encode_to_vec();
+        bytes.extend(seal(fingerprint, &bytes));
+        Self(bytes)
+    }
+
+    pub(crate) fn open(&self, fingerprint: &[u8]) -> Result<Position> {
+        match self.0.split_last_chunk::<SEAL_BYTES>() {
+            Some((position, found)) if *found == *seal(fingerprint, position) => {
+                Position::decode(position).map_err(|_| invalid_token())
+            }
+            _ => Err(invalid_token()),
+        }
+    }
+}
+
+impl fmt::Display for PageToken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&URL_SAFE_NO_PAD.encode(&self.0))
+    }
+}
+
+impl FromStr for PageToken {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let bytes = (text.len() <= MAX_TEXT).then(|| URL_SAFE_NO_PAD.decode(text).ok()).flatten();
+        bytes.filter(|bytes| bytes.len() > SEAL_BYTES).map(Self).ok_or_else(invalid_token)
+    }
+}
+
+/// Shows no content, since a cursor holds key names.
+impl fmt::Debug for PageToken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("PageToken").finish_non_exhaustive()
+    }
+}

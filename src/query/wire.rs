@@ -1,0 +1,218 @@
+//! Builds the service's filter messages.
+
+use prost::Message;
+
+use super::filter::{Comparison, Node, Target};
+use super::invalid;
+use super::order::sort_key;
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::Value;
+use crate::model::entity::Index;
+use crate::model::partition::Partition;
+use crate::model::wire::Damaged;
+use crate::model::write::Writing;
+use crate::pb::composite_filter::Operator as Join;
+use crate::pb::filter::FilterType;
+use crate::pb::property_filter::Operator;
+use crate::pb::value::ValueType;
+use crate::pb::{self, property_order::Direction};
+
+const MAX_NOT_IN: usize = 10;
+
+pub(crate) fn encode_value(value: &Value, index: Index, partition: &Partition) -> Result<Vec<u8>> {
+    let encoded = Writing::plain(partition).value(value, index);
+    encoded.map_err(|error| Error::new(ErrorKind::InvalidValue, error.to_string()))
+}
+
+pub(crate) fn value(value: &Value, index: Index, partition: &Partition) -> Result<pb::Value> {
+    Ok(pb::Value::decode(&*encode_value(value, index, partition)?).map_err(|_| Damaged)?)
+}
+
+pub(crate) fn of_type(value: ValueType) -> pb::Value {
+    pb::Value { value_type: Some(value), ..Default::default() }
+}
+
+pub(crate) fn reference(name: &str) -> pb::PropertyReference {
+    pb::PropertyReference { name: name.to_owned() }
+}
+
+pub(crate) fn projection(name: &str) -> pb::Projection {
+    pb::Projection { property: Some(reference(name)) }
+}
+
+pub(crate) fn order(name: &str, descending: bool) -> pb::PropertyOrder {
+    let direction = if descending { Direction::Descending } else { Direction::Ascending };
+    pb::PropertyOrder { property: Some(reference(name)), direction: direction.into() }
+}
+
+pub(crate) fn condition(name: &str, operator: Operator, value: pb::Value) -> pb::Filter {
+    let filter = pb::PropertyFilter {
+        property: Some(reference(name)),
+        op: operator.into(),
+        value: Some(value),
+    };
+    pb::Filter { filter_type: Some(FilterType::PropertyFilter(filter)) }
+}
+
+/// `None` for no filters, since the service refuses an empty composite.
+pub(crate) fn join(
+    operator: Join,
+    filters: impl IntoIterator<Item = pb::Filter>,
+) -> Option<pb::Filter> {
+    let mut flat = Vec::new();
+    for filter in filters {
+        match filter.filter_type {
+            Some(FilterType::CompositeFilter(inner)) if inner.op() == operator => {
+                flat.extend(inner.filters)
+            }
+            _ => flat.push(filter),
+        }
+    }
+    if flat.len() <= 1 {
+        return flat.pop();
+    }
+    let composite = pb::CompositeFilter { op: operator.into(), filters: flat };
+    Some(pb::Filter { filter_type: Some(FilterType::CompositeFilter(composite)) })
+}
+
+/// A filter tree whose values are in wire form, distinct and sorted, and which has no empty parts
+/// except at the top: an empty `All` matches everything, and an empty `Any` nothing.
+#[derive(Clone)]
+pub(super) enum Tree {
+    All(Vec<Tree>),
+    Any(Vec<Tree>),
+    Leaf(Leaf),
+}
+
+#[derive(Clone)]
+pub(super) struct Leaf {
+    pub path: String,
+    pub repeated: bool,
+    pub operator: Operator,
+    /// One, unless the operator is `In` or `NotIn`.
+    pub values: Vec<pb::Value>,
+}
+
+impl Tree {
+    pub fn of(node: &Node, partition: &Partition) -> Result<Self> {
+        let children = |nodes: &[Node]| {
+            nodes.iter().map(|node| Self::of(node, partition)).collect::<Result<Vec<_>>>()
+        };
+        let (target, operator, values) = match node {
+            Node::All(nodes) => return Ok(Self::all(children(nodes)?)),
+            Node::Any(nodes) => return Ok(Self::any(children(nodes)?)),
+            Node::Compare(target, comparison, value) => {
+                (target, comparison.operator(), std::slice::from_ref(value))
+            }
+            Node::Among { target, values, negated: false } => (target, Operator::In, &values[..]),
+            Node::Among { target, values, negated: true } => (target, Operator::NotIn, &values[..]),
+        };
+        let Target::Property { path, repeated } = target else {
+            return Err(invalid(format!(
+                "{:?} has a sharded or scoped index, so it cannot be inside an `or`",
+                target.name()
+            )));
+        };
+        let mut values =
+            values.iter().map(|it| value(it, Index::Yes, partition)).collect::<Result<Vec<_>>>()?;
+        values.sort_by_cached_key(sort_key);
+        values.dedup();
+        let leaf = Leaf { path: path.to_string(), repeated: *repeated, operator, values };
+        Ok(match (operator, leaf.values.len()) {
+            (Operator::In, 0) => Self::Any(Vec::new()),
+            (Operator::NotIn, 0) => Self::All(Vec::new()),
+            (Operator::NotIn, count) if count > MAX_NOT_IN => leaf.gaps(),
+            _ => Self::Leaf(leaf),
+        })
+    }
+
+    pub fn all(trees: Vec<Self>) -> Self {
+        let mut flat = Vec::new();
+        for tree in trees {
+            match tree {
+                Self::Any(none) if none.is_empty() => return Self::Any(none),
+                Self::All(inner) => flat.extend(inner),
+                tree => flat.push(tree),
+            }
+        }
+        Self::All(flat)
+    }
+
+    fn any(trees: Vec<Self>) -> Self {
+        let mut flat = Vec::new();
+        for tree in trees {
+            match tree {
+                Self::All(none) if none.is_empty() => return Self::All(none),
+                Self::Any(inner) => flat.extend(inner),
+                tree => flat.push(tree),
+            }
+        }
+        Self::Any(flat)
+    }
+
+    pub fn leaves(&self) -> Vec<&Leaf> {
+        match self {
+            Self::All(trees) | Self::Any(trees) => trees.iter().flat_map(Self::leaves).collect(),
+            Self::Leaf(leaf) => vec![leaf],
+        }
+    }
+
+    pub fn into_filter(self) -> Option<pb::Filter> {
+        let Leaf { path, operator, mut values, .. } = match self {
+            Self::All(trees) => {
+                return join(Join::And, trees.into_iter().filter_map(Self::into_filter));
+            }
+            Self::Any(trees) => {
+                return join(Join::Or, trees.into_iter().filter_map(Self::into_filter));
+            }
+            Self::Leaf(leaf) => leaf,
+        };
+        Some(match (operator, values.len()) {
+            (Operator::In, 1) => condition(&path, Operator::Equal, values.pop()?),
+            (Operator::NotIn, 1) => condition(&path, Operator::NotEqual, values.pop()?),
+            (_, 1) => condition(&path, operator, values.pop()?),
+            _ => condition(
+                &path,
+                operator,
+                of_type(ValueType::ArrayValue(pb::ArrayValue { values })),
+            ),
+        })
+    }
+}
+
+impl Leaf {
+    pub fn is_inequality(&self) -> bool {
+        !matches!(self.operator, Operator::Equal | Operator::In | Operator::HasAncestor)
+    }
+
+    /// A `NotIn` as the ranges between its values, of which the service takes more.
+    fn gaps(&self) -> Tree {
+        let bound = |operator, value: &pb::Value| {
+            Tree::Leaf(Self {
+                path: self.path.clone(),
+                repeated: self.repeated,
+                operator,
+                values: vec![value.clone()],
+            })
+        };
+        let gap = |at: usize| {
+            let above =
+                at.checked_sub(1).map(|before| bound(Operator::GreaterThan, &self.values[before]));
+            let below = self.values.get(at).map(|value| bound(Operator::LessThan, value));
+            Tree::All(above.into_iter().chain(below).collect())
+        };
+        Tree::Any((0..=self.values.len()).map(gap).collect())
+    }
+}
+
+impl Comparison {
+    fn operator(self) -> Operator {
+        match self {
+            Self::Eq => Operator::Equal,
+            Self::Lt => Operator::LessThan,
+            Self::Le => Operator::LessThanOrEqual,
+            Self::Gt => Operator::GreaterThan,
+            Self::Ge => Operator::GreaterThanOrEqual,
+        }
+    }
+}

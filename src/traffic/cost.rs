@@ -1,0 +1,92 @@
+//! Counts what calls are billed.
+
+use std::ops::AddAssign;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+/// What some calls cost, by the service's billing rules.
+///
+/// Work that calls share, such as one RPC, counts once for each meter that had a part in it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Cost {
+    /// RPCs attempted, retries included.
+    pub rpcs: u64,
+    /// RPCs that repeated a failed one.
+    pub retries: u64,
+    /// Entity reads.
+    pub reads: u64,
+    /// Entity writes.
+    pub writes: u64,
+    /// Entity deletes.
+    pub deletes: u64,
+    /// Small operations: rows of keys-only and projection queries, and allocated IDs.
+    pub small_operations: u64,
+}
+
+impl Cost {
+    pub(crate) const NOTHING: Self =
+        Self { rpcs: 0, retries: 0, reads: 0, writes: 0, deletes: 0, small_operations: 0 };
+
+    pub(crate) fn of_reads(reads: usize) -> Self {
+        Self { reads: reads as u64, ..Self::NOTHING }
+    }
+}
+
+impl AddAssign for Cost {
+    fn add_assign(&mut self, other: Self) {
+        self.rpcs += other.rpcs;
+        self.retries += other.retries;
+        self.reads += other.reads;
+        self.writes += other.writes;
+        self.deletes += other.deletes;
+        self.small_operations += other.small_operations;
+    }
+}
+
+/// The running [`Cost`] of a handle from [`Datastore::metered`](crate::Datastore::metered).
+#[derive(Debug, Clone)]
+pub struct Meter(Arc<Mutex<Cost>>);
+
+impl Meter {
+    pub(crate) fn new() -> Self {
+        Self(Arc::default())
+    }
+
+    /// The cost so far.
+    pub fn cost(&self) -> Cost {
+        *self.0.lock()
+    }
+
+    /// The cost so far, after which the count starts again from zero.
+    pub fn take(&self) -> Cost {
+        std::mem::take(&mut self.0.lock())
+    }
+}
+
+/// The meters that some work is charged to, each once.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Meters(Vec<Meter>);
+
+impl Meters {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn add(&mut self, meter: &Meter) {
+        if !self.0.iter().any(|known| Arc::ptr_eq(&known.0, &meter.0)) {
+            self.0.push(meter.clone());
+        }
+    }
+
+    #[inline]
+    pub fn add_all(&mut self, other: &Self) {
+        other.0.iter().for_each(|meter| self.add(meter));
+    }
+
+    #[inline]
+    pub fn charge(&self, cost: Cost) {
+        self.0.iter().for_each(|meter| *meter.0.lock() += cost);
+    }
+}

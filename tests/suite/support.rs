@@ -1,0 +1,174 @@
+//! A backend for each test, and raw access to it.
+
+use std::collections::HashMap;
+
+pub use googleapis_tonic_google_datastore_v1::google::datastore::v1 as pb;
+use pb::datastore_client::DatastoreClient;
+use pb::key::path_element::IdType;
+pub use pb::value::ValueType;
+use prost::Message;
+use typed_datastore::memory::Engine;
+use typed_datastore::{Builder, Datastore, ErrorKind, Key, QueryStream, Row, Rpc};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Backend {
+    Embedded,
+    Firestore,
+    Legacy,
+}
+
+pub fn emulator_host() -> Option<String> {
+    std::env::var("DATASTORE_EMULATOR_HOST").ok().filter(|host| !host.is_empty())
+}
+
+pub fn backend() -> Backend {
+    match (emulator_host(), std::env::var("DATASTORE_EMULATOR_KIND").as_deref()) {
+        (None, _) => Backend::Embedded,
+        (Some(_), Ok("legacy")) => Backend::Legacy,
+        (Some(_), _) => Backend::Firestore,
+    }
+}
+
+/// A handle on an empty database.
+pub async fn db() -> Datastore {
+    Fixture::new().await.db
+}
+
+/// A handle on an embedded engine, for a test that needs its controls.
+pub fn embedded() -> (Engine, Datastore) {
+    let engine = Engine::new();
+    let db = engine.datastore();
+    (engine, db)
+}
+
+/// An empty database, which can also be reached without the client.
+pub struct Fixture {
+    pub db: Datastore,
+    project: String,
+    engine: Engine,
+}
+
+impl Fixture {
+    pub async fn new() -> Self {
+        let (project, engine) = (format!("test-{}", uuid::Uuid::new_v4().simple()), Engine::new());
+        let db = connect(Datastore::builder(&project), &engine).await;
+        Self { db, project, engine }
+    }
+
+    /// Another client of the same project, as if in another process.
+    pub async fn client(&self, configure: impl FnOnce(Builder) -> Builder) -> Datastore {
+        connect(configure(Datastore::builder(&self.project)), &self.engine).await
+    }
+
+    /// The wire form of a key in the default namespace.
+    pub fn raw_key<T>(&self, key: &Key<T>) -> pb::Key {
+        let element = |key: Key<_>| pb::key::PathElement {
+            kind: key.kind().to_owned(),
+            id_type: key.id().map(IdType::Id).or(key.name().map(|name| IdType::Name(name.into()))),
+        };
+        let mut path: Vec<_> =
+            [key.untyped()].into_iter().chain(key.ancestors()).map(element).collect();
+        path.reverse();
+        let partition = pb::PartitionId { project_id: self.project.clone(), ..Default::default() };
+        pb::Key { partition_id: Some(partition), path }
+    }
+
+    /// Stores these properties, as another language might have.
+    pub async fn put_raw<'a, T>(
+        &self,
+        key: &Key<T>,
+        properties: impl IntoIterator<Item = (&'a str, pb::Value)>,
+    ) {
+        let entity = pb::Entity { key: Some(self.raw_key(key)), properties: named(properties) };
+        let operation = Some(pb::mutation::Operation::Upsert(entity));
+        let request = pb::CommitRequest {
+            project_id: self.project.clone(),
+            mode: pb::commit_request::Mode::NonTransactional.into(),
+            mutations: vec![pb::Mutation { operation, ..Default::default() }],
+            ..Default::default()
+        };
+        match grpc().await {
+            Some(mut grpc) => drop(grpc.commit(request).await.unwrap()),
+            None => drop(self.engine.raw(Rpc::Commit, &request.encode_to_vec()).await.unwrap()),
+        }
+    }
+
+    /// The stored properties, as Google's generated types see them.
+    pub async fn get_raw<T>(&self, key: &Key<T>) -> HashMap<String, pb::Value> {
+        let keys = vec![self.raw_key(key)];
+        let request =
+            pb::LookupRequest { project_id: self.project.clone(), keys, ..Default::default() };
+        let mut reply = match grpc().await {
+            Some(mut grpc) => grpc.lookup(request).await.unwrap().into_inner(),
+            None => {
+                let reply = self.engine.raw(Rpc::Lookup, &request.encode_to_vec()).await.unwrap();
+                pb::LookupResponse::decode(&*reply).unwrap()
+            }
+        };
+        reply.found.pop().expect("the entity exists").entity.unwrap().properties
+    }
+}
+
+async fn connect(builder: Builder, engine: &Engine) -> Datastore {
+    match emulator_host() {
+        Some(_) => builder.connect().await.unwrap(),
+        None => builder.in_memory(engine).unwrap(),
+    }
+}
+
+async fn grpc() -> Option<DatastoreClient<tonic::transport::Channel>> {
+    let endpoint = tonic::transport::Endpoint::new(format!("http://{}", emulator_host()?)).unwrap();
+    Some(DatastoreClient::new(endpoint.connect().await.unwrap()))
+}
+
+pub async fn collect<R: Row>(mut stream: QueryStream<R>) -> Vec<R> {
+    let mut rows = Vec::new();
+    while let Some(row) = stream.try_next().await.unwrap() {
+        rows.push(row);
+    }
+    rows
+}
+
+#[track_caller]
+pub fn kind_of<T>(result: typed_datastore::Result<T>) -> ErrorKind {
+    result.err().expect("the call fails").kind()
+}
+
+pub fn named<'a>(
+    properties: impl IntoIterator<Item = (&'a str, pb::Value)>,
+) -> HashMap<String, pb::Value> {
+    properties.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+}
+
+/// An indexed value.
+pub fn value(value: ValueType) -> pb::Value {
+    pb::Value { value_type: Some(value), ..Default::default() }
+}
+
+pub fn unindexed(value: pb::Value) -> pb::Value {
+    pb::Value { exclude_from_indexes: true, ..value }
+}
+
+pub fn null() -> pb::Value {
+    value(ValueType::NullValue(0))
+}
+
+pub fn int(integer: i64) -> pb::Value {
+    value(ValueType::IntegerValue(integer))
+}
+
+pub fn double(double: f64) -> pb::Value {
+    value(ValueType::DoubleValue(double))
+}
+
+pub fn text(text: &str) -> pb::Value {
+    value(ValueType::StringValue(text.into()))
+}
+
+pub fn array(values: impl IntoIterator<Item = pb::Value>) -> pb::Value {
+    value(ValueType::ArrayValue(pb::ArrayValue { values: values.into_iter().collect() }))
+}
+
+pub fn entity<'a>(properties: impl IntoIterator<Item = (&'a str, pb::Value)>) -> pb::Value {
+    value(ValueType::EntityValue(pb::Entity { key: None, properties: named(properties) }))
+}
