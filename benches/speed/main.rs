@@ -11,6 +11,7 @@
 
 mod client;
 mod hand_written;
+mod library;
 mod measure;
 mod models;
 mod peers;
@@ -24,6 +25,7 @@ use std::time::Duration;
 use googleapis_tonic_google_datastore_v1::google::datastore::v1 as pb;
 
 use crate::hand_written::HandWritten;
+use crate::library::Library;
 use crate::measure::{Bench, Sample, measure};
 use crate::rows::{ROWS, Row};
 use crate::server::Server;
@@ -31,7 +33,8 @@ use crate::server::Server;
 type Measure = fn(&Bench, &Row) -> Sample;
 
 /// The baseline comes first. A client after it is judged against each row's floor.
-const CLIENTS: &[(&str, Measure)] = &[("hand-written", measure::<HandWritten>)];
+const CLIENTS: &[(&str, Measure)] =
+    &[("hand-written", measure::<HandWritten>), ("this library", measure::<Library>)];
 
 fn main() {
     let args: Vec<String> = std::env::args().skip(1).collect();

@@ -2,11 +2,11 @@
 
 use std::time::{Duration, SystemTime};
 
+use typed_datastore::{Entity, Property, Root, Writable};
+
 use crate::hand_written::convert::{Properties, Record, set, take};
 
-pub trait Model: Record + Clone + Send + Sync + 'static {
-    const KIND: &str;
-
+pub trait Model: Root + Writable<Entity = Self> + Record + Clone {
     /// What is written, and what the server returns.
     fn sample() -> Self;
 
@@ -16,9 +16,9 @@ pub trait Model: Record + Clone + Send + Sync + 'static {
 
 /// Declares a struct, with the field-by-field conversions that one would write by hand.
 macro_rules! record {
-    ($(#[$doc:meta])* $name:ident { $($field:ident: $type:ty = $sample:expr),* $(,)? }) => {
+    ($(#[$doc:meta])* $derive:ident $name:ident { $($field:ident: $type:ty = $sample:expr),* $(,)? }) => {
         $(#[$doc])*
-        #[derive(Clone)]
+        #[derive(Clone, $derive)]
         pub struct $name { $(pub $field: $type),* }
 
         impl $name {
@@ -44,10 +44,10 @@ macro_rules! record {
 /// A record that is a kind. Its first field is the one that `edit` changes.
 macro_rules! model {
     ($(#[$doc:meta])* $name:ident { $counter:ident: $($fields:tt)* }) => {
-        record!($(#[$doc])* $name { $counter: $($fields)* });
+        record!($(#[$doc])* Entity $name { $counter: $($fields)* });
 
         impl Model for $name {
-            const KIND: &str = stringify!($name);
+
 
             fn sample() -> Self {
                 Self::filled()
@@ -86,14 +86,14 @@ model! {
 }
 
 record! {
-    Line {
+    Property Line {
         product: String = "sku-0012345".into(),
         quantity: i64 = 3,
         discounts: Vec<Discount> = vec![Discount::filled(); 3],
     }
 }
 
-record! { Discount { code: String = "SPRING".into(), rate: f64 = 0.15 } }
+record! { Property Discount { code: String = "SPRING".into(), rate: f64 = 0.15 } }
 
 model! {
     /// The server holds 48 more properties for it.

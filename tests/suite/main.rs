@@ -1,6 +1,11 @@
 //! The one suite. It runs on the embedded engine, or on the emulator at `DATASTORE_EMULATOR_HOST`,
 //! where each test has a project of its own. Tests that need the engine's controls always use it.
 
+#[path = "../support/mock.rs"]
+mod mock;
 mod support;
 
 mod calls;
+mod codec;
+mod keys;
+mod models;
