@@ -29,9 +29,12 @@ pub use connect::Builder;
 pub use error::{Error, ErrorKind, Result};
 /// Google's credentials, for [`Builder::credentials`].
 pub use google_cloud_auth::credentials;
+#[cfg(feature = "serde")]
+pub use model::Json;
 pub use model::{
-    AsKey, ChildOf, Converted, Entity, Form, GeoPoint, Indexing, Key, KeyId, Kind, Property,
-    Record, Root, Stored, Value, ValueError, ValueReader, ValueWriter, Version, Writable,
+    AsKey, ChildOf, Compressed, Compressible, Converted, Entity, Form, GeoPoint, Indexing, Key,
+    KeyId, Kind, Property, Record, Root, Stored, Value, ValueError, ValueReader, ValueWriter,
+    Version, Writable,
 };
 pub use query::index::{CompositeIndex, Direction, Indexes};
 pub use query::{

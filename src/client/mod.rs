@@ -9,6 +9,7 @@ mod call;
 mod edit;
 mod handle;
 mod ids;
+mod key_strings;
 mod query;
 mod read;
 pub(crate) mod rpc;

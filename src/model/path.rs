@@ -12,7 +12,7 @@ use crate::error::{Error, ErrorKind, Result};
 
 const PARTITION: u32 = 1;
 const ELEMENT: u32 = 2;
-const MAX_ELEMENTS: usize = 100;
+pub(crate) const MAX_ELEMENTS: usize = 100;
 const MAX_SIZE: usize = 6 * 1024;
 
 /// The variants are in the service's order: IDs come before names.

@@ -13,7 +13,7 @@ use super::{Property, ValueError, dotted};
 /// Twice what the service stores, counting arrays and entities alike. It bounds the stack.
 pub(crate) const MAX_DEPTH: u8 = 84;
 /// What the compressed blobs of one entity may inflate to, in all.
-const MAX_INFLATED: usize = 32 << 20;
+pub(crate) const MAX_INFLATED: usize = 32 << 20;
 
 /// What stays the same throughout one entity.
 pub(crate) struct Reading<'a> {

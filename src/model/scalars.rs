@@ -176,6 +176,7 @@ impl<T: Entity> Property for Key<T> {
 
 /// A point on the earth, in degrees. One that is off the map fails the write.
 #[derive(Debug, Clone, Copy, PartialEq, Default)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct GeoPoint {
     /// From -90 to 90.
     pub latitude: f64,

@@ -16,6 +16,7 @@ const MAX_TEXT: usize = 1 << 20;
 
 /// Some rows of a query, and where the next ones start.
 #[derive(Debug, Clone, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Page<R> {
     /// The rows, in the query's order.
     pub items: Vec<R>,
@@ -89,6 +90,9 @@ impl FromStr for PageToken {
         bytes.filter(|bytes| bytes.len() > SEAL_BYTES).map(Self).ok_or_else(invalid_token)
     }
 }
+
+#[cfg(feature = "serde")]
+crate::model::json::as_text!(PageToken);
 
 /// Shows no content, since a cursor holds key names.
 impl fmt::Debug for PageToken {

@@ -1,0 +1,57 @@
+//! serde for the library's types. Numbers of 64 bits are strings, since JavaScript would round them.
+
+use serde::ser::Error as _;
+use serde::{Serialize, Serializer};
+
+use super::probe::Probe;
+use crate::model::{Entity, Key, KeyId, Stored, Version};
+
+/// Implements serde's traits through `Display` and `FromStr`.
+macro_rules! as_text {
+    ($ty:ty $(, $parameter:ident: $bound:path)?) => {
+        /// As the string that `Display` writes.
+        impl<$($parameter)?> serde::Serialize for $ty {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        /// From a string that `FromStr` reads.
+        impl<'de, $($parameter: $bound)?> serde::Deserialize<'de> for $ty {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                <String as serde::Deserialize>::deserialize(deserializer)?
+                    .parse()
+                    .map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+
+pub(crate) use as_text;
+
+as_text!(Key<T>, T: Entity);
+as_text!(Version);
+
+/// As a string. There is no way back, since `"7"` may be a name or an ID: send a [`Key`] for that.
+impl Serialize for KeyId {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+/// As `T`'s own fields after `"id"`, which holds the key's name or ID as a string.
+///
+/// Undeclared properties stay out. It fails if `T` has an `id` of its own.
+impl<T: Serialize> Serialize for Stored<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct WithId<'a, T> {
+            id: KeyId,
+            #[serde(flatten)]
+            value: &'a T,
+        }
+
+        self.value.serialize(Probe::NoId).map_err(S::Error::custom)?;
+        WithId { id: self.key.key_id(), value: &self.value }.serialize(serializer)
+    }
+}
