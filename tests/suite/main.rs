@@ -9,3 +9,4 @@ mod calls;
 mod codec;
 mod keys;
 mod models;
+mod key_strings;
