@@ -79,7 +79,7 @@ impl<'a> EntityReader<'a> {
         Ok(found[0])
     }
 
-    #[inline]
+    #[inline(never)]
     pub fn field<V: Property>(
         self,
         info: &FieldInfo,

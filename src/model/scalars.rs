@@ -15,12 +15,12 @@ use super::{Entity, Form, Key, Property, ValueError, ValueReader, ValueWriter};
 impl Property for bool {
     const FORM: Form = Form::of(Base::Other);
 
-    #[inline]
+    #[inline(always)]
     fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError> {
         out.scalar(Data::Bool(*self))
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(value: ValueReader<'_>) -> Result<Self, ValueError> {
         match value.raw.data {
             Data::Bool(value) => Ok(value),
@@ -35,7 +35,7 @@ pub(crate) fn exact_integer(double: f64) -> Option<i64> {
     (double.fract() == 0.0).then(|| i64::try_from(double as i128).ok()).flatten()
 }
 
-#[inline]
+#[inline(always)]
 fn read_integer(value: ValueReader<'_>) -> Result<i64, ValueError> {
     match value.raw.data {
         Data::Integer(integer) => Some(integer),
@@ -57,13 +57,13 @@ macro_rules! integers {
 
             $($extra)?
 
-            #[inline]
+            #[inline(always)]
             fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError> {
                 let wide = i64::try_from(*self).map_err(|_| out_of_range("the service's i64"))?;
                 out.scalar(Data::Integer(wide))
             }
 
-            #[inline]
+            #[inline(always)]
             fn read(value: ValueReader<'_>) -> Result<Self, ValueError> {
                 Self::try_from(read_integer(value)?).map_err(|_| out_of_range(stringify!($integer)))
             }
@@ -80,12 +80,12 @@ integers!(u8 {
 impl Property for f64 {
     const FORM: Form = Form::of(Base::Float);
 
-    #[inline]
+    #[inline(always)]
     fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError> {
         out.scalar(Data::Double(self.to_bits()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(value: ValueReader<'_>) -> Result<Self, ValueError> {
         match value.raw.data {
             Data::Double(bits) => Ok(Self::from_bits(bits)),
@@ -116,12 +116,12 @@ impl Property for f32 {
 impl Property for String {
     const FORM: Form = Form::of(Base::Text);
 
-    #[inline]
+    #[inline(always)]
     fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError> {
         out.text(self)
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(value: ValueReader<'_>) -> Result<Self, ValueError> {
         Self::from_utf8(value.bytes("a string")?.into_owned())
             .map_err(|_| ValueError::custom("wanted a string, found bytes that are not UTF-8"))
@@ -132,12 +132,12 @@ impl Property for String {
 impl Property for SystemTime {
     const FORM: Form = Form::of(Base::Time);
 
-    #[inline]
+    #[inline(always)]
     fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError> {
         out.time(Micros::of(*self))
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(value: ValueReader<'_>) -> Result<Self, ValueError> {
         value.time()?.to_system().ok_or_else(|| out_of_range("this platform's SystemTime"))
     }

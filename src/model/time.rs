@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::ValueError;
-use super::wire::{Damaged, Fields, Payload};
+use super::wire::{Damaged, Fields, Payload, varint};
 
 const PER_SECOND: i64 = 1_000_000;
 /// The years 1 to 9999.
@@ -56,14 +56,21 @@ impl Micros {
         Ok(Self::from_pb(time))
     }
 
-    /// The `Timestamp` message, in `buffer`.
+    /// The `Timestamp` message, in `buffer`. Zeros are left out, as protobuf does.
     #[inline]
-    pub fn encode(self, buffer: &mut [u8; 20]) -> Result<&[u8], ValueError> {
-        let mut rest = &mut buffer[..];
-        if !RANGE.contains(&self.0) || prost::Message::encode(&self.to_pb(), &mut rest).is_err() {
+    pub fn encode(self, buffer: &mut [u8; 22]) -> Result<&[u8], ValueError> {
+        if !RANGE.contains(&self.0) {
             return Err(ValueError::custom("a timestamp must lie in the years 1 to 9999"));
         }
-        let unused = rest.len();
-        Ok(&buffer[..20 - unused])
+        let (time, mut end) = (self.to_pb(), 0);
+        for (tag, value) in [(1 << 3, time.seconds as u64), (2 << 3, time.nanos as u64)] {
+            if value != 0 {
+                let (bytes, len) = varint(value);
+                buffer[end] = tag;
+                buffer[end + 1..end + 11].copy_from_slice(&bytes);
+                end += 1 + len;
+            }
+        }
+        Ok(&buffer[..end])
     }
 }

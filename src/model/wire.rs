@@ -94,7 +94,7 @@ pub(crate) fn long_varint(bytes: &[u8]) -> Result<(u64, &[u8]), Damaged> {
 
 #[inline(always)]
 pub(crate) const fn varint_len(value: u64) -> usize {
-    (70 - (value | 1).leading_zeros() as usize) / 7
+    if value < 0x80 { 1 } else { (70 - value.leading_zeros() as usize) / 7 }
 }
 
 /// The size of a length-delimited field whose payload has `len` bytes.
@@ -105,7 +105,6 @@ pub(crate) const fn bytes_len(number: u32, len: usize) -> usize {
 
 /// Appending fields to a message.
 pub(crate) trait Put {
-    fn put_varint(&mut self, value: u64);
     fn put_number(&mut self, number: u32, value: u64);
     fn put_double(&mut self, number: u32, bits: u64);
     /// The tag and length of a field whose payload the caller appends.
@@ -120,32 +119,61 @@ pub(crate) trait Put {
 #[must_use]
 pub(crate) struct Opened(usize);
 
+#[inline(always)]
+fn put_varint(out: &mut Vec<u8>, mut value: u64) {
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.push(value as u8);
+}
+
+/// A tag and a varint. The usual short ones take one check of the capacity and one store.
+#[inline(always)]
+fn put_tagged(out: &mut Vec<u8>, tag: u32, value: u64) {
+    match (tag, value) {
+        (..0x80, ..0x80) => out.extend_from_slice(&[tag as u8, value as u8]),
+        (..0x4000, ..0x80) if tag >= 0x80 => {
+            out.extend_from_slice(&[tag as u8 | 0x80, (tag >> 7) as u8, value as u8])
+        }
+        _ => put_long(out, tag, value),
+    }
+}
+
+#[inline(never)]
+fn put_long(out: &mut Vec<u8>, tag: u32, value: u64) {
+    put_varint(out, tag.into());
+    let (bytes, len) = varint(value);
+    // Appending a fixed length and cutting back is cheaper than a copy of a varying one.
+    let end = out.len() + len;
+    out.extend_from_slice(&bytes);
+    out.truncate(end);
+}
+
+/// A varint's bytes, and how many of them it takes.
+#[inline(always)]
+pub(crate) fn varint(value: u64) -> ([u8; 10], usize) {
+    let (mut bytes, len) =
+        (std::array::from_fn(|at| (value >> (7 * at)) as u8 | 0x80), varint_len(value));
+    bytes[len - 1] &= 0x7f;
+    (bytes, len)
+}
+
 impl Put for Vec<u8> {
     #[inline(always)]
-    fn put_varint(&mut self, mut value: u64) {
-        while value >= 0x80 {
-            self.push(value as u8 | 0x80);
-            value >>= 7;
-        }
-        self.push(value as u8);
-    }
-
-    #[inline(always)]
     fn put_number(&mut self, number: u32, value: u64) {
-        self.put_varint(u64::from(number) << 3);
-        self.put_varint(value);
+        put_tagged(self, number << 3, value);
     }
 
     #[inline(always)]
     fn put_double(&mut self, number: u32, bits: u64) {
-        self.put_varint(u64::from(number) << 3 | 1);
+        put_varint(self, u64::from(number) << 3 | 1);
         self.extend_from_slice(&bits.to_le_bytes());
     }
 
     #[inline(always)]
     fn put_header(&mut self, number: u32, len: usize) {
-        self.put_varint(u64::from(number) << 3 | 2);
-        self.put_varint(len as u64);
+        put_tagged(self, number << 3 | 2, len as u64);
     }
 
     #[inline(always)]
@@ -163,12 +191,13 @@ impl Put for Vec<u8> {
     #[inline]
     fn close(&mut self, Opened(start): Opened) {
         let len = self.len() - start;
+        if len < 0x80 {
+            return self[start - 1] = len as u8;
+        }
         // One byte was reserved for the length; a longer one moves the payload up.
         let extra = varint_len(len as u64) - 1;
-        if extra > 0 {
-            self.resize(start + extra + len, 0);
-            self.copy_within(start..start + len, start + extra);
-        }
+        self.resize(start + extra + len, 0);
+        self.copy_within(start..start + len, start + extra);
         for at in 0..=extra {
             self[start - 1 + at] = (len >> (7 * at)) as u8 & 0x7f | u8::from(at < extra) << 7;
         }

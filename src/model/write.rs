@@ -71,7 +71,8 @@ pub struct EntityWriter<'a> {
 }
 
 impl EntityWriter<'_> {
-    #[inline(always)]
+    /// One copy for each field type, not for each field, keeps a wide model quick to compile.
+    #[inline(never)]
     pub fn field<V: Property>(&mut self, info: &FieldInfo, value: &V) -> Result<(), ValueError> {
         let written = if info.stamp.is_some() || info.dotted {
             self.unusual_field(info, &|out| value.write(out))
@@ -200,18 +201,29 @@ impl ValueWriter<'_> {
 
     #[inline(always)]
     pub(crate) fn scalar(self, data: Data<'_>) -> Result<(), ValueError> {
-        let (flags, notes) = (self.flags(), self.notes());
-        self.slot.put(self.out, data, flags, &notes);
+        if self.writing.for_merge {
+            self.noted_scalar(data);
+        } else {
+            let flags = self.flags();
+            self.slot.put(self.out, data, flags, &[]);
+        }
         Ok(())
     }
 
+    #[inline(never)]
+    fn noted_scalar(self, data: Data<'_>) {
+        let (flags, notes) = (self.flags(), self.notes());
+        self.slot.put(self.out, data, flags, &notes);
+    }
+
     #[doc(hidden)]
+    #[inline(always)]
     pub fn text(self, text: &str) -> Result<(), ValueError> {
         self.scalar(Data::Text(text.as_bytes()))
     }
 
     pub(crate) fn time(self, time: Micros) -> Result<(), ValueError> {
-        self.scalar(Data::Time(time.encode(&mut [0; 20])?))
+        self.scalar(Data::Time(time.encode(&mut [0; 22])?))
     }
 
     pub(crate) fn list<I: IntoIterator>(

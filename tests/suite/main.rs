@@ -7,6 +7,6 @@ mod support;
 
 mod calls;
 mod codec;
+mod key_strings;
 mod keys;
 mod models;
-mod key_strings;

@@ -86,11 +86,9 @@ impl Service {
         let reply = self.attempt(Rpc::Commit, request, errand, deadline, is_retry).await?;
         // A conflict in a successful reply means that the `FAIL` strategy was ignored, and then
         // the rest of an atomic commit was applied without the part that it depended on.
-        let is_whole = |reply: &CommitReply| {
-            reply.results.len() == count && !reply.results.iter().any(|it| it.conflict_detected)
-        };
+        let is_whole = |reply: &CommitReply| reply.revisions.len() == count && !reply.any_conflict;
         match messages::decode(reply).ok().filter(is_whole) {
-            Some(reply) => Ok(reply.results.iter().map(|result| result.revision()).collect()),
+            Some(reply) => Ok(reply.revisions),
             None => {
                 Err(Failure::unanswered(Code::Internal, "the reply does not confirm every write"))
             }

@@ -1,4 +1,5 @@
-//! The service's replies, with entities left as bytes for the codec.
+//! The service's replies. Those with a row for each entity are read in place, as that is where
+//! the time goes, and leave the entities as bytes for the codec.
 
 use bytes::Bytes;
 use prost::Message;
@@ -8,92 +9,143 @@ use crate::error::Result;
 use crate::model::Version;
 use crate::model::stored::Revision;
 use crate::model::time::Micros;
-use crate::model::wire::Damaged;
+use crate::model::wire::{Damaged, Fields, Payload};
 use crate::pb;
 
-pub(crate) fn decode<M: Message + Default>(reply: Bytes) -> Result<M> {
-    Ok(M::decode(reply).map_err(|_| Damaged)?)
+pub(crate) trait Reply: Sized {
+    fn parse(reply: &Bytes) -> Result<Self, Damaged>;
 }
 
-#[derive(Clone, PartialEq, Message)]
+impl<M: Message + Default> Reply for M {
+    fn parse(reply: &Bytes) -> Result<Self, Damaged> {
+        M::decode(&**reply).map_err(|_| Damaged)
+    }
+}
+
+pub(crate) fn decode<R: Reply>(reply: Bytes) -> Result<R> {
+    Ok(R::parse(&reply)?)
+}
+
+#[derive(Clone, Default)]
 pub(crate) struct EntityResult {
-    #[prost(bytes = "bytes", tag = "1")]
     pub entity: Bytes,
-    #[prost(bytes = "bytes", tag = "3")]
     pub cursor: Bytes,
-    #[prost(int64, tag = "4")]
-    version: i64,
-    #[prost(message, optional, tag = "5")]
-    update_time: Option<Timestamp>,
-    #[prost(message, optional, tag = "6")]
-    create_time: Option<Timestamp>,
+    revision: Revision,
 }
 
 impl EntityResult {
     #[inline]
     pub fn revision(&self) -> Revision {
-        revision(self.version, self.create_time, self.update_time)
+        self.revision
+    }
+
+    #[inline]
+    fn within(reply: &Bytes, message: &[u8]) -> Result<Self, Damaged> {
+        let (mut entity, mut cursor, mut revision) = (&[][..], &[][..], Revision::default());
+        for field in Fields(message) {
+            match field? {
+                (1, Payload::Bytes(bytes)) => entity = bytes,
+                (3, Payload::Bytes(bytes)) => cursor = bytes,
+                (4, Payload::Varint(version)) => revision.version = Version(version as i64),
+                (5, Payload::Bytes(time)) => revision.updated = Some(Micros::decode(time)?),
+                (6, Payload::Bytes(time)) => revision.created = Some(Micros::decode(time)?),
+                _ => {}
+            }
+        }
+        Ok(Self { entity: reply.slice_ref(entity), cursor: reply.slice_ref(cursor), revision })
     }
 }
 
-#[derive(Clone, PartialEq, Message)]
+#[derive(Default)]
 pub(crate) struct LookupReply {
-    #[prost(message, repeated, tag = "1")]
     pub found: Vec<EntityResult>,
-    #[prost(message, repeated, tag = "2")]
     pub missing: Vec<EntityResult>,
 }
 
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct QueryReply {
-    #[prost(message, optional, tag = "1")]
-    pub batch: Option<QueryBatch>,
-    #[prost(message, optional, tag = "9")]
-    pub metrics: Option<pb::ExplainMetrics>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct QueryBatch {
-    #[prost(message, repeated, tag = "2")]
-    pub rows: Vec<EntityResult>,
-    #[prost(bytes = "bytes", tag = "4")]
-    pub end_cursor: Bytes,
-    #[prost(enumeration = "pb::query_result_batch::MoreResultsType", tag = "5")]
-    pub more: i32,
-    #[prost(message, optional, tag = "8")]
-    pub read_time: Option<Timestamp>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct CommitReply {
-    #[prost(message, repeated, tag = "3")]
-    pub results: Vec<MutationResult>,
-}
-
-#[derive(Clone, Copy, PartialEq, Message)]
-pub(crate) struct MutationResult {
-    #[prost(int64, tag = "4")]
-    version: i64,
-    #[prost(bool, tag = "5")]
-    pub conflict_detected: bool,
-    #[prost(message, optional, tag = "6")]
-    update_time: Option<Timestamp>,
-    #[prost(message, optional, tag = "7")]
-    create_time: Option<Timestamp>,
-}
-
-impl MutationResult {
-    #[inline]
-    pub fn revision(&self) -> Revision {
-        revision(self.version, self.create_time, self.update_time)
+impl Reply for LookupReply {
+    fn parse(reply: &Bytes) -> Result<Self, Damaged> {
+        let mut parsed = Self::default();
+        for field in Fields(reply) {
+            match field? {
+                (1, Payload::Bytes(row)) => parsed.found.push(EntityResult::within(reply, row)?),
+                (2, Payload::Bytes(row)) => parsed.missing.push(EntityResult::within(reply, row)?),
+                _ => {}
+            }
+        }
+        Ok(parsed)
     }
 }
 
-#[inline]
-fn revision(version: i64, created: Option<Timestamp>, updated: Option<Timestamp>) -> Revision {
-    Revision {
-        version: Version(version),
-        created: created.map(Micros::from_pb),
-        updated: updated.map(Micros::from_pb),
+#[derive(Default)]
+pub(crate) struct QueryReply {
+    pub batch: Option<QueryBatch>,
+    pub metrics: Option<pb::ExplainMetrics>,
+}
+
+impl Reply for QueryReply {
+    fn parse(reply: &Bytes) -> Result<Self, Damaged> {
+        let mut parsed = Self::default();
+        for field in Fields(reply) {
+            match field? {
+                (1, Payload::Bytes(it)) => parsed.batch = Some(Reply::parse(&reply.slice_ref(it))?),
+                (9, Payload::Bytes(it)) => {
+                    parsed.metrics = Some(Reply::parse(&reply.slice_ref(it))?)
+                }
+                _ => {}
+            }
+        }
+        Ok(parsed)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct QueryBatch {
+    pub rows: Vec<EntityResult>,
+    pub end_cursor: Bytes,
+    /// A `MoreResultsType`.
+    pub more: i32,
+    pub read_time: Option<Timestamp>,
+}
+
+impl Reply for QueryBatch {
+    fn parse(batch: &Bytes) -> Result<Self, Damaged> {
+        let mut parsed = Self::default();
+        for field in Fields(batch) {
+            match field? {
+                (2, Payload::Bytes(row)) => parsed.rows.push(EntityResult::within(batch, row)?),
+                (4, Payload::Bytes(cursor)) => parsed.end_cursor = batch.slice_ref(cursor),
+                (5, Payload::Varint(more)) => parsed.more = more as i32,
+                (8, Payload::Bytes(time)) => parsed.read_time = Some(Micros::decode(time)?.to_pb()),
+                _ => {}
+            }
+        }
+        Ok(parsed)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct CommitReply {
+    /// What each mutation left.
+    pub revisions: Vec<Revision>,
+    pub any_conflict: bool,
+}
+
+impl Reply for CommitReply {
+    fn parse(reply: &Bytes) -> Result<Self, Damaged> {
+        let mut parsed = Self::default();
+        for result in Fields(reply).repeated(3) {
+            let mut revision = Revision::default();
+            for field in Fields(result?) {
+                match field? {
+                    (4, Payload::Varint(version)) => revision.version = Version(version as i64),
+                    (5, Payload::Varint(conflict)) => parsed.any_conflict |= conflict != 0,
+                    (6, Payload::Bytes(time)) => revision.updated = Some(Micros::decode(time)?),
+                    (7, Payload::Bytes(time)) => revision.created = Some(Micros::decode(time)?),
+                    _ => {}
+                }
+            }
+            parsed.revisions.push(revision);
+        }
+        Ok(parsed)
     }
 }
