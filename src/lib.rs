@@ -1,4 +1,28 @@
-//! A typed, async client for Firestore in Datastore mode.
+//! A typed, async client for Google's Datastore (Firestore in Datastore mode), in which Google's
+//! best practices are the only thing that compiles, or else the default.
+//!
+//! ```
+//! use typed_datastore::{Datastore, Entity};
+//!
+//! #[derive(Entity)]
+//! struct Task {
+//!     #[datastore(index)]
+//!     done: bool,
+//!     notes: String,
+//! }
+//!
+//! # #[tokio::main] async fn main() -> typed_datastore::Result<()> {
+//! let db = Datastore::in_memory(); // or Datastore::connect("my-project").await?
+//! let task = db.create(Task { done: false, notes: "Buy milk".into() }).await?;
+//! db.update(task.key(), |task| task.done = true).await?;
+//!
+//! let done = db.query::<Task>().filter(Task::fields().done().eq(true));
+//! assert_eq!(done.count().await?, 1);
+//! # Ok(()) }
+//! ```
+//!
+//! Start with [`derive(Entity)`](macro@Entity), [`Datastore`] and [`Query`]. The manual is in the
+//! `docs` folder of the package.
 
 // The derives name the crate by its path, also for the library's own models.
 extern crate self as typed_datastore;
@@ -43,7 +67,33 @@ pub use query::{
 };
 pub use traffic::{Cost, Meter};
 pub use transport::Rpc;
-pub use typed_datastore_derive::{Entity, Projection, Property};
+#[doc = include_str!("../docs/models.md")]
+pub use typed_datastore_derive::Entity;
+/// ```
+/// use typed_datastore::{Entity, Key, Projection};
+///
+/// #[derive(Entity)]
+/// struct Task {
+///     #[datastore(index)]
+///     title: String,
+///     notes: String,
+/// }
+///
+/// /// Each field has the name and type of an indexed field of the model, or is the key.
+/// #[derive(Projection)]
+/// #[datastore(of = Task)]
+/// struct Heading {
+///     #[datastore(key)]
+///     key: Key<Task>,
+///     title: String,
+/// }
+///
+/// # let db = typed_datastore::Datastore::in_memory();
+/// let headings = db.query::<Task>().project::<Heading>();
+/// ```
+pub use typed_datastore_derive::Projection;
+/// Its attributes are among those of [`derive(Entity)`](macro@Entity).
+pub use typed_datastore_derive::Property;
 
 /// Google's generated protobuf types.
 use googleapis_tonic_google_datastore_v1::google::datastore::v1 as pb;

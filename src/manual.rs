@@ -8,6 +8,9 @@ macro_rules! pages {
 }
 
 pages! {
-    indexes: "../docs/indexes.md",
+    readme: "../README.md",
+    calls: "../docs/calls.md",
+    connecting: "../docs/connecting.md",
+    indexes:  "../docs/indexes.md",
     testing: "../docs/testing.md",
 }
