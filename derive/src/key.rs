@@ -46,7 +46,7 @@ pub fn expand(Input { library, model, id, parent }: Input) -> syn::Result<TokenS
     let check = assert(id.span(), quote!(#private::names::#check(#id)));
     let key = match parent {
         Some(parent) => {
-            quote_spanned!(model.span()=> #private::Key::child::<#model>(&#parent, #id_value))
+            quote_spanned!(model.span()=> (#parent).child::<#model>(#id_value))
         }
         None => quote_spanned!(model.span()=> #private::root_key::<#model>(#id_value)),
     };

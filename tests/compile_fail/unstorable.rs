@@ -1,0 +1,10 @@
+use typed_datastore::Entity;
+
+struct Socket;
+
+#[derive(Entity)]
+struct Task {
+    socket: Socket,
+}
+
+fn main() {}
