@@ -37,6 +37,7 @@ mod manual;
 pub mod memory;
 mod model;
 mod query;
+pub mod scale;
 mod traffic;
 mod transport;
 

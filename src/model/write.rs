@@ -82,6 +82,11 @@ impl EntityWriter<'_> {
         written.map_err(|error| error.in_property(info.name.as_bytes()))
     }
 
+    /// A writer to the same entity that indexes nothing, whatever the fields say.
+    pub(crate) fn unindexed(&mut self) -> EntityWriter<'_> {
+        EntityWriter { out: self.out, writing: self.writing, index: Index::No, depth: self.depth }
+    }
+
     /// Writes an enum's tag: its variant's name, or a list of classes that ends in it.
     pub fn tag(&mut self, info: &FieldInfo, classes: &[&str]) -> Result<(), ValueError> {
         match classes {

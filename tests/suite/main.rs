@@ -10,3 +10,4 @@ mod codec;
 mod key_strings;
 mod keys;
 mod models;
+mod scale;

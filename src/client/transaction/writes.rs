@@ -37,7 +37,7 @@ use crate::query::Transform;
 /// # Ok(()) }
 /// ```
 pub struct Writes {
-    pub(super) db: Datastore,
+    pub(in crate::client) db: Datastore,
     pub(super) buffer: Mutex<Buffer>,
 }
 

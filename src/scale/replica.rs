@@ -1,0 +1,178 @@
+//! One value in several copies, for reads at a rate that one entity cannot serve.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+
+use super::piece::{self, Address, Family, Piece, Unread};
+use crate::client::{Datastore, Transaction};
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::{Key, Root, Stored, Writable};
+
+enum Replicas {}
+
+impl Family for Replicas {
+    const KIND: &'static str = "TypedDatastoreReplica";
+}
+
+type Replica<T> = Piece<Replicas, T>;
+
+/// A value that is stored in several copies, so that it can be read that many times as often.
+///
+/// A write changes all copies in one transaction, so no read is ever stale. The number of copies
+/// can differ between processes: each write leaves as many as its own handle asks for.
+///
+/// ```
+/// use typed_datastore::{Datastore, Entity};
+///
+/// #[derive(Entity, Clone)]
+/// struct Settings {
+///     banner: String,
+/// }
+///
+/// # #[tokio::main] async fn main() -> typed_datastore::Result<()> {
+/// # let db = Datastore::in_memory();
+/// let settings = db.replicated::<Settings>("site", 8)?;
+/// settings.put(&Settings { banner: "Welcome".into() }).await?;
+/// settings.update(|settings| settings.banner.push('!')).await?;
+/// assert_eq!(settings.get().await?.unwrap().banner, "Welcome!");
+/// # Ok(()) }
+/// ```
+pub struct Replicated<T> {
+    db: Datastore,
+    address: Address,
+    copies: u16,
+    /// How many copies there were at the last read, to choose among at the next.
+    seen: Arc<AtomicU16>,
+    model: PhantomData<fn() -> T>,
+}
+
+impl Datastore {
+    /// The [`Replicated`] `T` with this name, which may be any text but the empty one.
+    ///
+    /// It fails unless there are from 1 to 256 copies, and for a model with `expires`.
+    pub fn replicated<T: Root + Clone>(&self, name: &str, copies: usize) -> Result<Replicated<T>> {
+        let (address, copies) = (Address::of::<T>(name)?, piece::width(copies, "copies")?);
+        let seen = Arc::new(copies.into());
+        Ok(Replicated { db: self.clone(), address, copies, seen, model: PhantomData })
+    }
+}
+
+impl<T: Root + Clone> Replicated<T> {
+    /// The value, from one copy chosen at random.
+    pub async fn get(&self) -> Result<Option<T>> {
+        let read = self.read(|key| async move { self.db.get(&key).await });
+        self.db.traced("replica.get", T::KIND, read).await
+    }
+
+    /// Replaces the value, undeclared properties included.
+    pub async fn put(&self, value: &T) -> Result<()> {
+        let put = self.db.transaction(async |tx| self.put_in(tx, value).await);
+        self.db.traced("replica.put", T::KIND, put).await
+    }
+
+    /// Edits the value and returns it, or fails with [`NotFound`](ErrorKind::NotFound).
+    ///
+    /// Properties that `T` does not declare are kept. On contention `edit` runs again. Even an edit
+    /// that changes nothing brings the number of copies to this handle's.
+    pub async fn update(&self, edit: impl FnMut(&mut T)) -> Result<T> {
+        let edit = Mutex::new(edit);
+        let update =
+            self.db.transaction(async |tx| self.update_in(tx, |value| edit.lock()(value)).await);
+        self.db.traced("replica.update", T::KIND, update).await
+    }
+
+    /// Deletes every copy.
+    pub async fn delete(&self) -> Result<()> {
+        let delete = self.db.transaction(async |tx| self.delete_in(tx).await);
+        self.db.traced("replica.delete", T::KIND, delete).await
+    }
+
+    /// [`get`](Self::get) in a transaction, which then commits only if the value is unchanged.
+    pub async fn get_in(&self, tx: &Transaction) -> Result<Option<T>> {
+        self.require_same_partition(tx)?;
+        self.read(|key| async move { tx.get(&key).await }).await
+    }
+
+    /// [`put`](Self::put) in a transaction.
+    pub async fn put_in(&self, tx: &Transaction, value: &T) -> Result<()> {
+        let width = self.width(tx).await?;
+        self.write(tx, &Replica::new(self.copies, value.clone()), width).await.map(drop)
+    }
+
+    /// [`update`](Self::update) in a transaction.
+    pub async fn update_in(&self, tx: &Transaction, edit: impl FnOnce(&mut T)) -> Result<T> {
+        self.require_same_partition(tx)?;
+        let mut first = tx.get(&self.key(0)).await?.ok_or_else(not_found)?;
+        let width = std::mem::replace(&mut first.width, self.copies);
+        edit(&mut first.value.value);
+        self.write(tx, &first, width).await
+    }
+
+    /// [`delete`](Self::delete) in a transaction.
+    pub async fn delete_in(&self, tx: &Transaction) -> Result<()> {
+        let width = self.width(tx).await?;
+        tx.delete_all((0..width).map(|index| self.key(index)))
+    }
+
+    async fn read<F>(&self, get: impl Fn(Key<Replica<T>>) -> F) -> Result<Option<T>>
+    where
+        F: Future<Output = Result<Option<Stored<Replica<T>>>>>,
+    {
+        let index = fastrand::u16(..self.seen.load(Relaxed).max(1));
+        let found = match get(self.key(index)).await? {
+            None if index > 0 => get(self.key(0)).await?,
+            found => found,
+        };
+        let found = found.map(Stored::into_inner);
+        self.seen.store(found.as_ref().map_or(1, |copy| copy.width), Relaxed);
+        Ok(found.map(|copy| copy.value))
+    }
+
+    /// Makes every copy like `first`, where there were `width`.
+    async fn write<V>(&self, tx: &Transaction, first: &V, width: u16) -> Result<T>
+    where
+        V: Writable<Entity = Replica<T>>,
+    {
+        tx.put(&self.key(0), first)?;
+        // Read back from the transaction's buffer, so that all copies get the same time stamps.
+        let first = tx.get(&self.key(0)).await?.ok_or_else(not_found)?;
+        tx.put_all((1..self.copies).map(|index| (self.key(index), &first)))?;
+        tx.delete_all((self.copies..width).map(|index| self.key(index)))?;
+        Ok(first.into_inner().value)
+    }
+
+    /// How many copies are stored. The value is not decoded, so that a bad one can be replaced.
+    async fn width(&self, tx: &Transaction) -> Result<u16> {
+        self.require_same_partition(tx)?;
+        let first = tx.get(&self.address.key::<Replica<Unread>>(0)).await?;
+        Ok(first.map_or(0, |first| first.width))
+    }
+
+    fn key(&self, index: u16) -> Key<Replica<T>> {
+        self.address.key(index)
+    }
+
+    fn require_same_partition(&self, tx: &Transaction) -> Result<()> {
+        tx.require_partition_of(&self.db, "this replicated value")
+    }
+}
+
+fn not_found() -> Error {
+    Error::new(ErrorKind::NotFound, "the replicated value does not exist")
+}
+
+impl<T> Clone for Replicated<T> {
+    fn clone(&self) -> Self {
+        Self { db: self.db.clone(), seen: self.seen.clone(), ..*self }
+    }
+}
+
+impl<T> fmt::Debug for Replicated<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Replicated").field("copies", &self.copies).finish_non_exhaustive()
+    }
+}
