@@ -31,6 +31,7 @@ mod client;
 mod clock;
 mod connect;
 mod error;
+pub mod jobs;
 #[cfg(doctest)]
 mod manual;
 #[cfg(feature = "memory")]

@@ -6,6 +6,7 @@ use futures::future::{BoxFuture, join_all};
 use super::Datastore;
 use super::batch::writer::Mutations;
 use super::call::Call;
+use super::rpc::failure::runtime_ended;
 use super::rpc::mutation::{Condition, Mutation};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::encode::Draft;
@@ -150,6 +151,35 @@ impl Datastore {
             let updated = updates.buffered(PARALLEL_UPDATES).collect().await;
             sum_up(keys.iter().map(|key| &key.raw), updated)
         })
+    }
+
+    /// Puts each value, or deletes where there is none. Unlike in `put_all`, one that is invalid
+    /// fails alone.
+    pub(crate) async fn write_all<I, V: Writable>(
+        &self,
+        items: &[I],
+        parts: fn(&I) -> (&Key<V::Entity>, Option<&V>),
+    ) -> Vec<Result<()>> {
+        let call = self.bulk_call("bulk_write", V::Entity::KIND, items.len());
+        let mut results = vec![Ok(()); items.len()];
+        let prepare = |(item, result): (&I, &mut Result<()>)| {
+            let mutation = match parts(item) {
+                (key, Some(value)) => self.prepare_write(&key.raw, &value.draft(), Condition::None),
+                (key, None) => self.prepare_delete(&key.raw, Condition::None),
+            };
+            mutation.map(|it| Mutations::from_buf([it])).map_err(|error| *result = Err(error)).ok()
+        };
+        let jobs = || Ok(Vec::from_iter(items.iter().zip(&mut results).filter_map(prepare)));
+        let mut written =
+            call.end(self.submit(&call, jobs).await).map(|it| Vec::from_iter(it).into_iter());
+        for (item, result) in items.iter().zip(&mut results).filter(|(_, it)| it.is_ok()) {
+            let outcome = match &mut written {
+                Ok(written) => written.next().unwrap_or_else(|| Err(runtime_ended())).map(drop),
+                Err(error) => Err(error.clone()),
+            };
+            *result = outcome.map_err(|error| error.about(&parts(item).0.raw));
+        }
+        results
     }
 
     async fn insert_each<T: Entity>(

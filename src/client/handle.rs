@@ -213,6 +213,16 @@ impl Datastore {
         &self.partition().namespace
     }
 
+    /// Whether this is the hosted service, and not an emulator or the embedded engine.
+    pub fn is_hosted(&self) -> bool {
+        self.shared.service.backend == Backend::Hosted
+    }
+
+    /// Whether this handle refuses every write.
+    pub fn is_read_only(&self) -> bool {
+        self.scope.read_only
+    }
+
     /// The clock behind `created`, `updated` and `expires`.
     pub fn clock(&self) -> &Clock {
         &self.shared.clock

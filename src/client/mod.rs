@@ -14,6 +14,7 @@ mod key_strings;
 mod query;
 mod read;
 pub(crate) mod rpc;
+mod time;
 mod transaction;
 mod write;
 

@@ -44,7 +44,9 @@ pub struct Draft<'a, T> {
 /// Encodes stored bytes again as the model that read them does.
 type EncodeBase = fn(&Origin) -> Result<Vec<u8>, ValueError>;
 
-fn encode_base<T: Entity>(Origin { entity, partition }: &Origin) -> Result<Vec<u8>, ValueError> {
+pub(super) fn encode_base<T: Entity>(
+    Origin { entity, partition }: &Origin,
+) -> Result<Vec<u8>, ValueError> {
     let value = T::read_fields(Reading::new(partition).entity(entity))?;
     Writing::for_merge(partition).entity(&value, entity.len())
 }

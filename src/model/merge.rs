@@ -82,10 +82,10 @@ impl Versions<'_> {
 }
 
 /// An entity's properties by name, and which of them are accounted for.
-struct Properties<'a>(Vec<(&'a [u8], &'a [u8], bool)>);
+pub(super) struct Properties<'a>(Vec<(&'a [u8], &'a [u8], bool)>);
 
 impl<'a> Properties<'a> {
-    fn of(entity: &'a [u8]) -> Result<Self, ValueError> {
+    pub(super) fn of(entity: &'a [u8]) -> Result<Self, ValueError> {
         let mut all = Vec::with_capacity(if entity.is_empty() { 0 } else { 16 });
         for property in raw::properties(entity) {
             all.push(property.map(|(name, value)| (name, value, false))?);
@@ -102,23 +102,23 @@ impl<'a> Properties<'a> {
         Ok(Some(Raw::parse(self.0[at].1)?))
     }
 
-    fn rest(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+    pub(super) fn rest(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
         self.0.iter().filter(|(.., taken)| !taken).map(|&(name, value, _)| (name, value))
     }
 }
 
 /// The stored properties that one field was read from.
-struct Source<'a> {
-    value: Option<Raw<'a>>,
-    gathered: Option<dotted::Gathered<'a>>,
+pub(super) struct Source<'a> {
+    pub(super) value: Option<Raw<'a>>,
+    pub(super) gathered: Option<dotted::Gathered<'a>>,
     /// The properties behind `gathered`, with the field's own if it has one.
     group: Vec<(&'a [u8], &'a [u8])>,
-    renamed: bool,
+    pub(super) renamed: bool,
 }
 
 impl<'a> Source<'a> {
     /// Finds them as the reader does, and takes them out of `stored`.
-    fn take(
+    pub(super) fn take(
         stored: &mut Properties<'a>,
         entity: &[u8],
         name: &'a [u8],

@@ -8,6 +8,7 @@ mod compressed;
 mod dotted;
 pub(crate) mod encode;
 pub(crate) mod entity;
+pub(crate) mod flaws;
 pub(crate) mod form;
 pub(crate) mod hash;
 #[cfg(feature = "serde")]

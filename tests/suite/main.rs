@@ -7,6 +7,7 @@ mod support;
 
 mod calls;
 mod codec;
+mod jobs;
 mod key_strings;
 mod keys;
 mod models;

@@ -150,7 +150,7 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
         self
     }
 
-    fn returning<S>(self) -> Query<T, S> {
+    pub(crate) fn returning<S>(self) -> Query<T, S> {
         Query { db: self.db, spec: self.spec, mistake: self.mistake, types: PhantomData }
     }
 

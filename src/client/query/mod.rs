@@ -6,6 +6,7 @@ mod explain;
 mod merge;
 mod metadata;
 mod page;
+mod parts;
 mod reader;
 mod source;
 mod stream;

@@ -1,0 +1,39 @@
+//! Asks the service what time it is.
+
+use std::time::SystemTime;
+
+use super::Datastore;
+use super::rpc::messages;
+use super::rpc::session::View;
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::path::{Element, Id, RawKey};
+use crate::model::time::Micros;
+use crate::model::wire::Put;
+use crate::pb;
+use crate::traffic::Cost;
+use crate::transport::Rpc;
+
+impl Datastore {
+    /// The time by the service's clock, for the price of one read.
+    ///
+    /// Google's legacy emulator does not tell, so there it fails.
+    pub async fn service_time(&self) -> Result<SystemTime> {
+        let (call, service) = (self.call("service_time", ""), &self.shared.service);
+        let time = async {
+            self.require_readable()?;
+            // Any key will do, and a random one is never a hot spot.
+            let id = Id::Name(&uuid::Uuid::new_v4().to_string());
+            let key = RawKey::new(None, Element { kind: "TypedDatastoreClock", id }, false);
+            let mut request = service.request(0);
+            request.put_bytes(3, &key.encode(self.partition()));
+            let reply =
+                service.read(Rpc::Lookup, request, &View::Latest, &call.errand(false)).await;
+            let pb::LookupResponse { read_time, .. } = messages::decode(reply?)?;
+            call.scope.meters.charge(Cost::of_reads(1));
+            read_time.and_then(|time| Micros::from_pb(time).to_system()).ok_or_else(|| {
+                Error::new(ErrorKind::Config, "this backend does not say what time it is")
+            })
+        };
+        call.end(time.await)
+    }
+}

@@ -1,0 +1,178 @@
+//! Compares what is stored with a model, and writes nothing.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use parking_lot::Mutex;
+
+use super::scan::Scanner;
+use super::summary::Fate;
+use super::{Batch, Flaw, Job, Scan, Summary};
+use crate::client::Datastore;
+use crate::error::{Error, Result};
+use crate::model::time::Micros;
+use crate::model::{Entity, Key, Record, Stored};
+
+const EXAMPLES: usize = 5;
+/// Property names can be users' data, so there may be any number.
+const PROPERTIES_PER_FLAW: usize = 200;
+
+/// What an [audit](Datastore::audit) found. It prints as a table.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Report {
+    /// The entities that were read.
+    pub rows: u64,
+    /// The findings, worst first.
+    pub findings: Vec<Finding>,
+}
+
+/// The entities that have one flaw in one property.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Finding {
+    /// What is wrong.
+    pub flaw: Flaw,
+    /// The property's path. It is empty for entities that do not decode, and for all the
+    /// properties with this flaw after the first 200.
+    pub property: String,
+    /// How many entities have it.
+    pub rows: u64,
+    /// Up to five of them. [`Datastore::follow`] goes to one in another namespace.
+    pub examples: Vec<Key<Record>>,
+    /// Why those examples do not decode, if that is the flaw.
+    pub errors: Vec<Error>,
+}
+
+impl Report {
+    /// Whether it found nothing but undeclared properties, which do no harm.
+    pub fn is_clean(&self) -> bool {
+        self.findings.iter().all(|finding| finding.flaw == Flaw::Undeclared)
+    }
+
+    /// How many entities have `flaw` in `property`.
+    pub fn count(&self, flaw: Flaw, property: &str) -> u64 {
+        let mut findings = self.findings.iter();
+        findings.find(|it| it.flaw == flaw && it.property == property).map_or(0, |it| it.rows)
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} entities read, {} findings", self.rows, self.findings.len())?;
+        for Finding { flaw, property, rows, examples, errors } in &self.findings {
+            write!(f, "\n{rows:>10}  {flaw:<15}  ")?;
+            match (errors.first(), examples.first()) {
+                (Some(error), _) => write!(f, "as in {error}")?,
+                (None, Some(key)) => write!(f, "{property:?}, as in {key:?}")?,
+                (None, None) => write!(f, "{property:?}")?,
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Datastore {
+    /// A job that reads every entity of a kind, expired ones too, and reports how they differ from
+    /// the model. It writes nothing, not even checkpoints.
+    ///
+    /// ```
+    /// # use typed_datastore::{Datastore, Entity, jobs::Flaw};
+    /// # #[derive(Entity)] #[datastore(kind = "Task")] struct OldTask { done: bool }
+    /// #[derive(Entity)]
+    /// struct Task {
+    ///     #[datastore(index)] // which it was not, when the entity was written
+    ///     done: bool,
+    /// }
+    ///
+    /// # #[tokio::main] async fn main() -> typed_datastore::Result<()> {
+    /// # let db = Datastore::in_memory();
+    /// # db.create(OldTask { done: true }).await?;
+    /// assert_eq!(db.audit::<Task>().await?.count(Flaw::NotIndexed, "done"), 1);
+    /// db.reindex::<Task>("index-done").await?;
+    /// assert!(db.audit::<Task>().await?.is_clean());
+    /// # Ok(()) }
+    /// ```
+    pub fn audit<T: Entity>(&self) -> Job<Scan<'static, Report>> {
+        self.audit_up_to::<T>(None)
+    }
+
+    /// Like [`audit`](Self::audit), for at most so many entities of each namespace, which are
+    /// taken in runs from all over the kind.
+    pub fn audit_sample<T: Entity>(&self, entities: u64) -> Job<Scan<'static, Report>> {
+        self.audit_up_to::<T>(Some(entities))
+    }
+
+    fn audit_up_to<T: Entity>(&self, sample: Option<u64>) -> Job<Scan<'static, Report>> {
+        Job::new(&self.read_only().including_expired(), move |context| async move {
+            let (findings, query) = (Mutex::new(Findings::default()), context.db.query::<T>());
+            let inspect = |batch: Batch<Result<Stored<T>>>| {
+                let mut findings = findings.lock();
+                let fates = batch.rows.into_iter().map(|row| {
+                    findings.inspect(row, &batch.db, &context.db);
+                    Fate::Left
+                });
+                std::future::ready(Ok::<_, Error>(Summary::of(fates)))
+            };
+            let scanner = Scanner::new(&context, "audit", "audit", query.fallible());
+            let rows = Scanner { sample, ..scanner }.run(inspect).await?.rows;
+            let by_flaw = findings.into_inner().0.into_values();
+            Ok(Report { rows, findings: by_flaw.flat_map(BTreeMap::into_values).collect() })
+        })
+    }
+}
+
+#[derive(Default)]
+struct Findings(BTreeMap<Flaw, BTreeMap<String, Finding>>);
+
+impl Findings {
+    /// Adds a row that was read through `db`, for a report to the user of `home`.
+    fn inspect<T: Entity>(&mut self, row: Result<Stored<T>>, db: &Datastore, home: &Datastore) {
+        let example = |mut key: Key<Record>| {
+            let is_abroad = db.namespace_name() != home.namespace_name();
+            key.raw.home = is_abroad.then(|| db.partition().clone());
+            key
+        };
+        let now = Micros::of(db.clock().now());
+        match row.and_then(|row| Ok((row.flaws(now)?, row))) {
+            Ok((flaws, row)) => {
+                let mut lumped = None;
+                for (flaw, property) in flaws {
+                    let finding = self.entry(flaw, property);
+                    // The properties that share a finding count their entity once.
+                    if !finding.property.is_empty() || lumped.replace(flaw) != Some(flaw) {
+                        finding.add(Some(example(row.key().untyped())), None);
+                    }
+                }
+            }
+            Err(error) => {
+                let key = error.key().cloned().map(example);
+                self.entry(Flaw::Undecodable, String::new()).add(key, Some(error));
+            }
+        }
+    }
+
+    fn entry(&mut self, flaw: Flaw, mut property: String) -> &mut Finding {
+        let properties = self.0.entry(flaw).or_default();
+        if properties.len() >= PROPERTIES_PER_FLAW && !properties.contains_key(&property) {
+            property.clear();
+        }
+        properties.entry(property).or_insert_with_key(|property| Finding {
+            flaw,
+            property: property.clone(),
+            rows: 0,
+            examples: Vec::new(),
+            errors: Vec::new(),
+        })
+    }
+}
+
+impl Finding {
+    fn add(&mut self, key: Option<Key<Record>>, error: Option<Error>) {
+        self.rows += 1;
+        if self.rows <= EXAMPLES as u64 {
+            self.examples.extend(key);
+            self.errors.extend(error);
+        }
+    }
+}

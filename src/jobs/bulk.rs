@@ -1,0 +1,251 @@
+//! Writes a stream of any length.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{self, Poll};
+
+use futures::future::BoxFuture;
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt};
+use tokio::time::Instant;
+
+use super::context::Context;
+use super::share::config;
+use super::sizer::Sizer;
+use super::window::Window;
+use super::{Job, Summary};
+use crate::client::Datastore;
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::{Key, Writable};
+
+/// One write of a [bulk write](Datastore::bulk_write). A pair of a key and a value is a `Put`.
+pub enum Change<V: Writable> {
+    /// Stores the value, as [`Datastore::put`] does.
+    Put(Key<V::Entity>, V),
+    /// Deletes the entity, if there is one.
+    Delete(Key<V::Entity>),
+}
+
+impl<V: Writable> Change<V> {
+    /// The entity's key.
+    pub fn key(&self) -> &Key<V::Entity> {
+        self.parts().0
+    }
+
+    fn parts(&self) -> (&Key<V::Entity>, Option<&V>) {
+        match self {
+            Self::Put(key, value) => (key, Some(value)),
+            Self::Delete(key) => (key, None),
+        }
+    }
+}
+
+impl<V: Writable + fmt::Debug> fmt::Debug for Change<V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Put(key, value) => f.debug_tuple("Put").field(key).field(value).finish(),
+            Self::Delete(key) => f.debug_tuple("Delete").field(key).finish(),
+        }
+    }
+}
+
+impl<V: Writable> From<(Key<V::Entity>, V)> for Change<V> {
+    fn from((key, value): (Key<V::Entity>, V)) -> Self {
+        Self::Put(key, value)
+    }
+}
+
+/// The work of a [`Job`] that writes `V`s; see [`Datastore::bulk_write`].
+pub struct BulkWrite<'a, V: Writable> {
+    changes: BoxStream<'a, Change<V>>,
+    window: usize,
+}
+
+impl Datastore {
+    /// A job that makes any number of puts and deletes, in bounded memory.
+    ///
+    /// They are shuffled within a [window](Job::window), so that sorted input is not written in
+    /// sequence; those of one key keep their order. Batches shrink when the service is slow, and
+    /// each goes [`exactly_once`](Self::exactly_once).
+    ///
+    /// Awaiting the job stops it at the first write that fails. [`failures`](Job::failures) goes on,
+    /// and hands each such write back.
+    ///
+    /// ```
+    /// # use typed_datastore::{Datastore, Entity, Key};
+    /// # #[derive(Entity)] struct Task { points: i64 }
+    /// # #[tokio::main] async fn main() -> typed_datastore::Result<()> {
+    /// # let db = Datastore::in_memory();
+    /// let tasks = (0..1000).map(|points| (Key::random(), Task { points }));
+    /// assert_eq!(db.bulk_write(tasks).await?.changed, 1000);
+    /// # Ok(()) }
+    /// ```
+    pub fn bulk_write<'a, V: Writable>(
+        &self,
+        changes: impl IntoIterator<Item: Into<Change<V>>, IntoIter: Send + 'a>,
+    ) -> Job<BulkWrite<'a, V>> {
+        self.bulk_write_stream(futures::stream::iter(changes))
+    }
+
+    /// [`bulk_write`](Self::bulk_write) for a stream, which is read no faster than it is written.
+    pub fn bulk_write_stream<'a, V: Writable>(
+        &self,
+        changes: impl Stream<Item: Into<Change<V>>> + Send + 'a,
+    ) -> Job<BulkWrite<'a, V>> {
+        let work = BulkWrite { changes: changes.map(|it| it.into()).boxed(), window: 10_000 };
+        Job { context: Context::new(&self.exactly_once()), work }
+    }
+}
+
+impl<'a, V: Writable + Send + Sync + 'a> Job<BulkWrite<'a, V>> {
+    /// How many writes are held and shuffled together, from 1 up; 10,000 by default. A window also
+    /// closes a second after its first write came.
+    pub fn window(mut self, writes: usize) -> Self {
+        self.work.window = writes;
+        self
+    }
+
+    /// Runs the job as a stream of the writes that failed. All the others have been stored once
+    /// it ends.
+    pub fn failures(self) -> Result<Failures<'a, V>> {
+        let failures = self.run(false)?.flat_map(|(_, failures)| futures::stream::iter(failures));
+        Ok(Failures(failures.fuse().boxed()))
+    }
+
+    /// For each batch, how many writes were stored, and the others.
+    fn run(self, stops: bool) -> Result<BoxStream<'a, (usize, Vec<Failure<V>>)>> {
+        let (context, BulkWrite { changes, window }) = (self.context.started()?, self.work);
+        context.writable()?;
+        if window == 0 {
+            return Err(config("a bulk write's `window` must be above zero"));
+        }
+        let (least, most) = changes.size_hint();
+        context.tracker.expect((most == Some(least)).then_some(least as u64), 1);
+        let parallel = context.parallel;
+        let writer =
+            Writer { context, sizer: Sizer::new(), stops, stopped: AtomicBool::new(false) };
+        let writer = Arc::new(writer);
+        let start = (writer.clone(), Window::new(changes, window));
+        let batches = futures::stream::unfold(start, |(writer, mut window)| async move {
+            let batch = writer.next_batch(&mut window).await?;
+            Some((writer.clone().write(batch), (writer, window)))
+        });
+        let end = futures::stream::once(async move {
+            if !writer.stopped.load(Relaxed) {
+                writer.context.tracker.finish();
+            }
+            (0, Vec::new())
+        });
+        // Batches are first polled in this order, which is then that of the client's queue.
+        Ok(batches.buffer_unordered(parallel).chain(end).boxed())
+    }
+}
+
+impl<'a, V: Writable + Send + Sync + 'a> IntoFuture for Job<BulkWrite<'a, V>> {
+    type Output = Result<Summary>;
+    type IntoFuture = BoxFuture<'a, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let batches = self.run(true);
+        Box::pin(async {
+            let (mut batches, mut stored, mut errors) = (batches?, 0, Vec::new());
+            while let Some((count, failures)) = batches.next().await {
+                stored += count as u64;
+                errors.extend(failures.into_iter().map(|failure| failure.error));
+            }
+            let is_unknown = |error: &&Error| error.kind() == ErrorKind::OutcomeUnknown;
+            let Some(worst) = errors.iter().find(is_unknown).or(errors.first()) else {
+                return Ok(Summary { rows: stored, changed: stored, ..Summary::default() });
+            };
+            let is_partial = stored > 0 && !is_unknown(&worst);
+            let kind = if is_partial { ErrorKind::PartlyStored } else { worst.kind() };
+            let message = format!("the bulk write stopped with {stored} stored: {worst}");
+            let error = worst
+                .key()
+                .cloned()
+                .into_iter()
+                .fold(Error::new(kind, message), Error::with_detail);
+            Err(error.caused_by(worst.clone()))
+        })
+    }
+}
+
+struct Writer {
+    context: Context,
+    sizer: Sizer,
+    /// Whether a failure stops the job, and whether one has.
+    stops: bool,
+    stopped: AtomicBool,
+}
+
+impl Writer {
+    async fn next_batch<V: Writable>(&self, window: &mut Window<'_, V>) -> Option<Vec<Change<V>>> {
+        if self.stopped.load(Relaxed) {
+            return None;
+        }
+        let batch = window.take(self.context.paced(self.sizer.size())).await?;
+        self.context.admit(batch.len()).await;
+        Some(batch).filter(|_| !self.stopped.load(Relaxed))
+    }
+
+    async fn write<V: Writable>(
+        self: Arc<Self>,
+        batch: Vec<Change<V>>,
+    ) -> (usize, Vec<Failure<V>>) {
+        let (start, count) = (Instant::now(), batch.len());
+        let results = self.context.db.write_all(&batch, Change::parts).await;
+        self.sizer.note(count, start.elapsed());
+        let failure =
+            |(change, result): (_, Result<()>)| Some(Failure { change, error: result.err()? });
+        let failures: Vec<_> = batch.into_iter().zip(results).filter_map(failure).collect();
+        for failure in &failures {
+            self.context.heed(&failure.error);
+            self.stopped.store(self.stops, Relaxed);
+        }
+        self.context.tracker.advance(count);
+        (count - failures.len(), failures)
+    }
+}
+
+/// A write that failed.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Failure<V: Writable> {
+    /// The write.
+    pub change: Change<V>,
+    /// Why. It was not stored, unless this is [`OutcomeUnknown`](ErrorKind::OutcomeUnknown).
+    pub error: Error,
+}
+
+/// A running bulk write, as a stream of its failures. Dropping it stops the job.
+#[must_use = "nothing is written until the stream is read to its end"]
+pub struct Failures<'a, V: Writable>(BoxStream<'a, Failure<V>>);
+
+impl<V: Writable> Failures<'_, V> {
+    /// The next write that failed, or `None` once all have been made.
+    pub async fn next(&mut self) -> Option<Failure<V>> {
+        self.0.next().await
+    }
+}
+
+impl<V: Writable> Stream for Failures<'_, V> {
+    type Item = Failure<V>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Option<Failure<V>>> {
+        self.0.poll_next_unpin(cx)
+    }
+}
+
+impl<V: Writable> fmt::Debug for Failures<'_, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Failures").finish_non_exhaustive()
+    }
+}
+
+impl<V: Writable> fmt::Debug for BulkWrite<'_, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BulkWrite").field("window", &self.window).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,122 @@
+//! What jobs keep in Datastore. `docs/jobs.md` has the layout, which is fixed.
+
+use super::Summary;
+use super::context::Context;
+use crate::Entity;
+use crate::client::Datastore;
+use crate::error::{ErrorKind, Result};
+use crate::model::{Key, KeyId, Record, Root, Stored, Version, Writable, hash};
+
+/// How one job splits one namespace. The first task to store it decides for all.
+#[derive(Entity, Clone)]
+#[datastore(kind = "TypedDatastoreJob")]
+pub(super) struct Plan {
+    #[datastore(index)]
+    pub job: String,
+    pub namespace: String,
+    /// A digest of what the job does, so that its name cannot be taken for other work.
+    pub work: String,
+    /// Random, so that no checkpoint of a forgotten job counts for a new one of its name.
+    pub id: String,
+    pub cuts: Vec<Key<Record>>,
+    pub estimate: Option<u64>,
+}
+
+/// How far one range has been handled.
+#[derive(Entity, Clone, Default)]
+#[datastore(kind = "TypedDatastoreJobRange")]
+pub(super) struct Checkpoint {
+    #[datastore(index)]
+    pub job: String,
+    pub token: Option<String>,
+    pub finished: bool,
+    pub rows: u64,
+    pub changed: u64,
+    pub spared: u64,
+    pub failed: u64,
+}
+
+impl Plan {
+    pub fn key(job: &str, namespace: &str) -> Key<Self> {
+        key_of([job, namespace])
+    }
+
+    pub fn key_of_range(&self, index: usize) -> Key<Checkpoint> {
+        key_of([&self.id, &index.to_string()])
+    }
+}
+
+impl Checkpoint {
+    pub fn summary(&self) -> Summary {
+        let Self { rows, changed, spared, failed, .. } = *self;
+        Summary { rows, changed, spared, failed, ..Summary::default() }
+    }
+
+    pub fn count(&mut self, summary: &Summary) {
+        let Summary { rows, changed, spared, failed, .. } = *summary;
+        (self.rows, self.changed, self.spared, self.failed) = (rows, changed, spared, failed);
+    }
+}
+
+pub(super) fn key_of<T: Root, const N: usize>(parts: [&str; N]) -> Key<T> {
+    let name = hex::encode(hash::digest(parts));
+    Key::new(KeyId::trusted(crate::model::path::Id::Name(&name)))
+}
+
+/// State that is only ever written under a version check.
+pub(super) struct Kept<T> {
+    key: Key<T>,
+    version: Option<Version>,
+    pub state: T,
+}
+
+impl<T: Entity + Writable<Entity = T> + Clone> Kept<T> {
+    pub fn new(key: Key<T>, found: Option<Stored<T>>, initial: T) -> Self {
+        let version = found.as_ref().map(Stored::version);
+        Self { key, version, state: found.map_or(initial, Stored::into_inner) }
+    }
+
+    /// Stores the state. If another process has stored one since, that takes its place: whoever
+    /// wrote it had done all that it claims.
+    pub async fn store(&mut self, context: &Context) -> Result<()> {
+        let (db, key, state) = (&context.db, &self.key, &self.state);
+        let write = || async {
+            match self.version {
+                Some(version) => db.put_if(key, state, version).await,
+                None => db.insert(key, state.clone()).await.map(|stored| stored.version()),
+            }
+        };
+        match context.patiently(write).await {
+            Ok(version) => self.version = Some(version),
+            Err(error) if is_overtaken(error.kind()) => {
+                let found = context.patiently(|| db.get(key)).await?;
+                *self = Self::new(key.clone(), found, state.clone());
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+}
+
+fn is_overtaken(kind: ErrorKind) -> bool {
+    matches!(kind, ErrorKind::Conflict | ErrorKind::AlreadyExists | ErrorKind::OutcomeUnknown)
+}
+
+impl Datastore {
+    /// Deletes the checkpoints of the job with this name, so that it starts over when it is run again.
+    pub async fn forget_job(&self, name: &str) -> Result<()> {
+        // The plans go first, since checkpoints without them count for nothing.
+        self.delete_keys(self.query().filter(Plan::fields().job().eq(name))).await?;
+        self.delete_keys(self.query().filter(Checkpoint::fields().job().eq(name))).await
+    }
+
+    async fn delete_keys<T: Entity>(&self, query: crate::Query<T>) -> Result<()> {
+        let (query, mut token) = (query.keys(), None);
+        loop {
+            let page = query.page(300, token.as_ref()).await?;
+            self.delete_all(page.items).await?;
+            let Some(next) = page.next else { return Ok(()) };
+            token = Some(next);
+        }
+    }
+}

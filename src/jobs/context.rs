@@ -1,0 +1,161 @@
+//! What every running job has: its settings, its pace and its progress.
+
+use std::time::Duration;
+
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt, TryStreamExt};
+
+use super::progress::Tracker;
+use super::share::config;
+use super::{Share, Summary};
+use crate::client::Datastore;
+use crate::error::{Error, ErrorKind, Result};
+use crate::traffic::Ramp;
+
+/// How often a step is tried. Each try is a call that retries for its own timeout.
+const TRIES: u32 = 5;
+/// Below this, checkpoints and receipts would be much of a job's cost.
+const SMALL_BATCH: usize = 20;
+
+pub(super) struct Context {
+    pub db: Datastore,
+    pub ramp: Option<Ramp>,
+    pub share: Share,
+    pub parallel: usize,
+    pub batch_size: usize,
+    pub all_namespaces: bool,
+    pub tracker: Tracker,
+}
+
+impl Context {
+    pub fn new(db: &Datastore) -> Self {
+        Self {
+            db: db.clone(),
+            ramp: db.is_hosted().then(Ramp::new),
+            share: Share::WHOLE,
+            parallel: 16,
+            batch_size: 200,
+            all_namespaces: false,
+            tracker: Tracker::default(),
+        }
+    }
+
+    /// Checks the settings, and cuts the ramp down to this task's share.
+    pub fn started(mut self) -> Result<Self> {
+        if self.parallel == 0 {
+            return Err(config("a job's `parallel` must be above zero"));
+        }
+        if !(1..=10_000).contains(&self.batch_size) {
+            return Err(config("a job's `batch_size` must be from 1 to 10,000"));
+        }
+        if let Some(ramp) = self.ramp.as_mut().filter(|_| self.share != Share::WHOLE) {
+            *ramp = ramp.split(self.share.index() as usize, self.share.count() as usize)?;
+        }
+        self.tracker.advance(0);
+        Ok(self)
+    }
+
+    /// For a job that must write, so that it fails before it has read anything.
+    pub fn writable(&self) -> Result<&Self> {
+        if self.db.is_read_only() {
+            return Err(Error::new(
+                ErrorKind::ReadOnly,
+                "this job writes, but its handle is read-only",
+            ));
+        }
+        Ok(self)
+    }
+
+    pub fn next_batch_size(&self) -> usize {
+        self.paced(self.batch_size)
+    }
+
+    /// Cuts a batch down to about a second of the ramp, so that the traffic is even and no row
+    /// grows stale while it waits.
+    pub fn paced(&self, size: usize) -> usize {
+        self.ramp.as_ref().map_or(size, |ramp| size.min((ramp.rate() as usize).max(SMALL_BATCH)))
+    }
+
+    /// Waits until the ramp lets this task handle so many entities.
+    pub async fn admit(&self, entities: usize) {
+        if let Some(ramp) = &self.ramp {
+            ramp.acquire(entities).await;
+        }
+    }
+
+    /// Slows the job if `error` shows that the service is struggling, and says whether it does.
+    pub fn heed(&self, error: &Error) -> bool {
+        use ErrorKind::*;
+        let is_transient = matches!(
+            error.kind(),
+            Timeout | Unavailable | Internal | Exhausted | Contention | OutcomeUnknown
+        );
+        if let (true, Some(ramp)) = (is_transient, &self.ramp) {
+            ramp.push_back();
+        }
+        is_transient
+    }
+
+    /// Makes a step that is safe to repeat, and outlasts an outage of some minutes.
+    pub async fn patiently<T, F>(&self, mut step: impl FnMut() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        for failures in 1..TRIES {
+            match step().await {
+                Err(error) if self.heed(&error) => {
+                    tokio::time::sleep(Duration::from_millis(100 << failures)).await
+                }
+                result => return result,
+            }
+        }
+        step().await
+    }
+
+    /// Finds the parts of the work in each of the job's namespaces, and runs them side by side.
+    pub async fn run_parts<P, E, Found, Ran>(
+        &self,
+        find: impl FnMut(Datastore) -> Found,
+        run: impl FnMut(P) -> Ran,
+    ) -> Result<Summary, E>
+    where
+        E: From<Error>,
+        Found: Future<Output = Result<Vec<P>>>,
+        Ran: Future<Output = Result<Summary, E>>,
+    {
+        let parts = self.namespaces().map_ok(find).try_buffer_unordered(self.parallel);
+        let parts = parts.map_ok(each).try_flatten().map_err(E::from);
+        let mut summaries = std::pin::pin!(parts.map_ok(run).try_buffer_unordered(self.parallel));
+        let mut all = Summary::default();
+        while let Some(summary) = summaries.try_next().await? {
+            all.add(Summary { ranges: 1, ..summary });
+        }
+        self.tracker.finish();
+        Ok(all)
+    }
+
+    fn namespaces(&self) -> BoxStream<'_, Result<Datastore>> {
+        if !self.all_namespaces {
+            return each(vec![self.db.clone()]).boxed();
+        }
+        let pages = futures::stream::try_unfold(Some(None), move |next| async move {
+            let Some(token) = next else { return Ok(None) };
+            let all = self.db.namespaces();
+            let page = self.patiently(|| all.page(300, token.as_ref())).await;
+            let page = page.map_err(|error| error.within("cannot list the namespaces"))?;
+            let handles = page.items.iter().filter_map(|name| self.enter(name));
+            Ok::<_, Error>(Some((each(handles.collect()), page.next.map(Some))))
+        });
+        pages.try_flatten().boxed()
+    }
+
+    /// `None` for a namespace that no call can use: the service's own, and the default one for a
+    /// client that requires another.
+    fn enter(&self, namespace: &str) -> Option<Datastore> {
+        self.db.namespace(namespace).ok()
+    }
+}
+
+fn each<T>(items: Vec<T>) -> impl Stream<Item = Result<T>> {
+    futures::stream::iter(items).map(Ok)
+}

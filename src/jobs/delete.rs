@@ -1,0 +1,78 @@
+//! Deletes what a query finds.
+
+use super::context::Context;
+use super::scan::Scanner;
+use super::summary::Fate;
+use super::{Batch, Job, Scan, Summary};
+use crate::client::{Datastore, Query};
+use crate::error::{ErrorKind, Result};
+use crate::model::{Entity, Key, Version};
+use crate::query::plan::Select;
+use crate::query::row::RawRow;
+use crate::query::{Row, invalid};
+
+impl<T: Entity> Query<T> {
+    /// A job that deletes every entity that matches, whether or not it decodes.
+    ///
+    /// Each is deleted at the version that matched, so one that is edited meanwhile is
+    /// [`spared`](Summary::spared). It splits the query and resumes by `name`, as a
+    /// [`scan`](Self::scan) does. A limit and `distinct` are refused, since a resumed job would
+    /// find other rows for them; so is a query over all kinds that has no ancestor.
+    ///
+    /// ```
+    /// # use typed_datastore::{Datastore, Entity};
+    /// # #[derive(Entity)] struct Task { #[datastore(index)] done: bool }
+    /// # #[tokio::main] async fn main() -> typed_datastore::Result<()> {
+    /// # let db = Datastore::in_memory();
+    /// # db.create_all([Task { done: true }, Task { done: false }]).await?;
+    /// let done = db.query::<Task>().filter(Task::fields().done().eq(true));
+    /// assert_eq!(done.delete("clear-done").await?.changed, 1);
+    /// # Ok(()) }
+    /// ```
+    pub fn delete(&self, name: &str) -> Job<Scan<'static>> {
+        let (query, name) = (self.clone().returning::<Seen<T>>(), name.to_owned());
+        Job::new(&self.db().exactly_once(), move |context| async move {
+            let context = context.writable()?;
+            let spec = query.spec();
+            if spec.limit.is_some() || !spec.distinct.is_empty() {
+                return Err(invalid("a query with a limit or `distinct` cannot be deleted"));
+            }
+            if spec.kind.is_empty() && spec.ancestor.is_none() {
+                return Err(invalid("a query that is to be deleted needs a kind or an ancestor"));
+            }
+            let delete_all = |Batch::<Seen<T>> { db, rows }| async move {
+                Summary::gather(&db, rows.into_iter().map(|row| row.delete(context, &db))).await
+            };
+            Scanner::new(context, &name, "delete", query).run(delete_all).await
+        })
+    }
+}
+
+/// An entity as a query saw it, which need not decode.
+pub(super) struct Seen<T> {
+    key: Key<T>,
+    version: Version,
+}
+
+impl<T: Entity> Seen<T> {
+    /// Deletes the entity, unless it has changed since.
+    pub async fn delete(self, context: &Context, db: &Datastore) -> Result<Fate> {
+        match context.patiently(|| db.delete_if(&self.key, self.version)).await {
+            Ok(()) => Ok(Fate::Changed),
+            Err(error) if error.kind() == ErrorKind::Conflict => Ok(Fate::Spared),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+impl<T: Entity> Row for Seen<T> {
+    type Entity = T;
+
+    fn select() -> Select {
+        Select::Entities
+    }
+
+    fn decode(row: RawRow<'_>) -> Result<Self> {
+        Ok(Self { version: row.revision.version, key: Key::decode(row)? })
+    }
+}

@@ -1,0 +1,124 @@
+//! The one way to set up, watch and run a job.
+
+use std::fmt;
+
+use futures::future::BoxFuture;
+
+use super::context::Context;
+use super::{ProgressStream, Share, Summary};
+use crate::client::Datastore;
+use crate::error::Error;
+use crate::traffic::Ramp;
+
+/// A job that has not started. Awaiting it runs it, and dropping that future stops it.
+///
+/// ```
+/// # use typed_datastore::{Datastore, Entity, Error, jobs::Share};
+/// # #[derive(Entity)] struct Task {}
+/// # #[tokio::main] async fn main() -> typed_datastore::Result<()> {
+/// # let db = Datastore::in_memory();
+/// # db.create(Task {}).await?;
+/// let job = db.query::<Task>().scan("export", async |_batch| Ok::<_, Error>(()));
+/// let job = job.share(Share::from_env()?);
+///
+/// let mut progress = job.progress();
+/// tokio::spawn(async move {
+///     while let Some(now) = progress.next().await {
+///         println!("{} done, {:.0} a second", now.done, now.rate);
+///     }
+/// });
+/// assert_eq!(job.await?.rows, 1);
+/// # Ok(()) }
+/// ```
+#[must_use = "a job does nothing until it is awaited"]
+pub struct Job<W> {
+    pub(super) context: Context,
+    pub(super) work: W,
+}
+
+/// The work of a [`Job`] that reads stored entities, and ends with an `O` or an `E`.
+pub struct Scan<'a, O = Summary, E = Error>(Start<'a, O, E>);
+
+type Start<'a, O, E> = Box<dyn FnOnce(Context) -> BoxFuture<'a, Result<O, E>> + Send + 'a>;
+
+impl<W> Job<W> {
+    /// Paces the job with `ramp`, at one operation for each entity.
+    ///
+    /// By default, a job on the hosted service has a new ramp of its own, and others have none.
+    pub fn ramp(mut self, ramp: Ramp) -> Self {
+        self.context.ramp = Some(ramp);
+        self
+    }
+
+    /// Lets the job go as fast as it can, which is safe only where nothing else needs the kind.
+    pub fn without_ramp(mut self) -> Self {
+        self.context.ramp = None;
+        self
+    }
+
+    /// Makes this process one of several tasks that run the same job. It takes its share of the
+    /// ramp, and of the ranges. A bulk write has no ranges, so each task needs its own input.
+    pub fn share(mut self, share: Share) -> Self {
+        self.context.share = share;
+        self
+    }
+
+    /// The most batches to work on at once, from 1 up; 16 by default.
+    pub fn parallel(mut self, batches: usize) -> Self {
+        self.context.parallel = batches;
+        self
+    }
+
+    /// The job's progress, to be read while it runs.
+    pub fn progress(&self) -> ProgressStream {
+        self.context.tracker.subscribe()
+    }
+}
+
+impl<'a, O, E> Job<Scan<'a, O, E>> {
+    pub(super) fn new<F>(db: &Datastore, work: impl FnOnce(Context) -> F + Send + 'a) -> Self
+    where
+        F: Future<Output = Result<O, E>> + Send + 'a,
+    {
+        Self { context: Context::new(db), work: Scan(Box::new(|context| Box::pin(work(context)))) }
+    }
+
+    /// Runs in every namespace, and not only in the handle's.
+    ///
+    /// Google's Firestore emulator cannot list namespaces, so there the job fails.
+    pub fn all_namespaces(mut self) -> Self {
+        self.context.all_namespaces = true;
+        self
+    }
+
+    /// The most entities in a batch, from 1 to 10,000; 200 by default.
+    pub fn batch_size(mut self, entities: usize) -> Self {
+        self.context.batch_size = entities;
+        self
+    }
+}
+
+impl<'a, O: 'a, E: From<Error> + 'a> IntoFuture for Job<Scan<'a, O, E>> {
+    type Output = Result<O, E>;
+    type IntoFuture = BoxFuture<'a, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        match self.context.started() {
+            Ok(context) => (self.work.0)(context),
+            Err(error) => Box::pin(async { Err(error.into()) }),
+        }
+    }
+}
+
+impl<W> fmt::Debug for Job<W> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Context { db, share, .. } = &self.context;
+        f.debug_struct("Job").field("db", db).field("share", share).finish_non_exhaustive()
+    }
+}
+
+impl<O, E> fmt::Debug for Scan<'_, O, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scan").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,29 @@
+//! Work on many entities, at a pace that leaves room for production traffic.
+//!
+//! Each call returns a [`Job`], which is set up, watched and run in the same way. The manual's
+//! pages on jobs and on expiry have the whole picture.
+
+mod audit;
+mod bulk;
+mod checkpoint;
+mod context;
+mod delete;
+mod job;
+mod progress;
+mod reindex;
+mod scan;
+mod share;
+mod sizer;
+mod split;
+mod summary;
+mod sweep;
+mod window;
+
+pub use crate::model::flaws::Flaw;
+pub use audit::{Finding, Report};
+pub use bulk::{BulkWrite, Change, Failure, Failures};
+pub use job::{Job, Scan};
+pub use progress::{Progress, ProgressStream};
+pub use scan::Batch;
+pub use share::Share;
+pub use summary::Summary;

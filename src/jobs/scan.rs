@@ -1,0 +1,215 @@
+//! The partitioned scan, on which most jobs are built.
+
+use super::checkpoint::{Checkpoint, Kept, Plan};
+use super::context::Context;
+use super::share::config;
+use super::{Job, Scan, Share, Summary, split};
+use crate::client::{Datastore, Query};
+use crate::error::{Error, Result};
+use crate::model::{Entity, hash};
+use crate::query::{PageToken, Row};
+
+const MAX_NAME: usize = 500;
+
+/// Neighbouring rows of a scan, which its handler gets together.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Batch<R> {
+    /// A handle on the rows' namespace.
+    pub db: Datastore,
+    /// At least one row.
+    pub rows: Vec<R>,
+}
+
+impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
+    /// A job that gives every row to `handler`, in batches from many key ranges at once.
+    ///
+    /// After each batch a checkpoint is stored under `name`. So a job that was stopped, or whose
+    /// handler failed, resumes when it is run again, and handles at least once every entity that
+    /// matched throughout. One that has finished does nothing, until it is
+    /// [forgotten](Datastore::forget_job). A read-only handle keeps no checkpoints.
+    ///
+    /// A query with an order, a limit, a projection or an inequality cannot be split by key, and is
+    /// read as one range.
+    ///
+    /// The handler is cloned for each batch, so it cannot capture `&mut`, and what it moves must be
+    /// `Clone`.
+    ///
+    /// ```
+    /// # use typed_datastore::{Datastore, Entity};
+    /// # #[derive(Entity)] struct Task { points: i64 }
+    /// # #[tokio::main] async fn main() -> typed_datastore::Result<()> {
+    /// # let db = Datastore::in_memory();
+    /// # db.create(Task { points: 500 }).await?;
+    /// let job = db.query::<Task>().keys().scan("cap-points", async |batch| {
+    ///     batch.db.update_all(&batch.rows, |task| task.points = task.points.min(100)).await?;
+    ///     Ok::<_, typed_datastore::Error>(())
+    /// });
+    /// assert_eq!(job.await?.rows, 1);
+    /// # Ok(()) }
+    /// ```
+    pub fn scan<'a, H, F, E>(&self, name: &str, handler: H) -> Job<Scan<'a, Summary, E>>
+    where
+        H: FnOnce(Batch<R>) -> F + Clone + Send + Sync + 'a,
+        F: Future<Output = Result<(), E>> + Send + 'a,
+        E: From<Error> + Send + 'a,
+    {
+        let (query, name) = (self.clone(), name.to_owned());
+        Job::new(self.db(), move |context| async move {
+            let handle = |batch: Batch<R>| {
+                let (rows, handled) = (batch.rows.len() as u64, handler.clone()(batch));
+                async move { handled.await.map(|()| Summary { rows, ..Summary::default() }) }
+            };
+            Scanner::new(&context, &name, "scan", query).run(handle).await
+        })
+    }
+}
+
+/// One task's run of a scan.
+pub(super) struct Scanner<'a, T, R> {
+    pub context: &'a Context,
+    pub name: &'a str,
+    /// What is done with the rows, which with the query tells one job from another.
+    pub action: &'static str,
+    pub query: Query<T, R>,
+    /// The most rows to read in each namespace, which its ranges share equally.
+    pub sample: Option<u64>,
+}
+
+struct Range<T, R> {
+    query: Query<T, R>,
+    checkpoint: Kept<Checkpoint>,
+    is_counted: bool,
+}
+
+impl<'a, T: Entity, R: Row<Entity = T>> Scanner<'a, T, R> {
+    pub fn new(
+        context: &'a Context,
+        name: &'a str,
+        action: &'static str,
+        query: Query<T, R>,
+    ) -> Self {
+        Self { context, name, action, query, sample: None }
+    }
+
+    pub async fn run<E, F>(self, handle: impl Fn(Batch<R>) -> F + Sync) -> Result<Summary, E>
+    where
+        E: From<Error>,
+        F: Future<Output = Result<Summary, E>>,
+    {
+        if !(1..=MAX_NAME).contains(&self.name.len()) {
+            return Err(config(format!("a job's name has 1 to {MAX_NAME} bytes")).into());
+        }
+        if !self.is_kept() && self.context.share != Share::WHOLE {
+            let message = "a job that writes nothing cannot be shared: its tasks could not store \
+                           the split that they must agree on";
+            return Err(config(message).into());
+        }
+        self.context.run_parts(|db| self.ranges(db), |range| self.read(range, &handle)).await
+    }
+
+    fn is_kept(&self) -> bool {
+        !self.context.db.is_read_only()
+    }
+
+    /// This task's ranges in one namespace.
+    async fn ranges(&self, db: Datastore) -> Result<Vec<Range<T, R>>> {
+        let (context, query) = (self.context, self.query.on(&db));
+        let plan = context.patiently(|| self.plan(&query)).await?;
+        let all = plan.cuts.len() + 1;
+        let mine = context.share.of(db.namespace_name(), all);
+        let keys: Vec<_> = mine.iter().map(|&index| plan.key_of_range(index)).collect();
+        let mut found = match self.is_kept() {
+            true => context.patiently(|| context.db.get_all(&keys)).await?.into_iter(),
+            false => Vec::new().into_iter(),
+        };
+        let estimate = plan.estimate.map(|it| it.saturating_mul(mine.len() as u64) / all as u64);
+        context.tracker.expect(estimate, mine.len());
+        let range = |(index, key)| {
+            let initial = Checkpoint { job: self.name.to_owned(), ..Checkpoint::default() };
+            let checkpoint = Kept::new(key, found.next().flatten(), initial);
+            context.tracker.resume(checkpoint.state.rows);
+            let mut query = split::range(&query, &plan.cuts, index)?;
+            if let Some(rows) = self.sample {
+                query = query.limit(rows.saturating_add(index as u64) / all as u64);
+            }
+            Ok(Range { query, checkpoint, is_counted: estimate.is_some() })
+        };
+        mine.into_iter().zip(keys).map(range).collect()
+    }
+
+    async fn plan(&self, query: &Query<T, R>) -> Result<Plan> {
+        let work = hex::encode(hash::digest([self.action.as_bytes(), &query.fingerprint()?]));
+        if !self.is_kept() {
+            return self.new_plan(query, work).await;
+        }
+        let (db, key) = (&self.context.db, Plan::key(self.name, query.db().namespace_name()));
+        let plan = match db.get(&key).await? {
+            Some(plan) => plan,
+            None => {
+                let plan = self.new_plan(query, work.clone()).await?;
+                db.get_or_insert(&key, || plan.clone()).await?
+            }
+        };
+        if plan.work != work {
+            return Err(config(format!(
+                "the job {:?} was begun with another query or for other work: choose another \
+                 name, or call `forget_job`",
+                self.name
+            )));
+        }
+        Ok(plan.into_inner())
+    }
+
+    async fn new_plan(&self, query: &Query<T, R>, work: String) -> Result<Plan> {
+        let db = query.db();
+        let cuts = match query.splits_by_key() {
+            true => split::cuts(db, &query.spec().kind, self.context.share.count()).await?,
+            false => Vec::new(),
+        };
+        let read = self.sample.into_iter().fold(query.clone(), Query::limit);
+        Ok(Plan {
+            job: self.name.to_owned(),
+            namespace: db.namespace_name().to_owned(),
+            work,
+            id: uuid::Uuid::new_v4().to_string(),
+            cuts,
+            estimate: read.estimate().await,
+        })
+    }
+
+    async fn read<E, F>(
+        &self,
+        Range { query, mut checkpoint, is_counted }: Range<T, R>,
+        handle: &impl Fn(Batch<R>) -> F,
+    ) -> Result<Summary, E>
+    where
+        E: From<Error>,
+        F: Future<Output = Result<Summary, E>>,
+    {
+        let context = self.context;
+        let mut summary = Summary { resumed: checkpoint.state.rows, ..checkpoint.state.summary() };
+        while !checkpoint.state.finished {
+            let token: Option<PageToken> =
+                checkpoint.state.token.as_deref().map(str::parse).transpose()?;
+            let page =
+                context.patiently(|| query.page(context.next_batch_size(), token.as_ref())).await?;
+            let rows = page.items.len();
+            if rows > 0 {
+                context.admit(rows).await;
+                summary.add(handle(Batch { db: query.db().clone(), rows: page.items }).await?);
+            }
+            checkpoint.state.count(&summary);
+            checkpoint.state.finished = page.next.is_none();
+            checkpoint.state.token = page.next.map(|token| token.to_string());
+            if self.is_kept() {
+                checkpoint.store(context).await?;
+            }
+            context.tracker.advance(rows);
+        }
+        if !is_counted {
+            context.tracker.learn(summary.rows);
+        }
+        Ok(summary)
+    }
+}

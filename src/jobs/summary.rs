@@ -1,0 +1,83 @@
+//! What a job did.
+
+use futures::FutureExt;
+use futures::future::join_all;
+
+use crate::client::Datastore;
+use crate::error::{Error, Result};
+
+/// How many errors a summary keeps.
+const ERRORS: usize = 100;
+
+/// What one task of a job did. The counts of a named job include its earlier runs.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The entities handled.
+    pub rows: u64,
+    /// Those of them that earlier runs handled. After a job has finished, that is all of them.
+    pub resumed: u64,
+    /// Those that the job wrote or deleted. What a scan's own handler writes is not counted.
+    pub changed: u64,
+    /// Those that it did not delete, because they changed meanwhile or have not expired.
+    pub spared: u64,
+    /// Those that it went past, because they do not decode or cannot be written.
+    pub failed: u64,
+    /// Why, for this run's first hundred of those. Each error has its [`key`](Error::key).
+    pub errors: Vec<Error>,
+    /// The key ranges, or the shards of an index, that were this task's.
+    pub ranges: u64,
+}
+
+/// What became of one entity.
+pub(super) enum Fate {
+    Left,
+    Changed,
+    Spared,
+    Failed(Error),
+}
+
+impl Summary {
+    pub(super) fn of(fates: impl IntoIterator<Item = Fate>) -> Self {
+        let mut summary = Self::default();
+        for fate in fates {
+            summary.rows += 1;
+            match fate {
+                Fate::Left => {}
+                Fate::Changed => summary.changed += 1,
+                Fate::Spared => summary.spared += 1,
+                Fate::Failed(error) => {
+                    summary.failed += 1;
+                    summary.errors.push(error);
+                }
+            }
+        }
+        summary
+    }
+
+    /// Handles a batch's entities together, so that their writes share commits.
+    pub(super) fn gather<F: Future<Output = Result<Fate>>>(
+        db: &Datastore,
+        fates: impl IntoIterator<Item = F>,
+    ) -> impl Future<Output = Result<Self>> {
+        let placed = |error: Error| match db.namespace_name() {
+            "" => error,
+            name => error.within(format_args!("in the namespace {name:?}")),
+        };
+        join_all(fates).map(move |fates| {
+            let summary = Self::of(fates.into_iter().collect::<Result<Vec<_>>>().map_err(placed)?);
+            Ok(Self { errors: summary.errors.into_iter().map(placed).collect(), ..summary })
+        })
+    }
+
+    pub(super) fn add(&mut self, other: Self) {
+        self.rows = self.rows.saturating_add(other.rows);
+        self.resumed = self.resumed.saturating_add(other.resumed);
+        self.changed = self.changed.saturating_add(other.changed);
+        self.spared = self.spared.saturating_add(other.spared);
+        self.failed = self.failed.saturating_add(other.failed);
+        self.ranges += other.ranges;
+        self.errors.extend(other.errors);
+        self.errors.truncate(ERRORS);
+    }
+}
