@@ -58,7 +58,7 @@ impl Micros {
 
     /// The `Timestamp` message, in `buffer`. Zeros are left out, as protobuf does.
     #[inline]
-    pub fn encode(self, buffer: &mut [u8; 22]) -> Result<&[u8], ValueError> {
+    pub fn encode(self, buffer: &mut [u8; 32]) -> Result<&[u8], ValueError> {
         if !RANGE.contains(&self.0) {
             return Err(ValueError::custom("a timestamp must lie in the years 1 to 9999"));
         }
@@ -67,7 +67,7 @@ impl Micros {
             if value != 0 {
                 let (bytes, len) = varint(value);
                 buffer[end] = tag;
-                buffer[end + 1..end + 11].copy_from_slice(&bytes);
+                buffer[end + 1..end + 17].copy_from_slice(&bytes);
                 end += 1 + len;
             }
         }

@@ -80,7 +80,11 @@ impl<'a> Iterator for Fields<'a> {
     }
 }
 
+/// The bit of each byte of a varint that says that another follows.
+const MORE: u64 = 0x8080_8080_8080_8080;
+
 /// A varint and what follows it.
+#[inline]
 pub(crate) fn long_varint(bytes: &[u8]) -> Result<(u64, &[u8]), Damaged> {
     let mut value = 0;
     for (at, &byte) in bytes.iter().enumerate().take(10) {
@@ -119,44 +123,44 @@ pub(crate) trait Put {
 #[must_use]
 pub(crate) struct Opened(usize);
 
-#[inline(always)]
-fn put_varint(out: &mut Vec<u8>, mut value: u64) {
-    while value >= 0x80 {
-        out.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    out.push(value as u8);
-}
-
 /// A tag and a varint. The usual short ones take one check of the capacity and one store.
 #[inline(always)]
 fn put_tagged(out: &mut Vec<u8>, tag: u32, value: u64) {
-    match (tag, value) {
-        (..0x80, ..0x80) => out.extend_from_slice(&[tag as u8, value as u8]),
-        (..0x4000, ..0x80) if tag >= 0x80 => {
-            out.extend_from_slice(&[tag as u8 | 0x80, (tag >> 7) as u8, value as u8])
+    let low = |number: u64| number as u8 | 0x80;
+    match (u64::from(tag), value) {
+        (tag @ ..0x80, ..0x80) => out.extend_from_slice(&[tag as u8, value as u8]),
+        (tag @ ..0x80, ..0x4000) => {
+            out.extend_from_slice(&[tag as u8, low(value), (value >> 7) as u8])
         }
-        _ => put_long(out, tag, value),
+        (tag @ ..0x4000, ..0x80) => {
+            out.extend_from_slice(&[low(tag), (tag >> 7) as u8, value as u8])
+        }
+        (tag, _) => put_long(out, tag, value),
     }
 }
 
 #[inline(never)]
-fn put_long(out: &mut Vec<u8>, tag: u32, value: u64) {
-    put_varint(out, tag.into());
-    let (bytes, len) = varint(value);
-    // Appending a fixed length and cutting back is cheaper than a copy of a varying one.
-    let end = out.len() + len;
-    out.extend_from_slice(&bytes);
-    out.truncate(end);
+fn put_long(out: &mut Vec<u8>, tag: u64, value: u64) {
+    for value in [tag, value] {
+        let (bytes, len) = varint(value);
+        // Appending a fixed length and cutting back is cheaper than a copy of a varying one.
+        let end = out.len() + len;
+        out.extend_from_slice(&bytes);
+        out.truncate(end);
+    }
 }
 
-/// A varint's bytes, and how many of them it takes.
+/// A varint's bytes, and how many of them it takes. It stays in registers, since bytes that are
+/// stored one by one stall the load that copies them.
 #[inline(always)]
-pub(crate) fn varint(value: u64) -> ([u8; 10], usize) {
-    let (mut bytes, len) =
-        (std::array::from_fn(|at| (value >> (7 * at)) as u8 | 0x80), varint_len(value));
-    bytes[len - 1] &= 0x7f;
-    (bytes, len)
+pub(crate) fn varint(value: u64) -> ([u8; 16], usize) {
+    let mut low = value & 0x0fff_ffff | (value & 0x00ff_ffff_f000_0000) << 4;
+    low = low & 0x0000_3fff_0000_3fff | (low & 0x0fff_c000_0fff_c000) << 2;
+    low = low & 0x007f_007f_007f_007f | (low & 0x3f80_3f80_3f80_3f80) << 1;
+    let high = value >> 56 | (value >> 63) << 8;
+    let len = varint_len(value);
+    let more = MORE.checked_shr(8 * 9u32.saturating_sub(len as u32)).unwrap_or(0);
+    ((u128::from(high) << 64 | u128::from(low | more)).to_le_bytes(), len)
 }
 
 impl Put for Vec<u8> {
@@ -167,7 +171,8 @@ impl Put for Vec<u8> {
 
     #[inline(always)]
     fn put_double(&mut self, number: u32, bits: u64) {
-        put_varint(self, u64::from(number) << 3 | 1);
+        // Every double of the service's has a field number under 16, and so a tag of one byte.
+        self.push((number << 3 | 1) as u8);
         self.extend_from_slice(&bits.to_le_bytes());
     }
 

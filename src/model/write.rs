@@ -228,7 +228,7 @@ impl ValueWriter<'_> {
     }
 
     pub(crate) fn time(self, time: Micros) -> Result<(), ValueError> {
-        self.scalar(Data::Time(time.encode(&mut [0; 22])?))
+        self.scalar(Data::Time(time.encode(&mut [0; 32])?))
     }
 
     pub(crate) fn list<I: IntoIterator>(
