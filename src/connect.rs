@@ -1,5 +1,6 @@
 //! Makes a handle, and picks its backend.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,8 +13,9 @@ use crate::clock::Clock;
 use crate::error::{Error, ErrorKind, Result};
 #[cfg(feature = "memory")]
 use crate::memory::Engine;
-use crate::model::names;
 use crate::model::partition::Partition;
+use crate::model::{Entity, Kind, names};
+use crate::traffic::{Ramp, Traffic};
 use crate::transport::{Endpoint, Grpc, GrpcSettings, default_credentials};
 
 const EMULATOR_HOST: &str = "DATASTORE_EMULATOR_HOST";
@@ -40,6 +42,8 @@ pub struct Builder {
     retry: RetryPolicy,
     clock: Option<Clock>,
     requires_namespace: bool,
+    ramps: BTreeMap<String, Ramp>,
+    watches_hot_spots: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -70,6 +74,8 @@ impl Datastore {
             retry: RetryPolicy::default(),
             clock: None,
             requires_namespace: false,
+            ramps: BTreeMap::new(),
+            watches_hot_spots: true,
         }
     }
 
@@ -148,6 +154,25 @@ impl Builder {
         Self { clock: Some(clock), ..self }
     }
 
+    /// Holds the reads, writes, deletes and queries of `T`'s kind to `ramp`, in all namespaces.
+    ///
+    /// A call that has waited there for half of its time fails with
+    /// [`Timeout`](ErrorKind::Timeout), unsent. Other kinds are not delayed.
+    pub fn ramp<T: Entity>(self, ramp: Ramp) -> Self {
+        self.ramp_kind(&Kind(T::KIND.to_owned()), ramp)
+    }
+
+    /// Like [`ramp`](Self::ramp), for a kind chosen at run time.
+    pub fn ramp_kind(mut self, kind: &Kind, ramp: Ramp) -> Self {
+        self.ramps.insert(kind.as_str().to_owned(), ramp);
+        self
+    }
+
+    /// Turns off the watch behind [`Datastore::hot_spots`], and its warnings.
+    pub fn without_hot_spot_watch(self) -> Self {
+        Self { watches_hot_spots: false, ..self }
+    }
+
     /// Opens the first connection; see [`Datastore::connect`].
     pub async fn connect(mut self) -> Result<Datastore> {
         self.check()?;
@@ -215,6 +240,10 @@ impl Builder {
                 "`max_connections` and `keepalive` must be above zero",
             ));
         }
+        if self.ramps.contains_key("") {
+            let message = "a `Record` has no kind to ramp: use `ramp_kind`";
+            return Err(Error::new(ErrorKind::Config, message));
+        }
         self.retry.check()
     }
 
@@ -224,6 +253,7 @@ impl Builder {
             retry: self.retry,
             clock: self.clock.unwrap_or(clock),
             requires_namespace: self.requires_namespace,
+            traffic: Traffic::new(self.ramps, self.watches_hot_spots),
             seed,
         }
     }

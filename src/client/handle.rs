@@ -12,6 +12,7 @@ use super::batch::lookup::Want;
 use super::batch::writer::Job;
 use super::batch::{Coalescer, KeyLocks};
 use super::call::{Call, Scope};
+use super::extend::Locals;
 use super::ids::IdPools;
 use super::rpc::retry::{RetryPolicy, after};
 use super::rpc::service::{Backend, SYSTEM, Service};
@@ -23,6 +24,7 @@ use crate::model::partition::Partition;
 use crate::model::time::Micros;
 use crate::model::{Key, names};
 use crate::traffic::cost::{Meter, Meters};
+use crate::traffic::{HotSpot, Traffic};
 use crate::transport::Transport;
 
 /// A handle on one namespace of one database.
@@ -63,6 +65,7 @@ pub(super) struct Shared {
     /// Commits of transactions whose caller is gone. They are in no lane, so every write must wait.
     pub dropped_commits: Tasks,
     pub clock: Clock,
+    pub locals: Locals,
     requires_namespace: bool,
     closed: AtomicBool,
 }
@@ -73,12 +76,13 @@ pub(crate) struct Settings {
     pub retry: RetryPolicy,
     pub clock: Clock,
     pub requires_namespace: bool,
+    pub traffic: Traffic,
     pub seed: u64,
 }
 
 impl Datastore {
     pub(crate) fn on(transport: Arc<dyn Transport>, backend: Backend, settings: Settings) -> Self {
-        let Settings { root, retry, clock, requires_namespace, seed } = settings;
+        let Settings { root, retry, clock, requires_namespace, traffic, seed } = settings;
         let scope = Scope {
             partition: Arc::new(root.clone()),
             view: View::Latest,
@@ -90,7 +94,7 @@ impl Datastore {
             outside_transaction: false,
             needs_namespace: requires_namespace,
         };
-        let service = Arc::new(Service::new(transport, backend, root, retry, seed));
+        let service = Arc::new(Service::new(transport, backend, root, retry, traffic, seed));
         let shared = Shared {
             lookups: Coalescer::new(service.clone()),
             writes: Coalescer::new(service.clone()),
@@ -100,6 +104,7 @@ impl Datastore {
             dropped_writes: Tasks::default(),
             dropped_commits: Tasks::default(),
             clock,
+            locals: Locals::default(),
             requires_namespace,
             closed: AtomicBool::new(false),
         };
@@ -196,6 +201,12 @@ impl Datastore {
     pub fn metered(&self) -> (Self, Meter) {
         let meter = Meter::new();
         (self.with(|scope| scope.meters.add(&meter)), meter)
+    }
+
+    /// The hot spots that this client's traffic has shown so far, each of which was also logged as
+    /// one `tracing` warning. A load test can assert that there are none.
+    pub fn hot_spots(&self) -> Vec<HotSpot> {
+        self.shared.service.traffic.hot_spots()
     }
 
     /// The project's ID.

@@ -11,7 +11,6 @@ use super::batch::lookup::{self, Found, Want};
 use super::call::Call;
 use super::rpc::failure::runtime_ended;
 use super::rpc::messages::EntityResult;
-use super::rpc::retry::after;
 use super::rpc::session::View;
 use crate::error::Result;
 use crate::model::encode::expiry_of;
@@ -137,9 +136,7 @@ impl Datastore {
             });
             let chunks: Vec<_> = chunks.collect();
             let (service, timeout) = (&self.shared.service, self.scope.timeout);
-            let answer = |mut wants: Vec<Want>| async move {
-                lookup::answer(service, &mut wants, view, after(timeout)).await
-            };
+            let answer = |wants| lookup::answer_alone(service, wants, view, timeout);
             futures::stream::iter(chunks).for_each_concurrent(PARALLEL_LOOKUPS, answer).await;
             replies
         };

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::hash;
 
-const BUCKETS: u64 = 1_000_000;
+pub(super) const BUCKETS: u64 = 1_000_000;
 
 /// A uniform choice of some percent of all users, the same in every process and release.
 ///
@@ -46,7 +46,7 @@ impl Cohort {
     }
 }
 
-fn bucket(purpose: &str, salt: &str, id: &str) -> u64 {
+pub(super) fn bucket(purpose: &str, salt: &str, id: &str) -> u64 {
     let [a, b, c, d, e, f, g, h, ..] = hash::digest([purpose, salt, id]);
     u64::from_be_bytes([a, b, c, d, e, f, g, h]) % BUCKETS
 }

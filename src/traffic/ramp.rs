@@ -137,6 +137,20 @@ impl Ramp {
         self.bucket().used += std::mem::take(&mut unpaid.operations) as f64;
     }
 
+    /// Lets `operations` start if they need not wait.
+    pub(crate) fn try_acquire(&self, operations: usize) -> bool {
+        let turn = self.0.turn.try_lock();
+        let is_free = turn.is_ok() && self.bucket().tokens >= operations as f64;
+        is_free.then(|| self.charge(operations)).is_some()
+    }
+
+    /// Counts operations that did not wait, so that later ones wait for them.
+    pub(crate) fn charge(&self, operations: usize) {
+        let mut bucket = self.bucket();
+        bucket.tokens -= operations as f64;
+        bucket.used += operations as f64;
+    }
+
     /// Says that the service is overloaded: it timed out, or answered that it is unavailable or
     /// out of capacity.
     ///

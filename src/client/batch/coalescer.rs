@@ -12,11 +12,13 @@ use tokio::time::{Instant, timeout_at};
 
 use super::gate::{Gate, Turn};
 use super::lanes::Lanes;
+use super::pace;
 use super::replies::{Replies, Reply};
 use crate::client::call::Call;
 use crate::client::rpc::failure::timeout;
 use crate::client::rpc::service::Service;
 use crate::error::Result;
+use crate::traffic::Operation;
 
 const MAX_FLIGHTS: usize = 64;
 /// Under the 4 MiB that the emulators take.
@@ -36,6 +38,9 @@ pub(crate) trait Work: Sized + Send + 'static {
     fn reply(&self) -> &Reply<Self::Output>;
 
     fn size(&self) -> usize;
+
+    /// What it does, for the ramps and the watch.
+    fn operations(&self) -> impl ExactSizeIterator<Item = Operation<'_>>;
 
     /// The keys on which it must keep its place in line.
     fn lanes(&self) -> &[u64] {
@@ -139,7 +144,7 @@ impl<W: Work> Coalescer<W> {
                 tokio::task::yield_now().await;
             }
             let batch = flight.depart();
-            W::serve(batch).await;
+            pace::serve_after(0, batch).await;
         });
     }
 }

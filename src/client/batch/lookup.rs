@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::hash_map::Entry;
+use std::time::Duration;
 
 use foldhash::{HashMap, HashMapExt};
 use futures::future::join_all;
@@ -12,6 +13,7 @@ use super::replies::Reply;
 use crate::client::call::errand_for;
 use crate::client::rpc::failure::timeout;
 use crate::client::rpc::messages::{self, EntityResult, LookupReply};
+use crate::client::rpc::retry::after;
 use crate::client::rpc::service::Service;
 use crate::client::rpc::session::View;
 use crate::error::{ErrorKind, Result};
@@ -20,6 +22,7 @@ use crate::model::path::{self, RawKey};
 use crate::model::raw;
 use crate::model::wire::{Damaged, Put};
 use crate::traffic::cost::{Cost, Meters};
+use crate::traffic::{Action, Operation};
 use crate::transport::Rpc;
 
 pub(crate) type Found = Result<Option<EntityResult>>;
@@ -50,6 +53,12 @@ impl Work for Want {
         self.key.len_in(self.partition())
     }
 
+    #[inline]
+    fn operations(&self) -> impl ExactSizeIterator<Item = Operation<'_>> {
+        [Operation { partition: self.partition(), key: &self.key, action: Action::Read }]
+            .into_iter()
+    }
+
     async fn serve(mut batch: Batch<Self>) {
         let (service, deadline) = (batch.service(), batch.deadline);
         let same_call = |a: &Self, b: &Self| a.reply.same_call(&b.reply);
@@ -70,8 +79,19 @@ impl Work for Want {
     }
 }
 
+/// Answers `wants` that go in no shared batch, once they have passed the ramps and the watch.
+pub(crate) async fn answer_alone(
+    service: &Service,
+    mut wants: Vec<Want>,
+    view: &View,
+    timeout: Duration,
+) {
+    service.traffic.admit(&Vec::from_iter(wants.iter().flat_map(Want::operations))).await;
+    answer(service, &mut wants, view, after(timeout)).await
+}
+
 /// Answers all of `wants`, with an error if need be.
-pub(crate) async fn answer(service: &Service, wants: &mut [Want], view: &View, deadline: Instant) {
+async fn answer(service: &Service, wants: &mut [Want], view: &View, deadline: Instant) {
     if let Err(error) = look_up(service, wants, view, deadline).await {
         wants.iter_mut().for_each(|want| want.reply.send(Err(error.clone())));
     }

@@ -4,6 +4,7 @@ mod coalescer;
 mod gate;
 mod lanes;
 pub(super) mod lookup;
+mod pace;
 mod replies;
 pub(super) mod writer;
 

@@ -16,6 +16,7 @@ use crate::client::rpc::retry::Retries;
 use crate::client::rpc::service::Service;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::stored::Revision;
+use crate::traffic::Operation;
 use crate::transport::{Delivery, Failure};
 
 /// A refused batch is split so many ways, which finds one bad write among 500 in three rounds.
@@ -111,6 +112,11 @@ impl Work for Job {
 
     fn lanes(&self) -> &[u64] {
         &self.lanes
+    }
+
+    #[inline]
+    fn operations(&self) -> impl ExactSizeIterator<Item = Operation<'_>> {
+        self.mutations.iter().map(|it| it.operation(&self.reply.call().scope.partition))
     }
 
     async fn serve(mut batch: Batch<Self>) {

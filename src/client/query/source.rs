@@ -47,6 +47,10 @@ impl Runner {
         call: &Call,
     ) -> Result<Bytes> {
         let service = &self.db.shared.service;
+        if let Some(ramp) = query.kind.first().and_then(|it| service.traffic.ramp_of(&it.name)) {
+            let admitted = tokio::time::timeout_at(call.deadline, ramp.acquire(1)).await;
+            admitted.map_err(|_| timeout("at the kind's ramp"))?;
+        }
         let mut request = service.request(body.len());
         request.put_bytes(2, self.db.partition().encoded());
         request.extend_from_slice(body);

@@ -68,6 +68,15 @@ impl Failure {
             && matches!(self.code, Code::FailedPrecondition | Code::NotFound)
     }
 
+    /// Whether the service may have more traffic than it can take.
+    pub(crate) fn is_push_back(&self) -> bool {
+        self.delivery != Delivery::NeverSent
+            && matches!(
+                self.code,
+                Code::ResourceExhausted | Code::Unavailable | Code::DeadlineExceeded
+            )
+    }
+
     pub(crate) fn says(&self, words: &str) -> bool {
         self.message.to_ascii_lowercase().contains(words)
     }

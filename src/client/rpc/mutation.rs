@@ -9,7 +9,7 @@ use crate::model::path::RawKey;
 use crate::model::raw::ENTITY_KEY;
 use crate::model::wire::{Put, bytes_len, varint_len};
 use crate::pb;
-use crate::traffic::Cost;
+use crate::traffic::{Action, Cost, Operation};
 
 const MUTATIONS: u32 = 6;
 const INSERT: u32 = 4;
@@ -73,6 +73,12 @@ impl Mutation {
             + self.properties.as_ref().map_or(0, Vec::len)
             + transforms.sum::<usize>()
             + 128
+    }
+
+    #[inline]
+    pub fn operation<'a>(&'a self, partition: &'a Partition) -> Operation<'a> {
+        let action = self.properties.as_deref().map_or(Action::Delete, Action::Write);
+        Operation { partition, key: &self.key, action }
     }
 
     pub fn cost(&self) -> Cost {

@@ -14,6 +14,7 @@ use super::retry::{Retrier, RetryPolicy};
 use super::tasks::Tasks;
 use crate::model::partition::Partition;
 use crate::model::wire::Put;
+use crate::traffic::Traffic;
 use crate::traffic::cost::{Cost, Meters};
 use crate::transport::{Failure, Rpc, Transport};
 
@@ -35,6 +36,7 @@ pub(crate) struct Service {
     /// The project and database, in the default namespace.
     pub root: Partition,
     pub retrier: Retrier,
+    pub traffic: Traffic,
     /// All that `close` waits for.
     pub tasks: Tasks,
     pub(super) receipts: Receipts,
@@ -57,6 +59,7 @@ impl Service {
         backend: Backend,
         root: Partition,
         policy: RetryPolicy,
+        traffic: Traffic,
         seed: u64,
     ) -> Self {
         let retrier = Retrier::new(policy, seed);
@@ -65,6 +68,7 @@ impl Service {
             backend,
             root,
             retrier,
+            traffic,
             tasks: Tasks::default(),
             receipts: Receipts::default(),
         }
@@ -102,6 +106,9 @@ impl Service {
         match &outcome {
             Ok(_) => self.retrier.note_success(),
             Err(failure) => {
+                if failure.is_push_back() {
+                    self.traffic.push_back();
+                }
                 span.record("db.response.status_code", tracing::field::debug(failure.code));
                 span.record("otel.status_code", "ERROR");
             }

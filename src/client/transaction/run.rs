@@ -195,6 +195,7 @@ impl Datastore {
             _ if self.scope.exactly_once => Care::Settle,
             _ => Care::Wait,
         };
+        service.traffic.admit_at_once(mutations.iter().map(|it| it.operation(self.partition())));
         let mut retries = service.retrier.start(errand.deadline);
         loop {
             let mut request = service

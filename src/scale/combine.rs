@@ -1,0 +1,126 @@
+//! Combines one client's concurrent adds to a sharded value into one write.
+//!
+//! A value has a queue for as long as a task is writing to it. Each write takes what queued up
+//! during the one before, so a lone add waits for no timer.
+
+use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout_at};
+
+use super::piece::Address;
+use super::sharded::{Merge, Sharded};
+use crate::client::rpc::failure::{outcome_unknown, timeout};
+use crate::error::{Error, ErrorKind, Result};
+
+/// Adds that wait at most, for one value. A caller that was dropped leaves its add behind, so
+/// nothing else bounds them.
+const MAX_QUEUED: usize = 1 << 20;
+
+/// A namespace, and a value in it.
+type Place = (String, Address);
+
+struct Queues<T>(Mutex<HashMap<Place, Vec<Add<T>>>>);
+
+impl<T> Default for Queues<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+struct Add<T> {
+    to: Sharded<T>,
+    change: T,
+    deadline: Instant,
+    /// Set by the writer as it takes the add, or by the caller as it gives up: whoever is first.
+    claimed: Arc<AtomicBool>,
+    reply: oneshot::Sender<Result<()>>,
+}
+
+pub(super) async fn add<T: Merge>(to: &Sharded<T>, change: T) -> Result<()> {
+    let deadline = to.db.begin_write()?;
+    let ((reply, outcome), claimed) = (oneshot::channel(), Arc::<AtomicBool>::default());
+    enqueue(Add { to: to.clone(), change, deadline, claimed: claimed.clone(), reply })?;
+    let cause = match timeout_at(deadline, outcome).await {
+        Ok(Ok(outcome)) => return outcome,
+        Ok(Err(_)) => Error::new(ErrorKind::Closed, "a `merge` panicked, or the runtime has ended"),
+        Err(_) => timeout("while adds were being stored"),
+    };
+    match claimed.swap(true, SeqCst) {
+        true => Err(outcome_unknown(cause).about(&to.first_key().raw)),
+        false => Err(cause),
+    }
+}
+
+fn enqueue<T: Merge>(add: Add<T>) -> Result<()> {
+    let db = add.to.db.clone();
+    let (queues, place) =
+        (db.local::<Queues<T>>(), (db.namespace_name().to_owned(), add.to.address));
+    let place = match queues.0.lock().entry(place) {
+        Entry::Occupied(queue) if queue.get().len() >= MAX_QUEUED => {
+            return Err(Error::new(ErrorKind::Exhausted, "a million adds are waiting already"));
+        }
+        Entry::Occupied(queue) => {
+            queue.into_mut().push(add);
+            return Ok(());
+        }
+        Entry::Vacant(vacant) => vacant.insert_entry(vec![add]).key().clone(),
+    };
+    let mut writer = Writer { queues, place: Some(place) };
+    db.spawn(async move {
+        while let Some(adds) = writer.take() {
+            write(adds).await;
+            // The callers that were just answered may be about to add again.
+            tokio::task::yield_now().await;
+        }
+    });
+    Ok(())
+}
+
+/// The owner of one queue, which is removed however its task ends.
+struct Writer<T> {
+    queues: Arc<Queues<T>>,
+    place: Option<Place>,
+}
+
+impl<T> Writer<T> {
+    fn take(&mut self) -> Option<Vec<Add<T>>> {
+        let mut queues = self.queues.0.lock();
+        let adds = std::mem::take(queues.get_mut(self.place.as_ref()?)?);
+        if adds.is_empty() {
+            queues.remove(&self.place.take()?);
+            return None;
+        }
+        Some(adds)
+    }
+}
+
+impl<T> Drop for Writer<T> {
+    fn drop(&mut self) {
+        let _abandoned = self.place.as_ref().and_then(|place| self.queues.0.lock().remove(place));
+    }
+}
+
+/// Stores `adds` together. If they cannot be merged or do not fit, each half tries on its own, so
+/// that only the add at fault fails.
+async fn write<T: Merge>(mut adds: Vec<Add<T>>) {
+    adds.retain(|add| !add.claimed.swap(true, SeqCst));
+    let mut groups = VecDeque::from([adds]);
+    while let Some(mut adds) = groups.pop_front() {
+        let Some(last) = adds.iter().max_by_key(|add| add.deadline) else { continue };
+        let db = last.to.db.also_charging(adds.iter().map(|add| &add.to.db));
+        let changes: Vec<_> = adds.iter().map(|add| &add.change).collect();
+        match last.to.store(&db, &changes, last.deadline).await {
+            Err(error) if error.kind() == ErrorKind::InvalidValue && adds.len() > 1 => {
+                let later = adds.split_off(adds.len() / 2);
+                groups.extend([adds, later]);
+            }
+            outcome => adds.into_iter().for_each(|add| _ = add.reply.send(outcome.clone())),
+        }
+    }
+}
