@@ -6,6 +6,7 @@ use std::marker::PhantomData;
 use super::field::Field;
 use super::markers::{Number, PlainIndex};
 use crate::error::{Error, ErrorKind, Result};
+use crate::model::form::Base;
 use crate::model::{Entity, Property, Value};
 
 /// One figure over a query's entities of the model `E`, whose result is an `O`.
@@ -23,6 +24,10 @@ pub enum Figure {
 }
 
 impl Figure {
+    pub(crate) fn is_count(&self) -> bool {
+        matches!(self, Self::Count { .. })
+    }
+
     pub(crate) fn property(&self) -> Option<&str> {
         match self {
             Self::Count { .. } => None,
@@ -90,9 +95,15 @@ impl<E, O: Property> Aggregates<E> for Aggregate<E, O> {
     }
 
     fn read(results: &mut dyn Iterator<Item = Value>) -> Result<O> {
-        // The service turns to doubles when a sum of integers overflows, and such a one is rounded.
-        let result = results.next().unwrap_or_default();
-        result.to().map_err(|_| Error::new(ErrorKind::Decode, "the aggregate does not fit its type: a sum of integers overflowed, or took in a double"))
+        match (results.next().unwrap_or_default(), O::FORM.base == Base::Float) {
+            (Value::Integer(integer), true) => Value::Double(integer as f64).to(),
+            // The service turns to doubles when a sum of integers overflows, and those are rounded.
+            (Value::Double(_), false) => Err(Error::new(
+                ErrorKind::Decode,
+                "a sum of integers passed the range of `i64`, or took in a double",
+            )),
+            (result, _) => result.to(),
+        }
     }
 }
 

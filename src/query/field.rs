@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
 
-use super::filter::{Comparison, Filter, Order, Target};
+use super::filter::{Arity, Comparison, Filter, Order, Target};
 use super::markers::{HasScope, InScope, Indexed, List, Nested, Operand, PlainIndex, Queryable};
 use super::{KEY, floats, invalid};
 use crate::error::Result;
@@ -24,8 +24,7 @@ pub struct Field<E, V, I> {
     pub(super) path: Cow<'static, str>,
     pub(super) info: &'static FieldInfo,
     pub(super) default: Option<fn() -> V>,
-    /// Whether one entity can have several values here.
-    repeated: bool,
+    arity: Arity,
     /// Whether other languages may have stored integers among its doubles.
     mixed_numbers: bool,
     scope: Option<Result<Value>>,
@@ -37,12 +36,12 @@ pub struct Field<E, V, I> {
 #[derive(Debug)]
 pub struct Prefix {
     path: String,
-    repeated: bool,
+    arity: Arity,
 }
 
 impl Prefix {
     pub const fn root() -> Self {
-        Self { path: String::new(), repeated: false }
+        Self { path: String::new(), arity: Arity::One }
     }
 
     pub fn field<E: Entity, V, I>(
@@ -54,9 +53,9 @@ impl Prefix {
             "" => Cow::Borrowed(info.name),
             path => Cow::Owned(format!("{path}.{}", info.name)),
         };
-        let repeated = self.repeated || info.form.list;
+        let arity = if info.form.list { Arity::Many } else { self.arity };
         let mixed_numbers = E::SCHEMA.shared && info.form.base == Base::Float;
-        Field { path, info, default, repeated, mixed_numbers, scope: None, types: PhantomData }
+        Field { path, info, default, arity, mixed_numbers, scope: None, types: PhantomData }
     }
 
     pub fn variant<E: Entity>(&self, tag: &'static FieldInfo, name: &str) -> Filter<E> {
@@ -76,7 +75,7 @@ impl Record {
     /// `b` of the embedded entity `a`. On an array, a comparison matches if any element does.
     pub fn field(name: impl Into<String>) -> Field<Self, Value, Indexed> {
         let any = Prefix::root().field(const { &FieldInfo::indexed("", Value::FORM) }, None);
-        Field { path: Cow::Owned(name.into()), repeated: true, ..any }
+        Field { path: Cow::Owned(name.into()), arity: Arity::Unknown, ..any }
     }
 }
 
@@ -121,7 +120,7 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
         self.compare(Comparison::Ge, value.value())
     }
 
-    /// Matches values other than `value`. A query can have one `ne` or `not_in`.
+    /// Matches values other than `value`.
     pub fn ne(&self, value: impl Operand<V>) -> Filter<E>
     where
         I: PlainIndex,
@@ -208,7 +207,7 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
         I: PlainIndex,
         V: Nested,
     {
-        V::fields(Prefix { path: self.path.to_string(), repeated: self.repeated })
+        V::fields(Prefix { path: self.path.to_string(), arity: self.arity })
     }
 
     /// Keeps a query to the entities whose scope field equals `scope`.
@@ -230,13 +229,13 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
     }
 
     fn retyped<W, J>(&self, default: Option<fn() -> W>) -> Field<E, W, J> {
-        let Self { info, repeated, mixed_numbers, .. } = *self;
+        let Self { info, arity, mixed_numbers, .. } = *self;
         let (path, scope) = (self.path.clone(), self.scope.clone());
-        Field { path, info, default, repeated, mixed_numbers, scope, types: PhantomData }
+        Field { path, info, default, arity, mixed_numbers, scope, types: PhantomData }
     }
 
     fn plain(&self) -> Target {
-        Target::Property { path: self.path.clone(), repeated: self.repeated }
+        Target::Property { path: self.path.clone(), arity: self.arity }
     }
 
     fn target(&self) -> Result<Target>

@@ -42,8 +42,17 @@ pub(crate) enum Comparison {
 /// The index that a filter or an order reads.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Target {
-    Property { path: Cow<'static, str>, repeated: bool },
+    Property { path: Cow<'static, str>, arity: Arity },
     Companion { companion: Companion<'static>, scope: Option<Value> },
+}
+
+/// How many values one entity has for a property.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Arity {
+    One,
+    Many,
+    /// There is no model to say.
+    Unknown,
 }
 
 impl Target {

@@ -11,6 +11,7 @@ pub(crate) mod plan;
 pub(crate) mod range;
 pub(crate) mod row;
 mod split;
+pub(crate) mod tally;
 pub(crate) mod token;
 mod transform;
 pub(crate) mod wire;

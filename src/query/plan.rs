@@ -2,11 +2,13 @@
 
 use prost::Message;
 
-use super::filter::{Comparison, Node, Target};
+use super::filter::{Arity, Comparison, Node, Target};
+use super::index::shape::name_of;
+use super::index::{Indexes, needed_indexes};
 use super::range::Range;
 use super::wire::{self, Leaf, Tree};
 use super::{KEY, invalid, split};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::companion::shard_prefix;
 use crate::model::entity::Index;
 use crate::model::partition::Partition;
@@ -44,13 +46,16 @@ pub enum Select {
 pub(crate) struct Plan {
     /// The rows are the union of these queries' rows. With none, there are no rows.
     pub parts: Vec<pb::Query>,
-    /// Whether no entity is in two parts.
-    pub disjoint: bool,
+    /// Whether adding up the service's counts could count an entity twice.
+    pub counts_twice: bool,
     /// Set if each part is to be run on each shard of an index.
     pub shards: Option<Range>,
     pub select: Select,
     /// Projected properties that an equality fixes, which the service refuses to project.
     pub constants: Vec<u8>,
+    /// Where whole entities stand in for a projection, the properties that it would have to find
+    /// in their indexes.
+    pub required: Vec<&'static str>,
     pub limit: Option<u64>,
 }
 
@@ -61,6 +66,7 @@ impl Spec {
         let range = Range::of(&on_companions, &self.orders, partition)?;
         let tree = self.tree(&plain, partition)?;
         let disjoint = split::is_disjoint(&tree);
+        let tree = tree.with_legal_exclusions();
         let constants = fix_constants(&mut select, &tree);
         let mut filters = split::split(tree.clone())?;
         if range.as_ref().is_some_and(Range::is_empty) {
@@ -78,21 +84,38 @@ impl Spec {
         };
         let order = match (&scope, &shards) {
             (None, None) if merged => self.total_order(&tree)?,
-            (None, None) => {
-                self.orders.iter().map(|(by, down)| wire::order(by.name(), *down)).collect()
+            (None, None) => orders(self.asked_orders()),
+            _ => Vec::new(),
+        };
+        // The service projects no property that has an equality, and Google's emulator cannot page
+        // a projection of one that would come after the key in the index.
+        let sorts = |name: &str| order.iter().any(|it| name_of(&it.property) == name);
+        let by_key = sorts(KEY) || tree.has_range_on(KEY);
+        let is_projectable = |name: &&str| {
+            let has_equality = tree.leaves().iter().any(|it| it.is_equality() && it.path == *name);
+            !has_equality && (!by_key || sorts(name))
+        };
+        let projection = match (shards.as_ref().or(scope.as_ref()), &select) {
+            (Some(range), _) if shards.is_some() => wire::keyed_projection(&[&range.property]),
+            (_, Select::Entities) => Vec::new(),
+            // Merging needs the values that the rows are sorted by.
+            (Some(range), Select::Keys) if merged => wire::keyed_projection(&[&range.property]),
+            (_, Select::Keys) if !merged || order.len() == 1 => wire::keyed_projection(&[]),
+            _ if merged => Vec::new(),
+            (_, Select::Properties(names))
+                if !self.distinct.is_empty() || names.iter().all(is_projectable) =>
+            {
+                wire::keyed_projection(names)
             }
             _ => Vec::new(),
         };
-        let projection = match (&shards, &select) {
-            (Some(range), _) => vec![wire::projection(&range.property)],
-            // Merging needs the values that the rows are sorted by.
-            _ if merged && (order.len() != 1 || select != Select::Keys) => Vec::new(),
-            (None, Select::Entities) => Vec::new(),
-            (None, Select::Keys) => vec![wire::projection(KEY)],
-            (None, Select::Properties(names)) => {
-                names.iter().copied().map(wire::projection).collect()
-            }
+        let required = match &select {
+            Select::Properties(names) if shards.is_some() || projection.is_empty() => names.clone(),
+            _ => Vec::new(),
         };
+        let sorts_list = self.asked_orders().any(|(.., arity)| arity == Arity::Many);
+        let counts_twice = self.distinct.is_empty()
+            && ((merged && !disjoint) || sorts_list || tree.spans_elements());
         let kind = (!self.kind.is_empty()).then(|| pb::KindExpression { name: self.kind.clone() });
         let distinct_on = self.distinct.iter().map(|name| wire::reference(name)).collect();
         let common = pb::Query {
@@ -102,13 +125,16 @@ impl Spec {
             distinct_on,
             ..Default::default()
         };
+        let leading = common.order.first().map(|order| name_of(&order.property));
+        let leading = leading.filter(|name| *name != KEY && tree.has_range_on(name));
         let part = |filter: Tree| {
+            let filter = leading.into_iter().fold(filter, Tree::led_by);
             let query = pb::Query { filter: filter.into_filter(), ..common.clone() };
             let Some(range) = &scope else { return query };
             range.restrict(&query, range.scope.as_deref().unwrap_or_default())
         };
         let parts = filters.into_iter().map(part).collect();
-        Ok(Plan { parts, disjoint, shards, select, constants, limit: self.limit })
+        Ok(Plan { parts, counts_twice, shards, select, constants, required, limit: self.limit })
     }
 
     fn tree(&self, conditions: &[&Node], partition: &Partition) -> Result<Tree> {
@@ -119,7 +145,7 @@ impl Spec {
             let values = vec![wire::value(&key, Index::Yes, partition)?];
             trees.push(Tree::Leaf(Leaf {
                 path: KEY.into(),
-                repeated: false,
+                arity: Arity::One,
                 operator: Operator::HasAncestor,
                 values,
             }));
@@ -130,32 +156,49 @@ impl Spec {
         Ok(Tree::all(trees))
     }
 
+    fn asked_orders(&self) -> impl Iterator<Item = Column<'_>> + Clone {
+        self.orders.iter().map(|(target, descending)| match target {
+            Target::Property { path, arity } => (&**path, *descending, *arity),
+            Target::Companion { .. } => (target.name(), *descending, Arity::One),
+        })
+    }
+
     /// The orders, then those that inequalities imply, then the key: one order for all parts, in
     /// which an entity that two of them hold meets itself.
     fn total_order(&self, tree: &Tree) -> Result<Vec<pb::PropertyOrder>> {
-        let asked = self.orders.iter().map(|(target, descending)| {
-            (target.name(), *descending, matches!(target, Target::Property { repeated: true, .. }))
-        });
         let ranged =
             tree.leaves().into_iter().filter(|leaf| leaf.is_inequality() && leaf.path != KEY);
         let mut implied: Vec<_> =
-            ranged.map(|leaf| (leaf.path.as_str(), false, leaf.repeated)).collect();
+            ranged.map(|leaf| (leaf.path.as_str(), false, leaf.arity)).collect();
         implied.sort_unstable();
-        let (mut orders, mut seen) = (Vec::new(), Vec::new());
-        for (name, descending, repeated) in asked.chain(implied).chain([(KEY, false, false)]) {
-            if repeated {
-                return Err(invalid(format!(
-                    "a filter with more than 30 alternatives is split, and the parts cannot be \
-                     merged in the order of {name:?}, which may be a list"
-                )));
-            }
-            if !seen.contains(&name) && !seen.contains(&KEY) {
-                seen.push(name);
-                orders.push(wire::order(name, descending));
-            }
+        let columns = self.asked_orders().chain(implied).chain([(KEY, false, Arity::One)]);
+        match columns.clone().find(|(.., arity)| *arity == Arity::Many) {
+            Some((name, ..)) => Err(unmergeable(name)),
+            None => Ok(orders(columns)),
         }
-        Ok(orders)
     }
+}
+
+/// A property to sort by, and whether descending.
+type Column<'a> = (&'a str, bool, Arity);
+
+/// Leaves out those that cannot matter: a repeat, which the service refuses, and any after the key.
+fn orders<'a>(columns: impl Iterator<Item = Column<'a>>) -> Vec<pb::PropertyOrder> {
+    let (mut orders, mut seen) = (Vec::new(), Vec::new());
+    for (name, descending, _) in columns {
+        if !seen.contains(&name) && !seen.contains(&KEY) {
+            seen.push(name);
+            orders.push(wire::order(name, descending));
+        }
+    }
+    orders
+}
+
+pub(crate) fn unmergeable(name: &str) -> Error {
+    invalid(format!(
+        "a filter with more than 30 alternatives is split, and the parts cannot be merged in the \
+         order of {name:?}, which is a list"
+    ))
 }
 
 /// Sorts the conditions that must all hold into those on a companion and the rest.
@@ -167,6 +210,7 @@ fn sort_conditions<'a>(
     for node in nodes {
         match node {
             Node::All(inner) => sort_conditions(inner, plain, on_companions),
+            Node::Any(only) if only.len() == 1 => sort_conditions(only, plain, on_companions),
             Node::Compare(target @ Target::Companion { .. }, comparison, value) => {
                 on_companions.push((target, *comparison, value));
             }
@@ -182,9 +226,9 @@ fn fix_constants(select: &mut Select, tree: &Tree) -> Vec<u8> {
         return constants;
     };
     for condition in conditions {
-        if let Tree::Leaf(Leaf { path, operator: Operator::Equal | Operator::In, values, .. }) =
-            condition
-            && let ([value], Some(at)) = (&values[..], names.iter().position(|name| name == path))
+        if let Tree::Leaf(leaf) = condition
+            && let Some(value) = leaf.only_value()
+            && let Some(at) = names.iter().position(|name| *name == leaf.path)
         {
             Slot::Property(names.remove(at).as_bytes())
                 .copy(&mut constants, &value.encode_to_vec());
@@ -203,6 +247,11 @@ impl Plan {
         let each_shard =
             |part| (0..shards).map(move |shard| range.restrict(part, &shard_prefix(shard)));
         self.parts.iter().flat_map(each_shard).collect()
+    }
+
+    /// The composite indexes that reading its rows needs.
+    pub fn indexes(&self) -> Indexes {
+        self.queries(1).iter().flat_map(|query| needed_indexes(query, &[])).collect()
     }
 
     /// What a page token must match. It leaves out the limit, which may change between pages.

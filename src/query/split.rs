@@ -1,5 +1,6 @@
 //! Splits a filter with more alternatives than the service takes into several that it does.
 
+use super::filter::Arity;
 use super::invalid;
 use super::wire::{Leaf, Tree};
 use crate::error::Result;
@@ -26,11 +27,11 @@ pub(super) fn is_disjoint(tree: &Tree) -> bool {
     match tree {
         Tree::All(trees) => trees.iter().all(is_disjoint),
         Tree::Any(trees) => trees.len() <= 1 && trees.iter().all(is_disjoint),
-        Tree::Leaf(leaf) => !leaf.repeated || alternatives(tree) == 1,
+        Tree::Leaf(leaf) => leaf.arity == Arity::One || leaf.only_value().is_some(),
     }
 }
 
-fn alternatives(tree: &Tree) -> usize {
+pub(super) fn alternatives(tree: &Tree) -> usize {
     match tree {
         Tree::All(trees) => trees.iter().map(alternatives).fold(1, usize::saturating_mul),
         Tree::Any(trees) => trees.iter().map(alternatives).fold(0, usize::saturating_add),
@@ -43,10 +44,10 @@ fn split_to(tree: Tree, most: usize) -> Vec<Tree> {
     let total = alternatives(&tree);
     match tree {
         tree if total <= most => vec![tree],
-        Tree::Leaf(Leaf { path, repeated, operator, values }) => {
+        Tree::Leaf(Leaf { path, arity, operator, values }) => {
             let leaf = |values: &[_]| Leaf {
                 path: path.clone(),
-                repeated,
+                arity,
                 operator,
                 values: values.to_vec(),
             };

@@ -2,9 +2,10 @@
 
 use prost::Message;
 
-use super::filter::{Comparison, Node, Target};
+use super::filter::{Arity, Comparison, Node, Target};
 use super::invalid;
 use super::order::sort_key;
+use super::split::alternatives;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::Value;
 use crate::model::entity::Index;
@@ -54,6 +55,11 @@ pub(crate) fn condition(name: &str, operator: Operator, value: pb::Value) -> pb:
     pb::Filter { filter_type: Some(FilterType::PropertyFilter(filter)) }
 }
 
+/// Projects these properties and the key, which the service may otherwise leave out.
+pub(crate) fn keyed_projection(names: &[&str]) -> Vec<pb::Projection> {
+    names.iter().copied().chain([super::KEY]).map(projection).collect()
+}
+
 /// `None` for no filters, since the service refuses an empty composite.
 pub(crate) fn join(
     operator: Join,
@@ -87,7 +93,7 @@ pub(super) enum Tree {
 #[derive(Clone)]
 pub(super) struct Leaf {
     pub path: String,
-    pub repeated: bool,
+    pub arity: Arity,
     pub operator: Operator,
     /// One, unless the operator is `In` or `NotIn`.
     pub values: Vec<pb::Value>,
@@ -107,7 +113,7 @@ impl Tree {
             Node::Among { target, values, negated: false } => (target, Operator::In, &values[..]),
             Node::Among { target, values, negated: true } => (target, Operator::NotIn, &values[..]),
         };
-        let Target::Property { path, repeated } = target else {
+        let Target::Property { path, arity } = target else {
             return Err(invalid(format!(
                 "{:?} has a sharded or scoped index, so it cannot be inside an `or`",
                 target.name()
@@ -117,11 +123,10 @@ impl Tree {
             values.iter().map(|it| value(it, Index::Yes, partition)).collect::<Result<Vec<_>>>()?;
         values.sort_by_cached_key(sort_key);
         values.dedup();
-        let leaf = Leaf { path: path.to_string(), repeated: *repeated, operator, values };
+        let leaf = Leaf { path: path.to_string(), arity: *arity, operator, values };
         Ok(match (operator, leaf.values.len()) {
             (Operator::In, 0) => Self::Any(Vec::new()),
             (Operator::NotIn, 0) => Self::All(Vec::new()),
-            (Operator::NotIn, count) if count > MAX_NOT_IN => leaf.gaps(),
             _ => Self::Leaf(leaf),
         })
     }
@@ -148,6 +153,53 @@ impl Tree {
             }
         }
         Self::Any(flat)
+    }
+
+    /// The same filter, with ranges for the exclusions that the service would refuse. It takes one
+    /// to a query, of up to ten values, and beside alternatives only of one value.
+    pub fn with_legal_exclusions(self) -> Self {
+        let mut exclusions = self.leaves();
+        exclusions.retain(|leaf| leaf.operator == Operator::NotIn);
+        let most = if alternatives(&self) > 1 { 1 } else { MAX_NOT_IN };
+        match exclusions[..] {
+            [] => self,
+            [only] if only.values.len() <= most => self,
+            _ => self.with_gaps(),
+        }
+    }
+
+    fn with_gaps(self) -> Self {
+        match self {
+            Self::All(trees) => Self::all(trees.into_iter().map(Self::with_gaps).collect()),
+            Self::Any(trees) => Self::any(trees.into_iter().map(Self::with_gaps).collect()),
+            Self::Leaf(leaf) if leaf.operator == Operator::NotIn => leaf.gaps(),
+            leaf => leaf,
+        }
+    }
+
+    pub fn has_range_on(&self, path: &str) -> bool {
+        self.leaves().iter().any(|leaf| leaf.is_inequality() && leaf.path == path)
+    }
+
+    /// The same filter, fit to be sorted by `path` first. A part of an `or` can have kept only the
+    /// inequalities on other properties, and then needs one on this that every value meets.
+    pub fn led_by(self, path: &str) -> Self {
+        if self.has_range_on(path) || !self.leaves().iter().any(|leaf| leaf.is_inequality()) {
+            return self;
+        }
+        let (operator, values) =
+            (Operator::GreaterThanOrEqual, vec![of_type(ValueType::NullValue(0))]);
+        let any_value = Leaf { path: path.to_owned(), arity: Arity::One, operator, values };
+        Self::all(vec![self, Self::Leaf(any_value)])
+    }
+
+    /// Whether one entity can match it at several elements of a list.
+    pub fn spans_elements(&self) -> bool {
+        match self {
+            Self::All(trees) => trees.iter().any(Self::spans_elements),
+            Self::Any(_) => self.leaves().iter().any(|leaf| leaf.arity == Arity::Many),
+            Self::Leaf(leaf) => leaf.arity == Arity::Many && leaf.only_value().is_none(),
+        }
     }
 
     pub fn leaves(&self) -> Vec<&Leaf> {
@@ -181,6 +233,15 @@ impl Tree {
 }
 
 impl Leaf {
+    pub fn is_equality(&self) -> bool {
+        matches!(self.operator, Operator::Equal | Operator::In)
+    }
+
+    /// The value that it sets its property equal to, if there is just one.
+    pub fn only_value(&self) -> Option<&pb::Value> {
+        self.values.first().filter(|_| self.is_equality() && self.values.len() == 1)
+    }
+
     pub fn is_inequality(&self) -> bool {
         !matches!(self.operator, Operator::Equal | Operator::In | Operator::HasAncestor)
     }
@@ -190,7 +251,7 @@ impl Leaf {
         let bound = |operator, value: &pb::Value| {
             Tree::Leaf(Self {
                 path: self.path.clone(),
-                repeated: self.repeated,
+                arity: self.arity,
                 operator,
                 values: vec![value.clone()],
             })

@@ -5,6 +5,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+/// How many index entries are billed as one read, where entries are billed.
+pub(crate) const ENTRIES_PER_READ: u64 = 1000;
+
 /// What some calls cost, by the service's billing rules.
 ///
 /// Work that calls share, such as one RPC, counts once for each meter that had a part in it.

@@ -1,5 +1,6 @@
 //! Runs counts, sums and averages.
 
+use foldhash::HashSet;
 use futures::future::try_join_all;
 use prost::Message;
 use prost_types::Timestamp;
@@ -12,23 +13,28 @@ use crate::client::rpc::messages;
 use crate::client::rpc::session::View;
 use crate::error::Result;
 use crate::model::wire::{Damaged, Put};
-use crate::model::{Entity, Property, Value};
+use crate::model::{Entity, Property, Value, hash, raw};
 use crate::pb;
 use crate::pb::aggregation_query::{Aggregation, QueryType, aggregation};
 use crate::pb::value::ValueType;
 use crate::query::aggregate::Figure;
+use crate::query::index::{Indexes, needed_indexes};
 use crate::query::markers::{Number, PlainIndex};
 use crate::query::plan::{Plan, Select};
+use crate::query::tally::Tally;
 use crate::query::token::Position;
-use crate::query::{Aggregate, Aggregates, Field, Row, invalid, wire};
+use crate::query::{Aggregate, Aggregates, Field, Row, wire};
 use crate::traffic::Cost;
+use crate::traffic::cost::ENTRIES_PER_READ;
 use crate::transport::Rpc;
 
 const MAX_FIGURES: usize = 5;
-const ENTRIES_PER_READ: u64 = 1000;
 
 impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     /// How many entities match. That is billed as one read for each 1,000.
+    ///
+    /// Where the service would count an entity once for each matching element of a list, the
+    /// keys are read and counted here.
     pub async fn count(&self) -> Result<u64> {
         self.aggregate(Aggregate::count()).await
     }
@@ -73,6 +79,17 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
         let results = async { run::<T>(self.runner(Select::Keys)?, &figures, &call).await };
         call.end(results.await.and_then(|results| A::read(&mut results.into_iter())))
     }
+
+    /// The composite indexes that [`aggregate`](Self::aggregate) needs for these figures.
+    pub fn aggregate_indexes<A: Aggregates<T>>(&self, aggregates: A) -> Result<Indexes> {
+        let (plan, figures) = (self.plan(Select::Keys)?, aggregates.figures());
+        plan.require_exact(&figures)?;
+        if plan.counts_twice {
+            return Ok(plan.indexes());
+        }
+        let tallies = plan.tallies(&figures, 1);
+        Ok(tallies.iter().flat_map(|it| needed_indexes(&it.query, &it.properties())).collect())
+    }
 }
 
 async fn run<T: Entity>(
@@ -80,50 +97,31 @@ async fn run<T: Entity>(
     figures: &[Figure],
     call: &Call,
 ) -> Result<Vec<Value>> {
-    let is_split = plan.parts.len() > 1 || plan.shards.is_some();
-    let overlaps = plan.parts.len() > 1 && !plan.disjoint;
-    let adds_up = |figure: &Figure| match figure {
-        Figure::Count { .. } => true,
-        Figure::Sum(_) => !overlaps && plan.limit.is_none(),
-        Figure::Average(_) => false,
-    };
-    if is_split && !figures.iter().all(adds_up) {
-        return Err(invalid(
-            "this query runs in parts, as it has a sharded index or more than 30 alternatives: \
-             `avg` cannot be put together from those (divide `sum` by `count`), nor can `sum` if \
-             there is a limit or an entity can be in two parts",
-        ));
+    plan.require_exact(figures)?;
+    if !plan.counts_twice {
+        return add_parts(&runner, &plan, figures, call).await;
     }
-    let limit = plan.limit.unwrap_or(u64::MAX);
-    let bound = |figure: &Figure| {
-        if let Figure::Count { up_to } = figure {
-            Some(up_to.unwrap_or(u64::MAX).min(limit))
-        } else {
-            None
-        }
-    };
-    let totals = if overlaps {
-        let most = figures.iter().filter_map(bound).max();
-        vec![count_keys::<T>(runner, Plan { limit: most, ..plan }, call).await?; figures.len()]
-    } else {
-        add_parts(&runner, &plan, figures, call).await?
-    };
-    let capped = |(total, figure)| match (total, bound(figure)) {
-        (Value::Integer(count), Some(most)) => {
-            Value::Integer(count.min(i64::try_from(most).unwrap_or(i64::MAX)))
-        }
-        (total, _) => total,
-    };
-    Ok(totals.into_iter().zip(figures).map(capped).collect())
+    let bounds: Vec<_> = figures.iter().map(|figure| plan.bound(figure)).collect();
+    let most = bounds.iter().copied().max().unwrap_or(0);
+    let count = count_keys::<T>(runner, plan, most, call).await?;
+    Ok(bounds.into_iter().map(|most| Value::Integer(count.min(most) as i64)).collect())
 }
 
-/// Counts by merging, where adding would count an entity twice.
-async fn count_keys<T: Entity>(runner: Runner, plan: Plan, call: &Call) -> Result<Value> {
-    let (mut reader, mut count) = (Reader::new::<T>((runner, plan), &Position::default())?, 0);
-    while let found @ 1.. = reader.next(1000, call).await?.len() {
-        count += found as i64;
+/// Counts the different keys, until there are `most`, where the service would count some twice.
+async fn count_keys<T: Entity>(runner: Runner, plan: Plan, most: u64, call: &Call) -> Result<u64> {
+    let mut reader =
+        Reader::new::<T>((runner, Plan { limit: None, ..plan }), &Position::default())?;
+    let mut seen = HashSet::default();
+    loop {
+        let want = most.saturating_sub(seen.len() as u64).min(ENTRIES_PER_READ);
+        let hits = reader.next(want as usize, call).await?;
+        if hits.is_empty() {
+            return Ok(seen.len() as u64);
+        }
+        for hit in hits {
+            seen.insert(hash::digest([raw::key_of(&hit.row.entity)?.ok_or(Damaged)?]));
+        }
     }
-    Ok(Value::Integer(count))
 }
 
 /// Asks each part, all in one snapshot.
@@ -133,59 +131,34 @@ async fn add_parts(
     figures: &[Figure],
     call: &Call,
 ) -> Result<Vec<Value>> {
-    let (mut parts, mut view, mut shards) = (Vec::new(), runner.db.scope.view.clone(), 0);
+    let (mut results, mut view, mut shards) = (Vec::new(), runner.db.scope.view.clone(), 0);
     if let (Some(range), Some(part)) = (&plan.shards, plan.parts.first()) {
         (shards, view) = runner.probe(range, part, call).await?;
     }
-    let mut queries = plan.queries(shards).into_iter().filter(|_| plan.limit != Some(0));
+    let tallies = plan.tallies(figures, shards);
+    let mut waiting = tallies.iter();
     if plan.shards.is_none()
-        && let Some(first) = queries.next()
+        && let Some(first) = waiting.next()
     {
-        let (values, read_time) = ask(runner, first, plan.limit, figures, &view, call).await?;
+        let (values, read_time) = ask(runner, first, &view, call).await?;
         view = view.pinned(read_time);
-        parts.push(values);
+        results.push(values);
     }
-    let rest: Vec<_> =
-        queries.map(|query| ask(runner, query, plan.limit, figures, &view, call)).collect();
-    parts.extend(try_join_all(rest).await?.into_iter().map(|(values, _)| values));
-    let add = |total: Value, part: &Value| match (&total, part) {
-        (Value::Null, part) => part.clone(),
-        (Value::Integer(a), Value::Integer(b)) if a.checked_add(*b).is_some() => {
-            Value::Integer(a + b)
-        }
-        _ => Value::Double(as_double(&total) + as_double(part)),
-    };
-    let total = |(at, figure): (usize, &Figure)| {
-        let empty =
-            if matches!(figure, Figure::Average(_)) { Value::Null } else { Value::Integer(0) };
-        parts.iter().filter_map(|values| values.get(at)).fold(empty, add)
-    };
-    Ok(figures.iter().enumerate().map(total).collect())
-}
-
-fn as_double(value: &Value) -> f64 {
-    match value {
-        Value::Integer(integer) => *integer as f64,
-        Value::Double(double) => *double,
-        _ => 0.0,
-    }
+    let rest: Vec<_> = waiting.map(|tally| ask(runner, tally, &view, call)).collect();
+    results.extend(try_join_all(rest).await?.into_iter().map(|(values, _)| values));
+    Ok(plan.totals(figures, &tallies.iter().zip(results).collect::<Vec<_>>()))
 }
 
 async fn ask(
     runner: &Runner,
-    mut query: pb::Query,
-    limit: Option<u64>,
-    figures: &[Figure],
+    tally: &Tally,
     view: &View,
     call: &Call,
 ) -> Result<(Vec<Value>, Option<Timestamp>)> {
-    query.projection = query.distinct_on.iter().map(|it| wire::projection(&it.name)).collect();
-    query.limit = limit.and_then(|limit| limit.try_into().ok());
-    let mut figures = figures.to_vec();
+    let mut figures = tally.figures.clone();
     // The bill goes by the entries scanned, which only a count shows.
-    let is_count = |figure: &Figure| matches!(figure, Figure::Count { .. });
-    if !call.scope.meters.is_empty() && figures.len() < MAX_FIGURES && !figures.iter().all(is_count)
-    {
+    let is_metered = !call.scope.meters.is_empty();
+    if is_metered && figures.len() < MAX_FIGURES && !figures.iter().all(Figure::is_count) {
         figures.push(Figure::Count { up_to: None });
     }
     let aggregation = |(at, figure): (usize, &Figure)| {
@@ -205,13 +178,12 @@ async fn ask(
     let aggregations: Vec<_> = figures.iter().enumerate().map(aggregation).collect();
     let request = pb::AggregationQuery {
         aggregations,
-        query_type: Some(QueryType::NestedQuery(query.clone())),
+        query_type: Some(QueryType::NestedQuery(tally.query.clone())),
     };
     let mut body = Vec::new();
     body.put_bytes(3, &request.encode_to_vec());
-    let aggregated: Vec<_> = figures.iter().filter_map(Figure::property).collect();
-    let reply =
-        runner.send(Rpc::RunAggregationQuery, &body, (&query, &aggregated), view, call).await?;
+    let about = (&tally.query, &tally.properties()[..]);
+    let reply = runner.send(Rpc::RunAggregationQuery, &body, about, view, call).await?;
 
     let batch = messages::decode::<pb::RunAggregationQueryResponse>(reply)?.batch.ok_or(Damaged)?;
     let results = &batch.aggregation_results.first().ok_or(Damaged)?.aggregate_properties;
@@ -224,7 +196,7 @@ async fn ask(
             _ => Err(Damaged),
         };
     let values = request.aggregations.iter().map(value).collect::<Result<Vec<_>, _>>()?;
-    let counts = figures.iter().zip(&values).filter(|(figure, _)| is_count(figure));
+    let counts = figures.iter().zip(&values).filter(|(figure, _)| figure.is_count());
     let entries: u64 = counts.filter_map(|(_, count)| count.to().ok()).max().unwrap_or(0);
     call.scope
         .meters

@@ -8,7 +8,7 @@ use crate::client::Datastore;
 use crate::client::rpc::session::View;
 use crate::error::{Error, Result};
 use crate::model::{Entity, Key, Kind, Property, Record, Stored};
-use crate::query::index::{Indexes, needed_indexes};
+use crate::query::index::Indexes;
 use crate::query::markers::PlainIndex;
 use crate::query::plan::{Plan, Select, Spec};
 use crate::query::{Field, IntoFilter, Order, Projection, Row, invalid};
@@ -99,7 +99,9 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     /// Keeps only the first row for each value of `field`, or of all the fields so named. They must
     /// come first among the sort orders.
     pub fn distinct<V: Property, I: PlainIndex>(mut self, field: Field<T, V, I>) -> Self {
-        self.spec.distinct.push(field.path().to_owned());
+        if !self.spec.distinct.iter().any(|known| known == field.path()) {
+            self.spec.distinct.push(field.path().to_owned());
+        }
         self
     }
 
@@ -126,6 +128,9 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     }
 
     /// Returns only the fields of `P`, from the index. That is billed as [`keys`](Self::keys) is.
+    ///
+    /// Whole entities are read, and billed, where the service cannot project: on a sharded index,
+    /// past 30 alternatives, in key order, and if one of the fields has an `is_in` or an equality inside an `or`.
     pub fn project<P: Projection<Entity = T>>(self) -> Query<T, P> {
         self.returning()
     }
@@ -138,11 +143,7 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
 
     /// The composite indexes that this query needs in `index.yaml`.
     pub fn indexes(&self) -> Result<Indexes> {
-        let mut indexes = Indexes::new();
-        for query in self.plan(R::select())?.queries(1) {
-            needed_indexes(&query, &[]).into_iter().for_each(|index| _ = indexes.insert(index));
-        }
-        Ok(indexes)
+        Ok(self.plan(R::select())?.indexes())
     }
 
     fn noting(mut self, step: Result<()>) -> Self {

@@ -11,7 +11,7 @@ use super::source::{Runner, Source, companion_of};
 use crate::client::call::Call;
 use crate::client::rpc::messages::EntityResult;
 use crate::client::rpc::session::View;
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::companion::SHARD_DIGITS;
 use crate::model::raw::{self, Data, Raw};
 use crate::model::wire::Damaged;
@@ -20,6 +20,7 @@ use crate::pb::property_order::Direction;
 use crate::query::KEY;
 use crate::query::index::shape::name_of;
 use crate::query::order::{invert, key_sort_key, sort_key};
+use crate::query::plan::unmergeable;
 use crate::query::range::Range;
 
 /// The fewest whole entities to ask a part for.
@@ -46,6 +47,8 @@ pub(super) struct Merge {
     shards: Option<Range>,
     /// Rows that no part can come before any more.
     pub ready: VecDeque<Hit>,
+    /// The order of the last row that was made ready.
+    passed: Vec<u8>,
 }
 
 struct Part {
@@ -59,7 +62,12 @@ impl Merge {
     pub fn new(sources: impl IntoIterator<Item = Source>, shards: Option<Range>) -> Self {
         let parts =
             sources.into_iter().map(|source| Part { source, rows: VecDeque::new(), helping: 0 });
-        Self { parts: parts.collect(), shards, ready: VecDeque::new() }
+        Self { parts: parts.collect(), shards, ready: VecDeque::new(), passed: Vec::new() }
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.ready.is_empty()
+            && self.parts.iter().all(|part| part.source.is_done && part.rows.is_empty())
     }
 
     /// Fetches until some rows are ready, or all have been.
@@ -70,9 +78,7 @@ impl Merge {
         view: &View,
         call: &Call,
     ) -> Result<()> {
-        while self.ready.is_empty()
-            && self.parts.iter().any(|part| !part.source.is_done || !part.rows.is_empty())
-        {
+        while self.ready.is_empty() && !self.is_done() {
             // Whole entities are billed, so each part starts with twice its fair share. A shard
             // is asked for all, since any of them may hold all the winners.
             let share = if self.shards.is_some() {
@@ -112,6 +118,11 @@ impl Merge {
             }
             is_twin
         });
+        // A range on a list finds an entity once for each element, and a batch can end among those.
+        rows.retain(|(order, _)| *order != self.passed);
+        if let Some((last, _)) = rows.last() {
+            self.passed.clone_from(last);
+        }
         self.ready.extend(rows.into_iter().map(|(_, hit)| hit));
     }
 }
@@ -125,7 +136,9 @@ impl Part {
         view: &View,
         call: &Call,
     ) -> Result<()> {
-        for mut row in self.source.fetch(runner, self.helping, view, call).await? {
+        // On a copy, so that a batch that cannot be merged is not passed over.
+        let (mut source, mut rows) = (self.source.clone(), Vec::new());
+        for mut row in source.fetch(runner, self.helping, view, call).await? {
             let (order, part) = match shards {
                 Some(range) => {
                     let position =
@@ -136,8 +149,14 @@ impl Part {
                 }
                 None => (order_of(&row.entity, &self.source.query.order)?, at),
             };
-            self.rows.push_back((order, Hit::new(part, row)));
+            rows.push((order, Hit::new(part, row)));
         }
+        if !self.rows.back().into_iter().chain(&rows).is_sorted_by_key(|(order, _)| order) {
+            let message = "the service sent rows out of order, so they cannot be merged";
+            return Err(Error::new(ErrorKind::Internal, message));
+        }
+        self.source = source;
+        self.rows.extend(rows);
         Ok(())
     }
 }
@@ -149,15 +168,18 @@ fn directed(mut order: Vec<u8>, descending: bool) -> Vec<u8> {
     order
 }
 
-fn order_of(entity: &[u8], orders: &[pb::PropertyOrder]) -> Result<Vec<u8>, Damaged> {
+fn order_of(entity: &[u8], orders: &[pb::PropertyOrder]) -> Result<Vec<u8>> {
     let mut whole = Vec::new();
     for order in orders {
         let bytes = match name_of(&order.property) {
             KEY => {
                 pb::Key::decode(raw::key_of(entity)?.ok_or(Damaged)?).map(|key| key_sort_key(&key))
             }
-            path => pb::Value::decode(value_at(entity, path)?.ok_or(Damaged)?.bytes)
-                .map(|value| sort_key(&value)),
+            path => match value_at(entity, path)? {
+                // The service found a value, so if none is here, it is inside a list of structs.
+                None | Some(Raw { data: Data::Array(_), .. }) => return Err(unmergeable(path)),
+                Some(value) => pb::Value::decode(value.bytes).map(|value| sort_key(&value)),
+            },
         };
         whole.extend(directed(
             bytes.map_err(|_| Damaged)?,
@@ -172,8 +194,9 @@ fn value_at<'a>(entity: &'a [u8], path: &str) -> Result<Option<Raw<'a>>, Damaged
     for (dot, _) in path.match_indices('.') {
         if let Some(Raw { data: Data::Entity(inner), .. }) =
             raw::find(entity, &path.as_bytes()[..dot])?
+            && let Some(value) = value_at(inner, &path[dot + 1..])?
         {
-            return value_at(inner, &path[dot + 1..]);
+            return Ok(Some(value));
         }
     }
     raw::find(entity, path.as_bytes())

@@ -13,6 +13,7 @@ use crate::client::rpc::session::View;
 use crate::error::Result;
 use crate::model::partition::Partition;
 use crate::model::path::RawKey;
+use crate::model::raw::Raw;
 use crate::model::wire::Damaged;
 use crate::model::{Entity, raw};
 use crate::query::Row;
@@ -74,18 +75,25 @@ impl Reader {
 
     /// Whether it is known, without asking, that no rows are left.
     pub fn is_done(&self) -> bool {
-        self.allowed == 0 || matches!(&self.mode, Mode::Single(source) if source.is_done)
+        self.allowed == 0
+            || match &self.mode {
+                Mode::Single(source) => source.is_done,
+                Mode::Merged(merge) | Mode::Sharded(Some(Snapshot { merge, .. })) => {
+                    merge.is_done()
+                }
+                Mode::Sharded(None) => false,
+            }
     }
 
-    /// The next rows, at most `want`. There are none only at the end.
+    /// The next rows. There are none only at the end, and over `want` only after hidden ones.
     pub async fn next(&mut self, want: usize, call: &Call) -> Result<Vec<Hit>> {
         let want = usize::try_from(self.allowed).map_or(want, |allowed| allowed.min(want));
-        // After a run of expired rows, ask for more at a time than is wanted.
+        // After a run of hidden rows, ask for more at a time than is wanted.
         let mut asked = want;
         while want > 0
             && let Some(mut hits) = self.fetch(asked, call).await?
         {
-            hits.retain(|hit| !(self.hides)(&self.runner.db, &hit.row.entity));
+            hits.retain(|hit| self.shows(&hit.row.entity));
             if !hits.is_empty() {
                 hits.truncate(usize::try_from(self.allowed).unwrap_or(usize::MAX));
                 self.allowed -= hits.len() as u64;
@@ -94,6 +102,15 @@ impl Reader {
             asked = (asked * 4).min(want.max(300));
         }
         Ok(Vec::new())
+    }
+
+    /// Whether a row has not expired, and a projection would have found it.
+    fn shows(&self, entity: &[u8]) -> bool {
+        // A damaged one is shown, so that decoding it fails.
+        let is_indexed = |name: &&str| {
+            raw::find(entity, name.as_bytes()).map_or(true, |it| it.is_some_and(Raw::is_indexed))
+        };
+        !(self.hides)(&self.runner.db, entity) && self.plan.required.iter().all(is_indexed)
     }
 
     async fn fetch(&mut self, want: usize, call: &Call) -> Result<Option<Vec<Hit>>> {

@@ -15,10 +15,12 @@ use crate::model::raw::{self, Data};
 use crate::model::wire::{Damaged, Put};
 use crate::pb;
 use crate::pb::query_result_batch::MoreResultsType as More;
+use crate::query::index::shape::ranged_properties;
 use crate::query::index::{Indexes, needed_indexes};
 use crate::query::invalid;
 use crate::query::range::Range;
 use crate::traffic::Cost;
+use crate::traffic::cost::ENTRIES_PER_READ;
 use crate::transport::Rpc;
 
 /// Sends the queries of one plan.
@@ -83,8 +85,7 @@ impl Runner {
 }
 
 fn with_indexes(error: Error, query: &pb::Query, aggregated: &[&str]) -> Error {
-    let mut indexes = Indexes::new();
-    needed_indexes(query, aggregated).into_iter().for_each(|index| _ = indexes.insert(index));
+    let indexes = Indexes::from_iter(needed_indexes(query, aggregated));
     if indexes.is_empty() {
         return error;
     }
@@ -96,6 +97,15 @@ fn with_indexes(error: Error, query: &pb::Query, aggregated: &[&str]) -> Error {
     Error::new(ErrorKind::MissingIndex, message).with_detail(indexes).caused_by(error)
 }
 
+/// What a batch is billed. Of the index entries that it scanned, only those it returned are known.
+fn cost_of(query: &pb::Query, rows: u64) -> Cost {
+    let is_small = !query.projection.is_empty() && query.distinct_on.is_empty();
+    let bills_entries = ranged_properties(query.filter.as_ref()).len() > 1;
+    let for_entries = if bills_entries { rows.div_ceil(ENTRIES_PER_READ) } else { 0 };
+    let (reads, small_operations) = if is_small { (1, rows) } else { (rows.max(1), 0) };
+    Cost { reads: reads + for_entries, small_operations, ..Cost::NOTHING }
+}
+
 /// The companion that a row of a sharded index was projected to.
 pub(super) fn companion_of<'a>(row: &'a EntityResult, range: &Range) -> Result<&'a str, Damaged> {
     match raw::find(&row.entity, range.property.as_bytes())?.map(|value| value.data) {
@@ -105,6 +115,7 @@ pub(super) fn companion_of<'a>(row: &'a EntityResult, range: &Range) -> Result<&
 }
 
 /// One query and how far it has been read. A fetch that fails or is dropped changes nothing.
+#[derive(Clone)]
 pub(super) struct Source {
     pub query: pb::Query,
     cursor: Bytes,
@@ -156,12 +167,7 @@ impl Source {
         let reply = runner.send(Rpc::RunQuery, &body, (&self.query, &[]), view, call).await?;
         let QueryReply { batch, metrics } = messages::decode(reply)?;
         let rows = batch.as_ref().map_or(0, |batch| batch.rows.len());
-        call.scope.meters.charge(
-            match self.query.projection.is_empty() || !self.query.distinct_on.is_empty() {
-                true => Cost::of_reads(rows.max(1)),
-                false => Cost { small_operations: rows as u64, ..Cost::of_reads(1) },
-            },
-        );
+        call.scope.meters.charge(cost_of(&self.query, rows as u64));
         if let Some((_, gathered)) = &mut self.explain {
             gathered.extend(metrics);
         }

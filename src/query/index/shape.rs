@@ -1,5 +1,7 @@
 //! A wire query's filter as an OR of ANDs, which is how the service runs it.
 
+use std::collections::BTreeSet;
+
 use crate::pb;
 use crate::pb::filter::FilterType;
 use crate::pb::property_filter::Operator;
@@ -18,6 +20,19 @@ pub(crate) fn is_inequality(operator: Operator) -> bool {
         operator,
         Operator::Equal | Operator::In | Operator::HasAncestor | Operator::Unspecified
     )
+}
+
+/// The properties that have an inequality anywhere in `filter`.
+pub(crate) fn ranged_properties(filter: Option<&pb::Filter>) -> BTreeSet<&str> {
+    match filter.and_then(|filter| filter.filter_type.as_ref()) {
+        Some(FilterType::PropertyFilter(it)) if is_inequality(it.op()) => {
+            [name_of(&it.property)].into()
+        }
+        Some(FilterType::CompositeFilter(composite)) => {
+            composite.filters.iter().map(Some).flat_map(ranged_properties).collect()
+        }
+        _ => BTreeSet::new(),
+    }
 }
 
 /// The branches of `filter`, or `None` if there are more than `most`.
