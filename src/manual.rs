@@ -12,5 +12,8 @@ pages! {
     calls: "../docs/calls.md",
     connecting: "../docs/connecting.md",
     indexes:  "../docs/indexes.md",
+    cost: "../docs/cost.md",
+    queries: "../docs/queries.md",
+    sharded_indexes: "../docs/sharded-indexes.md",
     testing: "../docs/testing.md",
 }

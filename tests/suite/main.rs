@@ -5,10 +5,17 @@
 mod mock;
 mod support;
 
+mod aggregations;
 mod calls;
 mod codec;
 mod jobs;
+mod cost;
+mod indexes;
 mod key_strings;
 mod keys;
+mod layouts;
 mod models;
+mod paging;
+mod queries;
 mod scale;
+mod sharded;
