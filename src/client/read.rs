@@ -153,7 +153,8 @@ impl Datastore {
         let Some(found) = found.filter(|found| !self.hides::<T>(&found.entity)) else {
             return Ok(None);
         };
-        Stored::decode(key.local(), &found.entity, found.revision(), self.partition()).map(Some)
+        Stored::decode_kept(key.local(), found.entity_to_keep(), found.revision(), self.partition())
+            .map(Some)
     }
 
     /// Whether the entity has expired, and this handle does not include such.

@@ -1,5 +1,7 @@
 //! Writes of one entity.
 
+use bytes::Bytes;
+
 use super::Datastore;
 use super::batch::Replies;
 use super::batch::writer::{Job, Mutations, Written};
@@ -176,7 +178,7 @@ impl Datastore {
 
     pub(super) fn origin_of(&self, mutation: &Mutation) -> Origin {
         Origin {
-            entity: mutation.properties.as_deref().unwrap_or_default().into(),
+            entity: Bytes::copy_from_slice(mutation.properties.as_deref().unwrap_or_default()),
             partition: self.partition().clone(),
         }
     }

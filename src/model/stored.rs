@@ -6,6 +6,8 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use bytes::Bytes;
+
 use super::partition::Partition;
 use super::read::Reading;
 use super::time::Micros;
@@ -28,8 +30,7 @@ pub struct Stored<T> {
 /// The `Entity` message that a value was read from, and where.
 #[derive(Clone)]
 pub(crate) struct Origin {
-    /// A copy, since a slice would keep the whole reply alive.
-    pub entity: Box<[u8]>,
+    pub entity: Bytes,
     pub partition: Arc<Partition>,
 }
 
@@ -48,12 +49,22 @@ impl<T: Entity> Stored<T> {
         revision: Revision,
         partition: &Arc<Partition>,
     ) -> Result<Self> {
-        let mut value = T::read_fields(Reading::new(partition).entity(entity))
+        Self::decode_kept(key, Bytes::copy_from_slice(entity), revision, partition)
+    }
+
+    /// Keeps `entity`, and so the whole buffer that it is a slice of.
+    pub(crate) fn decode_kept(
+        key: Key<T>,
+        entity: Bytes,
+        revision: Revision,
+        partition: &Arc<Partition>,
+    ) -> Result<Self> {
+        let mut value = T::read_fields(Reading::new(partition).entity(&entity))
             .map_err(|error| error.into_error(ErrorKind::Decode, &key.raw))?;
         if let Some(after_read) = T::SCHEMA.after_read {
             after_read(&mut value);
         }
-        let origin = Origin { entity: entity.into(), partition: partition.clone() };
+        let origin = Origin { entity, partition: partition.clone() };
         Ok(Self { key, value, origin, revision })
     }
 
@@ -90,7 +101,7 @@ impl<T: Entity> Stored<T> {
     /// A `Stored` that was never stored, for a test double to return. No handle will write it.
     pub fn detached(key: Key<T>, value: T, version: Version) -> Self {
         let partition = Arc::new(Partition::new("(detached)", "", ""));
-        let origin = Origin { entity: Box::default(), partition };
+        let origin = Origin { entity: Bytes::new(), partition };
         Self { key, value, origin, revision: Revision { version, ..Revision::default() } }
     }
 }

@@ -12,6 +12,9 @@ use crate::model::time::Micros;
 use crate::model::wire::{Damaged, Fields, Payload};
 use crate::pb;
 
+/// From this size on, copying an entity costs more than sharing the reply that it fills.
+const LARGE: usize = 128 << 10;
+
 pub(crate) trait Reply: Sized {
     fn parse(reply: &Bytes) -> Result<Self, Damaged>;
 }
@@ -31,12 +34,19 @@ pub(crate) struct EntityResult {
     pub entity: Bytes,
     pub cursor: Bytes,
     revision: Revision,
+    fills_reply: bool,
 }
 
 impl EntityResult {
     #[inline]
     pub fn revision(&self) -> Revision {
         self.revision
+    }
+
+    /// The entity, in bytes that keep little else alive.
+    #[inline]
+    pub fn entity_to_keep(&self) -> Bytes {
+        if self.fills_reply { self.entity.clone() } else { Bytes::copy_from_slice(&self.entity) }
     }
 
     #[inline]
@@ -52,7 +62,13 @@ impl EntityResult {
                 _ => {}
             }
         }
-        Ok(Self { entity: reply.slice_ref(entity), cursor: reply.slice_ref(cursor), revision })
+        let fills_reply = entity.len() >= LARGE.max(reply.len() / 2);
+        Ok(Self {
+            entity: reply.slice_ref(entity),
+            cursor: reply.slice_ref(cursor),
+            revision,
+            fills_reply,
+        })
     }
 }
 
