@@ -19,3 +19,4 @@ mod paging;
 mod queries;
 mod scale;
 mod sharded;
+mod traces;

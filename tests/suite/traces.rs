@@ -1,0 +1,143 @@
+//! The spans of calls and RPCs.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use tracing::field::Field;
+use tracing::span::{Attributes, Id, Record};
+use tracing::subscriber::{DefaultGuard, NoSubscriber};
+use tracing_subscriber::layer::{Context, SubscriberExt};
+use tracing_subscriber::{Layer, Registry};
+use typed_datastore::{Entity, Error, Key, key};
+
+use crate::support::*;
+
+#[derive(Entity, Debug)]
+struct Patient {
+    #[datastore(index)]
+    name: String,
+}
+
+#[derive(Debug, Default, Clone)]
+struct Span {
+    name: &'static str,
+    fields: BTreeMap<&'static str, String>,
+    /// Positions in the list of spans.
+    parent: Option<usize>,
+    follows: Vec<usize>,
+}
+
+impl tracing::field::Visit for Span {
+    fn record_debug(&mut self, field: &Field, value: &dyn std::fmt::Debug) {
+        self.fields.insert(field.name(), format!("{value:?}").replace('"', ""));
+    }
+}
+
+#[derive(Clone, Default)]
+struct Spans(Arc<Mutex<Vec<Span>>>);
+
+fn position(context: &Context<'_, Registry>, id: &Id) -> usize {
+    *context.span(id).unwrap().extensions().get().unwrap()
+}
+
+impl Layer<Registry> for Spans {
+    fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, Registry>) {
+        let (new, mut spans) = (context.span(id).unwrap(), self.0.lock().unwrap());
+        let parent = new.parent().map(|parent| position(&context, &parent.id()));
+        let mut span = Span { name: new.name(), parent, ..Span::default() };
+        attributes.record(&mut span);
+        new.extensions_mut().insert(spans.len());
+        spans.push(span);
+    }
+
+    fn on_record(&self, id: &Id, values: &Record<'_>, context: Context<'_, Registry>) {
+        values.record(&mut self.0.lock().unwrap()[position(&context, id)]);
+    }
+
+    fn on_follows_from(&self, id: &Id, cause: &Id, context: Context<'_, Registry>) {
+        self.0.lock().unwrap()[position(&context, id)].follows.push(position(&context, cause));
+    }
+}
+
+impl Spans {
+    /// With only one subscriber in the process, tracing asks the thread that first meets a span
+    /// whether anyone wants it, and that may be another test's. So a second one is kept.
+    fn start() -> (Self, (DefaultGuard, tracing::Dispatch)) {
+        let (spans, second) = (Self::default(), tracing::Dispatch::new(NoSubscriber::new()));
+        let guard = tracing::subscriber::set_default(Registry::default().with(spans.clone()));
+        (spans, (guard, second))
+    }
+
+    fn all(&self) -> Vec<Span> {
+        let ours = |span: &Span| span.name.starts_with("datastore");
+        let spans = self.0.lock().unwrap().clone();
+        assert!(spans.iter().all(ours), "the engine makes no spans of its own");
+        spans
+    }
+}
+
+#[tokio::test]
+async fn a_call_has_a_span_and_its_rpc_a_child() {
+    let ((spans, _guard), (_, db)) = (Spans::start(), embedded());
+    db.get_all([key!(Patient, 1), key!(Patient, 2)]).await.unwrap();
+    let [call, rpc] = &spans.all()[..] else { panic!("{:#?}", spans.all()) };
+    let wanted = [
+        ("db.collection.name", "Patient"),
+        ("db.namespace", "(default)"),
+        ("db.operation.batch.size", "2"),
+        ("db.operation.name", "get_all"),
+        ("db.system.name", "gcp.datastore"),
+        ("otel.kind", "client"),
+        ("otel.name", "get_all Patient"),
+    ];
+    assert_eq!(call.fields, BTreeMap::from(wanted.map(|(name, value)| (name, value.to_owned()))));
+    assert_eq!(
+        (rpc.name, rpc.parent, &*rpc.fields["db.operation.name"]),
+        ("datastore.rpc", Some(0), "Lookup")
+    );
+}
+
+#[tokio::test]
+async fn a_shared_rpc_follows_from_each_of_its_calls() {
+    let ((spans, _guard), (_, db)) = (Spans::start(), embedded());
+    let (a, b) = (key!(Patient, 1), key!(Patient, 2));
+    tokio::try_join!(db.get(&a), db.get(&b)).unwrap();
+    let [_, _, rpc] = &spans.all()[..] else { panic!("{:#?}", spans.all()) };
+    assert_eq!((rpc.parent, &rpc.follows[..]), (None, &[0, 1][..]));
+}
+
+#[tokio::test]
+async fn spans_say_how_a_call_failed_and_hold_no_users_data() {
+    let ((spans, _guard), (_, db)) = (Spans::start(), embedded());
+    let (db, key) =
+        (db.namespace("private-tenant").unwrap(), Key::from_name("private-key").unwrap());
+    let patient = || Patient { name: "private-name".into() };
+    db.insert(&key, patient()).await.unwrap();
+    db.insert(&key, patient()).await.unwrap_err();
+    db.query::<Patient>()
+        .filter(Patient::fields().name().eq("private-name"))
+        .page(1, None)
+        .await
+        .unwrap();
+    db.transaction(async |tx| {
+        Ok::<_, Error>(tx.update(&key, |it| it.name.clear()).await?.key().clone())
+    })
+    .await
+    .unwrap();
+    db.counter("private-counter").unwrap().add(1).await.unwrap();
+
+    let spans = spans.all();
+    assert!(!format!("{spans:?}").contains("private"), "{spans:#?}");
+    assert_eq!(
+        (&*spans[2].fields["error.type"], &*spans[2].fields["otel.status_code"]),
+        ("AlreadyExists", "ERROR")
+    );
+    assert_eq!(spans[3].fields["db.response.status_code"], "AlreadyExists");
+    let transaction =
+        spans.iter().position(|span| span.fields["db.operation.name"] == "transaction");
+    assert_eq!(
+        spans.iter().filter(|span| span.parent == transaction).count(),
+        2,
+        "its get and its commit"
+    );
+}
