@@ -1,0 +1,93 @@
+//! Tenants, users with unique e-mail addresses, and logins that expire.
+
+use std::collections::HashMap;
+use std::time::{Duration, SystemTime};
+
+use axum::Json;
+use axum::extract::{FromRequestParts, Path, State};
+use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
+use serde::{Deserialize, Serialize};
+use typed_datastore::{Datastore, Entity, Error, Key, Writes};
+
+use crate::problem::Problem;
+
+pub const LOGIN_LIFE: Duration = Duration::from_secs(24 * 60 * 60);
+
+#[derive(Entity, Deserialize, Clone)]
+pub struct User {
+    email: String,
+    name: String,
+}
+
+/// The service has no unique index, but keys are unique: this one's is made from the address.
+#[derive(Entity)]
+#[datastore(secret_key)]
+struct Email {
+    user: Key<User>,
+}
+
+/// Its key is a digest of the token, so the token itself is stored nowhere. Reads ignore it once it
+/// has expired; `db.sweep::<Login>().all_namespaces()`, run now and then, deletes it.
+#[derive(Entity)]
+#[datastore(secret_key)]
+struct Login {
+    user: Key<User>,
+    #[datastore(expires)]
+    until: SystemTime,
+}
+
+#[derive(Serialize)]
+pub struct Granted {
+    token: String,
+}
+
+fn log_in(writes: &Writes, user: Key<User>, now: SystemTime) -> Result<Granted, Error> {
+    let token = uuid::Uuid::new_v4().to_string();
+    writes.insert(&Key::digest(&token), Login { user, until: now + LOGIN_LIFE })?;
+    Ok(Granted { token })
+}
+
+pub async fn sign_up(
+    State(db): State<Datastore>,
+    Path(tenant): Path<String>,
+    Json(user): Json<User>,
+) -> Result<(StatusCode, Json<Granted>), Problem> {
+    let db = db.namespace(&tenant)?;
+    let address = Key::digest(&user.email.to_lowercase());
+
+    // If the address is taken, none of the three is stored.
+    let writes = db.writes();
+    let user = writes.create(user).await?;
+    writes.insert(&address, Email { user: user.clone() })?;
+    let granted = log_in(&writes, user, db.clock().now())?;
+    db.commit(writes).await?;
+    Ok((StatusCode::CREATED, Json(granted)))
+}
+
+pub async fn renew(Caller { db, user }: Caller) -> Result<(StatusCode, Json<Granted>), Problem> {
+    let writes = db.writes();
+    let granted = log_in(&writes, user, db.clock().now())?;
+    db.commit(writes).await?;
+    Ok((StatusCode::CREATED, Json(granted)))
+}
+
+/// A user who is logged in, and a handle on their tenant.
+pub struct Caller {
+    pub db: Datastore,
+    pub user: Key<User>,
+}
+
+impl FromRequestParts<Datastore> for Caller {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, db: &Datastore) -> Result<Self, Problem> {
+        let stranger = || Problem::new(StatusCode::UNAUTHORIZED, "log in first");
+        let path = Path::<HashMap<String, String>>::from_request_parts(parts, db).await;
+        let db = db.namespace(&path.map_err(|_| stranger())?["tenant"])?;
+        let header = parts.headers.get(header::AUTHORIZATION).and_then(|it| it.to_str().ok());
+        let token = header.and_then(|it| it.strip_prefix("Bearer ")).ok_or_else(stranger)?;
+        let login = db.get(&Key::<Login>::digest(token)).await?.ok_or_else(stranger)?;
+        Ok(Self { db, user: login.into_inner().user })
+    }
+}
