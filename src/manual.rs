@@ -11,6 +11,8 @@ pages! {
     readme: "../README.md",
     calls: "../docs/calls.md",
     connecting: "../docs/connecting.md",
+    counters: "../docs/counters.md",
+    hot_spots: "../docs/hot-spots.md",
     indexes:  "../docs/indexes.md",
     cost: "../docs/cost.md",
     queries: "../docs/queries.md",
