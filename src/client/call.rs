@@ -32,6 +32,9 @@ pub(crate) struct Call {
     pub scope: Arc<Scope>,
     pub deadline: Instant,
     pub span: Span,
+    /// The lane of the one entity that it reads and then writes. A call that has its lane was let
+    /// in already: it waits for nothing more, and `close` waits for it.
+    pub hold: Option<Arc<dyn Send + Sync>>,
 }
 
 impl Call {

@@ -1,5 +1,7 @@
 //! Writes that read first, and try again if someone else wrote in between.
 
+use std::sync::Arc;
+
 use tokio::time::timeout_at;
 
 use super::Datastore;
@@ -9,6 +11,7 @@ use super::rpc::failure::timeout;
 use super::rpc::mutation::{Condition, Mutation};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::encode::Draft;
+use crate::model::path::RawKey;
 use crate::model::stored::{Origin, Revision};
 use crate::model::{Entity, Key, Stored, Version, Writable};
 
@@ -71,7 +74,6 @@ impl Datastore {
         // Most calls find it, and those need not wait for each other.
         self.require_writable()?;
         if self.shared.dropped_writes.is_idle()
-            && self.shared.dropped_commits.is_idle()
             && let Some(found) = self.get(key).await?
         {
             return Ok(found);
@@ -105,14 +107,7 @@ impl Datastore {
     ) -> Result<Result<Stored<T>, E>> {
         let call = self.call(operation, T::KIND);
         let edited = async {
-            self.require_writable()?;
-            let turn = async {
-                self.wait_for_dropped().await;
-                self.shared.edits.lock(lane_of(self.partition(), &key.raw)).await
-            };
-            let _turn = timeout_at(call.deadline, turn)
-                .await
-                .map_err(|_| timeout("behind earlier writes to the entity"))?;
+            let call = self.take_lane(&call, &key.raw).await?;
             let mut retries = self.shared.service.retrier.start(call.deadline);
             loop {
                 match self.edit_once(&call, key, &mut initial, &mut edit).await {
@@ -170,10 +165,17 @@ impl Datastore {
         Ok(())
     }
 
-    /// Waits for the writes whose callers are gone, so that what is read next includes them.
-    pub(super) async fn wait_for_dropped(&self) {
-        self.shared.dropped_writes.wait_for_running().await;
-        self.shared.dropped_commits.wait_for_running().await;
+    /// Waits for this client's earlier writes to the entity. Its later ones wait for the returned call.
+    async fn take_lane(&self, call: &Call, key: &RawKey) -> Result<Call> {
+        let room = self.wait_to_write(call).await?;
+        let (hold, turn) = self.shared.writes.hold(lane_of(self.partition(), key));
+        drop(room);
+        if let Some(turn) = turn
+            && timeout_at(call.deadline, turn).await.is_err()
+        {
+            return Err(timeout("behind earlier writes to the entity"));
+        }
+        Ok(Call { hold: Some(Arc::new(hold)), ..call.clone() })
     }
 
     /// Whether an insert may have been turned away by an entity that counts as absent.

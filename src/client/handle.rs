@@ -8,9 +8,9 @@ use std::time::{Duration, SystemTime};
 use tracing::field::Empty;
 use tracing::info_span;
 
+use super::batch::Coalescer;
 use super::batch::lookup::Want;
 use super::batch::writer::Job;
-use super::batch::{Coalescer, KeyLocks};
 use super::call::{Call, Scope};
 use super::extend::Locals;
 use super::ids::IdPools;
@@ -59,11 +59,8 @@ pub(super) struct Shared {
     pub lookups: Arc<Coalescer<Want>>,
     pub writes: Arc<Coalescer<Job>>,
     pub ids: IdPools,
-    pub edits: KeyLocks,
-    /// Queued writes whose caller is gone. What reads before it writes must wait for them.
+    /// Writes whose caller is gone. A transaction, whose keys are not known yet, waits for them all.
     pub dropped_writes: Tasks,
-    /// Commits of transactions whose caller is gone. They are in no lane, so every write must wait.
-    pub dropped_commits: Tasks,
     pub clock: Clock,
     pub locals: Locals,
     requires_namespace: bool,
@@ -100,9 +97,7 @@ impl Datastore {
             writes: Coalescer::new(service.clone()),
             service,
             ids: IdPools::default(),
-            edits: KeyLocks::default(),
             dropped_writes: Tasks::default(),
-            dropped_commits: Tasks::default(),
             clock,
             locals: Locals::default(),
             requires_namespace,
@@ -240,7 +235,7 @@ impl Datastore {
     }
 
     /// Refuses new calls on this handle and all that share its client, then waits for queued
-    /// writes, running transactions and rollbacks. Call it before the process exits.
+    /// writes, running updates and transactions, and rollbacks. Call it before the process exits.
     pub async fn close(&self) {
         self.shared.closed.store(true, SeqCst);
         let service = &self.shared.service;
@@ -270,7 +265,13 @@ impl Datastore {
             db.operation.batch.size = Empty,
             error.type = Empty,
         );
-        Call { scope: self.scope.clone(), deadline: after(self.scope.timeout), span }
+        Call { scope: self.scope.clone(), deadline: after(self.scope.timeout), span, hold: None }
+    }
+
+    /// Like [`require_readable`](Self::require_readable), for one step of `call`.
+    #[inline]
+    pub(super) fn admit(&self, call: &Call) -> Result<()> {
+        if call.hold.is_some() { Ok(()) } else { self.require_readable() }
     }
 
     #[inline]

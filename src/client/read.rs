@@ -96,7 +96,7 @@ impl Datastore {
             let found = Box::pin(self.look_up(call, vec![key.clone()], &self.scope.view)).await;
             return found?.next().unwrap_or_else(|| Err(runtime_ended()));
         }
-        self.require_readable()?;
+        self.admit(call)?;
         key.require_usable(self.partition())?;
         let replies = lookups.push(call, key.path().len(), [key].into_iter(), |key, reply| Want {
             key: key.clone(),
@@ -117,11 +117,11 @@ impl Datastore {
         keys: Vec<RawKey>,
         view: &View,
     ) -> Result<impl Iterator<Item = Found> + use<>> {
-        self.require_readable()?;
+        self.admit(call)?;
         keys.iter().try_for_each(|key| key.require_usable(self.partition()))?;
         let replies = if matches!(view, View::Latest) {
             let lookups = &self.shared.lookups;
-            let _turn = lookups.wait_for_room(call, async {}).await?;
+            let _turn = lookups.wait_for_room(call).await?;
             let bytes = keys.iter().map(|key| key.path().len()).sum();
             lookups.push(call, bytes, keys.into_iter(), |key, reply| Want { key, reply })
         } else {

@@ -3,8 +3,8 @@
 use bytes::Bytes;
 
 use super::Datastore;
-use super::batch::Replies;
 use super::batch::writer::{Job, Mutations, Written};
+use super::batch::{Replies, Turn};
 use super::call::Call;
 use super::rpc::failure::{outcome_unknown, runtime_ended};
 use super::rpc::mutation::{Condition, Mutation, Patch};
@@ -211,13 +211,10 @@ impl Datastore {
         P: FnOnce() -> Result<J>,
         J: AsRef<[Mutations]> + IntoIterator<Item = Mutations, IntoIter: ExactSizeIterator>,
     {
-        self.require_writable()?;
-        let (writes, dropped_commits) = (&self.shared.writes, &self.shared.dropped_commits);
-        let turn = match writes.has_room() && dropped_commits.is_idle() {
-            true => None,
-            false => Some(
-                Box::pin(writes.wait_for_room(call, dropped_commits.wait_for_running())).await?,
-            ),
+        let writes = &self.shared.writes;
+        let turn = match call.hold {
+            Some(_) => None,
+            None => self.wait_to_write(call).await?,
         };
         let mut queued = {
             let jobs = prepare()?;
@@ -233,6 +230,16 @@ impl Datastore {
         Ok(results
             .into_iter()
             .map(|written| written.unwrap_or_else(|| Err(outcome_unknown(runtime_ended())))))
+    }
+
+    /// Waits for room in the queue. Keep the turn until the write has its place in line.
+    #[inline]
+    pub(super) async fn wait_to_write(&self, call: &Call) -> Result<Option<Turn<'_>>> {
+        self.require_writable()?;
+        match &self.shared.writes {
+            writes if writes.has_room() => Ok(None),
+            writes => Box::pin(writes.wait_for_room(call)).await.map(Some),
+        }
     }
 
     #[inline]

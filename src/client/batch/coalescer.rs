@@ -1,15 +1,18 @@
 //! Decides when queued items leave, and which leave together.
 //!
-//! There is no timer and no standing worker. Each batch is a task, a flight, that takes what is
-//! queued when it starts. Idle, that is at once; busy, it first lets other callers run.
+//! There is no standing worker. Each batch is a task, a flight, that takes what is queued when it
+//! starts. Idle, that is at once; busy, it first lets other callers run. An alarm looks after the
+//! items that are left waiting behind slow flights.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
+use super::alarm::Alarm;
 use super::gate::{Gate, Turn};
 use super::lanes::Lanes;
 use super::pace;
@@ -17,7 +20,8 @@ use super::replies::{Replies, Reply};
 use crate::client::call::Call;
 use crate::client::rpc::failure::timeout;
 use crate::client::rpc::service::Service;
-use crate::error::Result;
+use crate::client::rpc::tasks::Running;
+use crate::error::{Error, Result};
 use crate::traffic::Operation;
 
 const MAX_FLIGHTS: usize = 64;
@@ -25,6 +29,8 @@ const MAX_FLIGHTS: usize = 64;
 const MAX_BYTES: usize = 3 << 20;
 /// Items share a batch, which runs to the last of their deadlines, if those are this close.
 const DEADLINE_SLACK: Duration = Duration::from_millis(250);
+/// The longest that an item waits for others to join it, should the flights ahead of it be slow.
+const PATIENCE: Duration = Duration::from_millis(10);
 /// The capacity that an idle queue keeps.
 const IDLE_CAPACITY: usize = 4096;
 
@@ -47,6 +53,9 @@ pub(crate) trait Work: Sized + Send + 'static {
         &[]
     }
 
+    /// Answers an item that will never be sent.
+    fn give_up(&mut self, error: Error);
+
     /// Answers every item.
     fn serve(batch: Batch<Self>) -> impl Future<Output = ()> + Send;
 }
@@ -68,6 +77,9 @@ struct State<W> {
     /// Whether that flight has been passed over for the other queue.
     bulk_is_next: bool,
     last_success: Option<Instant>,
+    /// When to look for waiting items whose time is up.
+    next_expiry: Option<Instant>,
+    alarm: Alarm,
 }
 
 impl<W: Work> Coalescer<W> {
@@ -81,6 +93,8 @@ impl<W: Work> Coalescer<W> {
             boarding: false,
             bulk_is_next: false,
             last_success: None,
+            next_expiry: None,
+            alarm: Alarm::default(),
         };
         Arc::new(Self { service, gate: Arc::default(), state: Mutex::new(state) })
     }
@@ -90,14 +104,10 @@ impl<W: Work> Coalescer<W> {
         self.gate.is_open()
     }
 
-    /// Waits behind earlier calls, for `first`, and for room. Hold the turn until after the push.
-    pub async fn wait_for_room(
-        &self,
-        call: &Call,
-        first: impl Future<Output = ()>,
-    ) -> Result<Turn<'_>> {
+    /// Waits behind earlier calls, and for room. Hold the turn until after the push.
+    pub async fn wait_for_room(&self, call: &Call) -> Result<Turn<'_>> {
         let _waiting = self.service.tasks.enter();
-        timeout_at(call.deadline, self.gate.wait(first))
+        timeout_at(call.deadline, self.gate.wait())
             .await
             .map_err(|_| timeout("while the queue was full"))
     }
@@ -114,6 +124,8 @@ impl<W: Work> Coalescer<W> {
         let weight = self.gate.weigh(bytes + items.len() * size_of::<W>());
         let replies = Replies::new(call, items.len(), Some(weight));
         let mut state = self.state.lock();
+        state.next_expiry =
+            Some(state.next_expiry.map_or(call.deadline, |it| it.min(call.deadline)));
         for (position, item) in items.enumerate() {
             if let Some(item) = state.lanes.enter(make(item, replies.reply(position)), W::lanes) {
                 state.enqueue(item);
@@ -123,18 +135,50 @@ impl<W: Work> Coalescer<W> {
         replies
     }
 
+    /// Takes a place in a lane, and keeps later items out of it. The lane is the holder's once the
+    /// receiver, if there is one, is ready.
+    pub fn hold(self: &Arc<Self>, lane: u64) -> (Hold<W>, Option<oneshot::Receiver<()>>) {
+        let (ticket, turn) = self.state.lock().lanes.claim(lane);
+        (Hold { coalescer: self.clone(), lane, ticket, _running: self.service.tasks.enter() }, turn)
+    }
+
     /// Starts a flight if one is due. The more there are, the more items a further one must have,
     /// unless one has just ended.
     #[inline]
     fn dispatch(self: &Arc<Self>, mut state: MutexGuard<'_, State<W>>, one_ended: bool) {
         let waiting = state.ready.len() + state.bulk.len();
-        let is_due = waiting > 0 && (one_ended || 2 * waiting >= state.in_flight);
-        if is_due && !state.boarding && state.in_flight < MAX_FLIGHTS {
+        let can_leave = waiting > 0 && state.in_flight < MAX_FLIGHTS;
+        if state.boarding {
+            // That flight comes back here as it departs.
+        } else if can_leave && (one_ended || 2 * waiting >= state.in_flight) {
             state.boarding = true;
             let is_busy = state.in_flight > 0;
             drop(state);
             self.launch(is_busy);
+        } else if can_leave {
+            self.set_alarm(&mut state, Instant::now() + PATIENCE);
+        } else if waiting > 0 || state.lanes.holds_any() {
+            state.next_expiry.into_iter().for_each(|time| self.set_alarm(&mut state, time));
+        } else {
+            state.next_expiry = None;
+            if state.in_flight == 0 {
+                state.alarm.cancel();
+            }
         }
+    }
+
+    fn set_alarm(self: &Arc<Self>, state: &mut State<W>, time: Instant) {
+        let coalescer = Arc::downgrade(self);
+        state.alarm.set(time, move || coalescer.upgrade().iter().for_each(Self::ring));
+    }
+
+    fn ring(self: &Arc<Self>) {
+        let (mut state, now) = (self.state.lock(), Instant::now());
+        state.alarm.cancel();
+        let is_time = state.next_expiry.is_some_and(|time| time <= now);
+        let items = if is_time { state.expire(now) } else { Vec::new() };
+        self.dispatch(state, true);
+        drop(Batch { items, deadline: now, coalescer: self.clone() });
     }
 
     fn launch(self: &Arc<Self>, is_busy: bool) {
@@ -152,11 +196,23 @@ impl<W: Work> Coalescer<W> {
 impl<W: Work> State<W> {
     #[inline]
     fn enqueue(&mut self, item: W) {
-        if item.reply().siblings() > W::MAX_COUNT {
-            self.bulk.push_back(item)
-        } else {
-            self.ready.push_back(item)
+        if is_bulk(&item) { self.bulk.push_back(item) } else { self.ready.push_back(item) }
+    }
+
+    /// Fails the waiting items whose time is up, and returns those that can leave their lanes.
+    fn expire(&mut self, now: Instant) -> Vec<W> {
+        let error = timeout("while it waited its turn");
+        let mut next = None::<Instant>;
+        for item in self.ready.iter_mut().chain(self.lanes.held()).filter(|it| !is_bulk(*it)) {
+            match item.reply().call().deadline {
+                deadline if deadline <= now => item.give_up(error.clone()),
+                deadline => next = Some(next.map_or(deadline, |it| it.min(deadline))),
+            }
         }
+        self.next_expiry = next.map(|next| next.max(now + DEADLINE_SLACK));
+        let (ready, late): (Vec<_>, _) = self.ready.drain(..).partition(|it| it.reply().is_open());
+        self.ready = ready.into();
+        late
     }
 
     /// The next batch and its deadline. The two queues take turns.
@@ -187,6 +243,29 @@ impl<W: Work> State<W> {
             (earliest, latest, taken) = (earliest.min(deadline), latest.max(deadline), taken + 1);
         }
         (queue.drain(..taken).collect(), latest)
+    }
+}
+
+#[inline]
+fn is_bulk<W: Work>(item: &W) -> bool {
+    item.reply().siblings() > W::MAX_COUNT
+}
+
+/// A place in a lane, which is given up on drop.
+pub(crate) struct Hold<W: Work> {
+    coalescer: Arc<Coalescer<W>>,
+    lane: u64,
+    ticket: u64,
+    _running: Running,
+}
+
+impl<W: Work> Drop for Hold<W> {
+    fn drop(&mut self) {
+        let mut state = self.coalescer.state.lock();
+        if let Some(item) = state.lanes.release(self.lane, self.ticket) {
+            state.enqueue(item);
+            self.coalescer.dispatch(state, true);
+        }
     }
 }
 

@@ -34,12 +34,11 @@ impl Gate {
         self.waiting.load(SeqCst) == 0 && self.used.load(SeqCst) < CAPACITY
     }
 
-    /// Waits for earlier calls, then for `first`, then for room.
-    pub async fn wait(&self, first: impl Future<Output = ()>) -> Turn<'_> {
+    /// Waits for earlier calls, then for room.
+    pub async fn wait(&self) -> Turn<'_> {
         self.waiting.fetch_add(1, SeqCst);
         let mut turn = Turn { gate: self, _turnstile: None };
         turn._turnstile = Some(self.turnstile.lock().await);
-        first.await;
         loop {
             let room = self.room.notified();
             if self.used.load(SeqCst) < CAPACITY {

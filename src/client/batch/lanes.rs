@@ -3,11 +3,9 @@
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 use std::hash::BuildHasher;
-use std::sync::Arc;
 
 use foldhash::HashMap;
-use parking_lot::Mutex;
-use tokio::sync::OwnedMutexGuard;
+use tokio::sync::oneshot;
 
 use crate::model::partition::Partition;
 use crate::model::path::RawKey;
@@ -24,12 +22,15 @@ pub(super) struct Lanes<T> {
     busy: HashMap<u64, VecDeque<u64>>,
     /// Each with the number of lanes that it still waits for.
     held: HashMap<u64, (usize, T)>,
+    /// Those who wait to have a lane to themselves.
+    claims: HashMap<u64, oneshot::Sender<()>>,
     tickets: u64,
 }
 
 impl<T> Default for Lanes<T> {
     fn default() -> Self {
-        Self { busy: HashMap::default(), held: HashMap::default(), tickets: 0 }
+        let (busy, held, claims) = Default::default();
+        Self { busy, held, claims, tickets: 0 }
     }
 }
 
@@ -63,49 +64,50 @@ impl<T> Lanes<T> {
             waiting.remove();
             return None;
         };
-        let Entry::Occupied(mut held) = self.held.entry(ticket) else { return None };
+        let Entry::Occupied(mut held) = self.held.entry(ticket) else {
+            let _ = self.claims.remove(&ticket)?.send(());
+            return None;
+        };
         held.get_mut().0 -= 1;
         (held.get().0 == 0).then(|| held.remove().1)
+    }
+
+    /// Joins the line for a lane. It returns the ticket, and what to wait for if the lane is busy.
+    pub fn claim(&mut self, lane: u64) -> (u64, Option<oneshot::Receiver<()>>) {
+        self.tickets += 1;
+        let Some(waiting) = self.busy.get_mut(&lane) else {
+            self.busy.insert(lane, VecDeque::new());
+            return (self.tickets, None);
+        };
+        let (sender, receiver) = oneshot::channel();
+        waiting.push_back(self.tickets);
+        self.claims.insert(self.tickets, sender);
+        (self.tickets, Some(receiver))
+    }
+
+    /// Ends a claim, whether or not its turn had come, as [`leave`](Self::leave) does.
+    pub fn release(&mut self, lane: u64, ticket: u64) -> Option<T> {
+        if self.claims.remove(&ticket).is_none() {
+            return self.leave(lane);
+        }
+        let waiting = self.busy.get_mut(&lane)?;
+        waiting.remove(waiting.binary_search(&ticket).ok()?);
+        None
+    }
+
+    pub fn held(&mut self) -> impl Iterator<Item = &mut T> {
+        self.held.values_mut().map(|(_, item)| item)
+    }
+
+    #[inline]
+    pub fn holds_any(&self) -> bool {
+        !self.held.is_empty()
     }
 
     /// Gives back what a burst took.
     pub fn shrink_to(&mut self, capacity: usize) {
         self.busy.shrink_to(capacity);
         self.held.shrink_to(capacity);
-    }
-}
-
-/// Makes this client's read-edit-write loops on one key take turns, rather than defeat each other.
-#[derive(Default)]
-pub(crate) struct KeyLocks(Mutex<HashMap<u64, (usize, Arc<tokio::sync::Mutex<()>>)>>);
-
-pub(crate) struct KeyLock<'a> {
-    locks: &'a KeyLocks,
-    lane: u64,
-    _held: Option<OwnedMutexGuard<()>>,
-}
-
-impl KeyLocks {
-    pub async fn lock(&self, lane: u64) -> KeyLock<'_> {
-        let mutex = {
-            let mut locks = self.0.lock();
-            let (users, mutex) = locks.entry(lane).or_default();
-            *users += 1;
-            mutex.clone()
-        };
-        let mut lock = KeyLock { locks: self, lane, _held: None };
-        lock._held = Some(mutex.lock_owned().await);
-        lock
-    }
-}
-
-impl Drop for KeyLock<'_> {
-    fn drop(&mut self) {
-        if let Entry::Occupied(mut entry) = self.locks.0.lock().entry(self.lane) {
-            entry.get_mut().0 -= 1;
-            if entry.get().0 == 0 {
-                entry.remove();
-            }
-        }
+        self.claims.shrink_to(capacity);
     }
 }

@@ -16,7 +16,7 @@ use crate::client::rpc::messages::{self, EntityResult, LookupReply};
 use crate::client::rpc::retry::after;
 use crate::client::rpc::service::Service;
 use crate::client::rpc::session::View;
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::partition::Partition;
 use crate::model::path::{self, RawKey};
 use crate::model::raw;
@@ -57,6 +57,10 @@ impl Work for Want {
     fn operations(&self) -> impl ExactSizeIterator<Item = Operation<'_>> {
         [Operation { partition: self.partition(), key: &self.key, action: Action::Read }]
             .into_iter()
+    }
+
+    fn give_up(&mut self, error: Error) {
+        self.reply.send(Err(error));
     }
 
     async fn serve(mut batch: Batch<Self>) {

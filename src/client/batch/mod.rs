@@ -1,5 +1,6 @@
 //! Shares RPCs among concurrent calls.
 
+mod alarm;
 mod coalescer;
 mod gate;
 mod lanes;
@@ -9,5 +10,6 @@ mod replies;
 pub(super) mod writer;
 
 pub(super) use coalescer::Coalescer;
-pub(super) use lanes::{KeyLocks, lane_of};
+pub(super) use gate::Turn;
+pub(super) use lanes::lane_of;
 pub(super) use replies::Replies;

@@ -55,8 +55,10 @@ impl Job {
     #[inline]
     pub fn new(mutations: Mutations, reply: Reply<Written>) -> Self {
         let partition = &reply.call().scope.partition;
-        let mut lanes: SmallVec<_> =
-            mutations.iter().map(|it| lane_of(partition, &it.key)).collect();
+        let mut lanes: SmallVec<_> = match reply.call().hold {
+            Some(_) => SmallVec::new(),
+            None => mutations.iter().map(|it| lane_of(partition, &it.key)).collect(),
+        };
         if lanes.len() > 1 {
             lanes.sort_unstable();
             lanes.dedup();
@@ -119,7 +121,13 @@ impl Work for Job {
         self.mutations.iter().map(|it| it.operation(&self.reply.call().scope.partition))
     }
 
+    fn give_up(&mut self, error: Error) {
+        self.reply.send(Err(error));
+        self.mutations = Mutations::new();
+    }
+
     async fn serve(mut batch: Batch<Self>) {
+        drop(batch.extract(|job| !job.reply.is_open()));
         let service = batch.service();
         let retries = service.retrier.start(batch.deadline);
         let first = batch.items.first().map(Self::class);
@@ -179,8 +187,7 @@ async fn commit<'a>(service: &'a Arc<Service>, mut batch: Batch<Job>, mut retrie
             jobs.iter_mut().for_each(|job| job.doubt = Doubt::Applied);
         }
         // One job may be the cause, and it must not take the others with it.
-        let is_someones_fault = matches!(verdict, Verdict::Refused | Verdict::Contention);
-        if is_someones_fault && failure.delivery == Delivery::Answered && batch.items.len() > 1 {
+        if failure.may_be_one_writes_fault() && batch.items.len() > 1 {
             retries.note_failure();
             return commit_each(service, batch.split(SPLIT_WAYS), retries).await;
         }

@@ -62,6 +62,14 @@ impl Failure {
         }
     }
 
+    /// Whether the rest of a refused commit might succeed without one of its writes.
+    pub(crate) fn may_be_one_writes_fault(&self) -> bool {
+        self.delivery == Delivery::Answered
+            && matches!(self.verdict(), Verdict::Refused | Verdict::Contention)
+            && self.code != Code::PermissionDenied
+            && !(self.code == Code::ResourceExhausted && self.says("quota"))
+    }
+
     /// Whether a version check, or the entity that it was for, turned a commit away.
     pub(crate) fn is_failed_check(&self) -> bool {
         self.delivery == Delivery::Answered

@@ -9,6 +9,7 @@ use tracing::Instrument;
 
 use super::Transaction;
 use crate::client::Datastore;
+use crate::client::batch::lane_of;
 use crate::client::batch::writer::unknown;
 use crate::client::call::Call;
 use crate::client::rpc::commit::{Care, Mode, blame};
@@ -81,7 +82,8 @@ impl Datastore {
         let call = self.call("transaction", "");
         call.end(self.require_writable())?;
         let _running = self.shared.service.tasks.enter();
-        let dropped = timeout_at(call.deadline, self.wait_for_dropped()).await;
+        let dropped =
+            timeout_at(call.deadline, self.shared.dropped_writes.wait_for_running()).await;
         call.end(dropped.map_err(|_| timeout("behind earlier writes")))?;
         let mut retries = self.shared.service.retrier.start(call.deadline);
         let mut previous = Bytes::new();
@@ -159,8 +161,9 @@ impl Datastore {
             return db.commit_queued(call, mutations).await.map(drop).map_err(Setback::Final);
         };
         // A task, so that a commit that was started ends, and its transaction with it.
-        let (db, owned, first) =
-            (self.clone(), session.clone(), mutations.first().map(|it| it.key.clone()));
+        let (db, owned) = (self.clone(), session.clone());
+        let first = mutations.first().map(|it| it.key.clone());
+        let lanes = mutations.iter().map(|it| lane_of(self.partition(), &it.key)).collect();
         let task = self.shared.service.tasks.spawn(async move {
             let committed = db.send_commit(&owned, &id, &mutations).await;
             if committed.is_err() {
@@ -168,7 +171,7 @@ impl Datastore {
             }
             committed
         });
-        let mut committing = Committing { db: self, task: Some(task) };
+        let mut committing = Committing { db: self, lanes, task: Some(task) };
         let committed = match &mut committing.task {
             Some(task) => task.join().await,
             None => Ok(Ok(())),
@@ -234,16 +237,24 @@ async fn roll_back(session: &Session, id: Option<Bytes>) {
     }
 }
 
-/// A commit on its way. If its caller goes away, it is remembered until it ends.
+/// A commit on its way. If its caller goes away, later writes to its entities wait until it ends.
+///
+/// It never waits in their lanes itself: a write ahead of it may be waiting for its locks.
 struct Committing<'a> {
     db: &'a Datastore,
+    lanes: Vec<u64>,
     task: Option<Spawned<Result<(), Setback>>>,
 }
 
 impl Drop for Committing<'_> {
     fn drop(&mut self) {
         if let Some(mut task) = self.task.take() {
-            self.db.shared.dropped_commits.spawn(async move { _ = task.join().await });
+            let shared = &self.db.shared;
+            let holds: Vec<_> = self.lanes.iter().map(|&lane| shared.writes.hold(lane)).collect();
+            shared.dropped_writes.spawn(async move {
+                let _holds = holds;
+                let _ = task.join().await;
+            });
         }
     }
 }
