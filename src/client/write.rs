@@ -297,10 +297,10 @@ impl Datastore {
     }
 }
 
-/// No entity is at version zero, but the service would take that to mean "absent".
+/// No entity is at version zero or below, but the service would take zero to mean "absent".
 #[inline]
 fn possible(key: &RawKey, condition: Condition) -> Result<Condition> {
-    if condition == Condition::At(Version::default()) {
+    if matches!(condition, Condition::At(Version(..=0))) {
         Err(condition.unmet().about(key))
     } else {
         Ok(condition)

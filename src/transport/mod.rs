@@ -58,6 +58,8 @@ pub(crate) enum Delivery {
     Answered,
     /// No answer came that we could read: the service may have acted, or may yet.
     Unanswered,
+    /// It got no clear answer, and the client has since made sure that it never applies.
+    Annulled,
 }
 
 /// A failed attempt at an RPC.

@@ -33,7 +33,7 @@ pub(crate) enum Care {
     Wait,
     /// The caller can resend it, so it is given up early.
     Resend,
-    /// Find out, with a receipt. One that did not land fails as never sent.
+    /// Find out, with a receipt. One that did not land fails as annulled.
     Settle,
 }
 

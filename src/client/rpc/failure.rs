@@ -12,7 +12,7 @@ pub(crate) enum Verdict {
     NotSent,
     /// It lost to another writer, or its transaction is over.
     Contention,
-    /// The service turned it away for now.
+    /// It was not applied, by a service that is in trouble for now.
     Overloaded,
     /// The token was not accepted. A fresh one may be.
     StaleToken,
@@ -26,6 +26,7 @@ impl Failure {
     pub(crate) fn verdict(&self) -> Verdict {
         match (self.delivery, self.code) {
             (Delivery::Unanswered, _) => Verdict::Unclear,
+            (Delivery::Annulled, _) => Verdict::Overloaded,
             (Delivery::NeverSent, Code::Unavailable | Code::DeadlineExceeded) => Verdict::NotSent,
             (Delivery::NeverSent, _) => Verdict::Refused,
             (_, Code::Aborted) => Verdict::Contention,
@@ -120,7 +121,7 @@ impl Failure {
             }
             _ => (ErrorKind::Internal, "the service failed"),
         };
-        if secret && self.delivery == Delivery::Answered {
+        if secret && matches!(self.delivery, Delivery::Answered | Delivery::Annulled) {
             return Error::new(
                 kind,
                 format!(

@@ -6,6 +6,7 @@ pub(crate) mod messages;
 pub(crate) mod mutation;
 mod receipt;
 pub(crate) mod retry;
+mod revisions;
 pub(crate) mod service;
 pub(crate) mod session;
 pub(crate) mod tasks;

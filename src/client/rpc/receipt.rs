@@ -2,7 +2,7 @@
 //!
 //! The commit also writes a fresh token to a small entity of this client's, under a version check.
 //! To settle it, another token is written under the same check. Only one of the two can ever land,
-//! and the entity shows which. `docs/layouts.md` has the format.
+//! and the entity shows which. `docs/guarantees.md` has the format.
 
 use std::sync::Arc;
 
@@ -28,7 +28,7 @@ use crate::model::wire::{Damaged, Put};
 use crate::pb;
 use crate::query::{KEY, wire};
 use crate::traffic::Cost;
-use crate::transport::{Failure, Rpc};
+use crate::transport::{Delivery, Failure, Rpc};
 
 const KIND: &str = "TypedDatastoreReceipt";
 const TOKEN: &[u8] = b"token";
@@ -77,12 +77,11 @@ fn holds(receipt: &EntityResult, token: Uuid) -> bool {
 
 /// The failure of something that was to come before a commit, or that showed it never will land.
 fn not_applied(failure: Failure) -> Failure {
-    let code = if failure.verdict() == Verdict::Refused || failure.code == Code::DeadlineExceeded {
-        failure.code
-    } else {
-        Code::Unavailable
-    };
-    Failure::never_sent(code, failure.message)
+    match failure.verdict() {
+        Verdict::Unclear => Failure { delivery: Delivery::Annulled, ..failure },
+        Verdict::Refused => Failure { delivery: Delivery::NeverSent, ..failure },
+        _ => failure,
+    }
 }
 
 impl Service {
@@ -101,8 +100,9 @@ impl Service {
         let token = Uuid::new_v4();
         let receipt = stamp(&key, Condition::At(version), token);
         receipt.put(&self.root, &mut request);
+        let request = Bytes::from(request);
         let sent = self.send_commit(
-            request.into(),
+            request.clone(),
             count + 1,
             errand,
             retries.settling_deadline(),
@@ -120,7 +120,7 @@ impl Service {
             return match self.settle(Receipt { key, version }, token, errand).await {
                 Some(Some(landed)) => {
                     errand.meters.charge(receipt.cost());
-                    Ok(vec![landed; count])
+                    Ok(self.revisions_left(request, count, landed, errand).await)
                 }
                 Some(None) => Err(not_applied(failure)),
                 None => Err(failure),
@@ -134,7 +134,10 @@ impl Service {
                 .map_err(not_applied)?
                 .is_none_or(|it| it.revision().version != version)
         {
-            return Err(Failure::never_sent(Code::Unavailable, "the receipt was gone"));
+            return Err(not_applied(Failure::unanswered(
+                Code::Unavailable,
+                "the receipt was gone",
+            )));
         }
         self.receipts.give_back(key, version);
         Err(failure)
@@ -167,7 +170,7 @@ impl Service {
                 let receipt = receipt.filter(|it| holds(it, token) || holds(it, fence))?;
                 let Revision { version, updated, .. } = receipt.revision();
                 self.receipts.give_back(key, version);
-                // Where versions are commit times, all of a commit's writes share the receipt's.
+                // Where versions are commit times, what a commit changes shares the receipt's.
                 let version = if updated.is_some() { version } else { Version::default() };
                 return Some(holds(&receipt, token).then_some(Revision {
                     version,

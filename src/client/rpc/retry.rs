@@ -167,7 +167,8 @@ impl Retries<'_> {
             return false;
         }
         self.timeouts += u32::from(
-            failure.code == Code::DeadlineExceeded && failure.delivery == Delivery::Unanswered,
+            failure.code == Code::DeadlineExceeded
+                && matches!(failure.delivery, Delivery::Unanswered | Delivery::Annulled),
         );
         // These two add no load to a service that is failing.
         if matches!(verdict, Verdict::NotSent | Verdict::Contention) {

@@ -24,11 +24,19 @@ pub(super) struct Entry {
     pub mutation: Mutation,
     /// Set for an insert that an expired entity must not stop.
     pub hides: Option<Hides>,
+    /// What a value that is read back from here has for a version. It is below zero, so no stored
+    /// entity has it, and each write changes it.
+    version: Version,
+    /// The copy that made the last write, if that was a `save`.
+    saved_from: Option<CopyId>,
 }
+
+/// Tells the copies of an entity apart: the address of the bytes that each was read from.
+pub(super) type CopyId = usize;
 
 /// What a lookup sees of a key that has been written.
 pub(super) enum Pending {
-    Written(Vec<u8>),
+    Written(Vec<u8>, Version),
     Deleted,
 }
 
@@ -38,24 +46,48 @@ impl Buffer {
     }
 
     pub fn pending(&self, key: &RawKey) -> Result<Option<Pending>> {
-        let Some(entry) = self.positions.get(&key.local()).and_then(|&at| self.entries.get(at))
-        else {
-            return Ok(None);
-        };
+        let Some(entry) = self.entry(key) else { return Ok(None) };
         match &entry.mutation {
             Mutation { patch: Some(_), .. } => {
                 let message = "the result of a transform is not known until the commit: read first";
                 Err(Error::new(ErrorKind::Misuse, message).about(key))
             }
-            Mutation { properties, .. } => {
-                Ok(Some(properties.clone().map_or(Pending::Deleted, Pending::Written)))
+            Mutation { properties: None, .. } => Ok(Some(Pending::Deleted)),
+            Mutation { properties: Some(properties), .. } => {
+                Ok(Some(Pending::Written(properties.clone(), entry.version)))
             }
+        }
+    }
+
+    /// What a write that is based on `version` must check. A `save` names its copy, and is refused
+    /// if another has written the entity here since that was read, as it would be outside.
+    pub fn condition(
+        &self,
+        key: &RawKey,
+        version: Version,
+        copy: Option<CopyId>,
+    ) -> Result<Condition> {
+        let Some(entry) = self.entry(key) else { return Ok(Condition::At(version)) };
+        let is_last_writer = copy.is_some() && copy == entry.saved_from;
+        if version == entry.version || is_last_writer {
+            Ok(Condition::Present)
+        } else if copy.is_some() || version < Version::default() {
+            let message = "this copy was read before another write to the entity in the same commit, \
+                           which saving it would undo: read it again";
+            Err(Error::new(ErrorKind::Conflict, message).about(key))
+        } else {
+            Ok(Condition::At(version))
         }
     }
 
     /// Adds a write. `Present` on one that is not a transform stands for a value that was read
     /// from this buffer.
-    pub fn add(&mut self, mut new: Mutation, hides: Option<Hides>) -> Result<()> {
+    pub fn add(
+        &mut self,
+        mut new: Mutation,
+        hides: Option<Hides>,
+        saved_from: Option<CopyId>,
+    ) -> Result<()> {
         new.key = new.key.local();
         if let (Condition::At(version), Some(read)) = (new.condition, self.read.get(&new.key)) {
             if *read != Some(version) {
@@ -69,17 +101,21 @@ impl Buffer {
             };
         }
         match self.positions.get(&new.key).and_then(|&at| self.entries.get_mut(at)) {
-            Some(entry) => combine(&mut entry.mutation, new),
+            Some(entry) => {
+                combine(&mut entry.mutation, new)?;
+                (entry.version, entry.saved_from) = (Version(entry.version.0 - 1), saved_from);
+                Ok(())
+            }
             None => {
                 self.positions.insert(new.key.clone(), self.entries.len());
-                self.entries.push(Entry { mutation: new, hides });
+                self.entries.push(Entry { mutation: new, hides, version: Version(-1), saved_from });
                 Ok(())
             }
         }
     }
 
-    pub fn has(&self, key: &RawKey) -> bool {
-        self.positions.contains_key(&key.local())
+    fn entry(&self, key: &RawKey) -> Option<&Entry> {
+        self.entries.get(*self.positions.get(&key.local())?)
     }
 }
 

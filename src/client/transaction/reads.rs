@@ -81,9 +81,14 @@ impl Transaction {
             let unwritten = unwritten.map(|(key, _)| key.raw.clone()).collect();
             let mut found = db.look_up(&call, unwritten, &db.scope.view).await?;
             let row = |(key, pending): (&Key<T>, _)| match pending {
-                Some(Pending::Written(entity)) if !db.hides::<T>(&entity) => {
-                    Stored::decode(key.local(), &entity, Revision::default(), db.partition())
-                        .map(Some)
+                Some(Pending::Written(entity, version)) if !db.hides::<T>(&entity) => {
+                    Stored::decode(
+                        key.local(),
+                        &entity,
+                        Revision { version, ..Revision::default() },
+                        db.partition(),
+                    )
+                    .map(Some)
                 }
                 Some(_) => Ok(None),
                 None => {

@@ -20,6 +20,7 @@ use crate::client::rpc::session::{Session, View};
 use crate::client::rpc::tasks::Spawned;
 use crate::error::{Error, Result};
 use crate::pb::transaction_options::{Mode as Access, ReadOnly, ReadWrite};
+use crate::transport::Failure;
 
 /// How long a failed transaction waits for its rollback, which goes on without it after that.
 const ROLLBACK_PATIENCE: Duration = Duration::from_secs(1);
@@ -47,6 +48,8 @@ impl Drop for Open {
 enum Setback {
     /// Nothing was applied, and another run of the closure may succeed.
     Rerun(Error),
+    /// The same, but the service is in trouble, so the rerun counts as a retry.
+    Retry(Error, Failure),
     Final(Error),
 }
 
@@ -115,7 +118,11 @@ impl Datastore {
             match (setback, outcome) {
                 (None, Ok(outcome)) => return outcome,
                 (Some(Setback::Rerun(_)), _) if retries.pause().await => {}
-                (Some(Setback::Rerun(error) | Setback::Final(error)), _) => {
+                (Some(Setback::Retry(_, failure)), _) if retries.pause_after(&failure).await => {}
+                (
+                    Some(Setback::Rerun(error) | Setback::Retry(error, _) | Setback::Final(error)),
+                    _,
+                ) => {
                     return Ok(call.end(Err(error))?);
                 }
                 (None, Err(_)) => {
@@ -214,17 +221,14 @@ impl Datastore {
                 };
             let error = blame(mutations, &failure, errand.secret);
             return Err(match failure.verdict() {
-                // A commit that was settled has used up its transaction, and only a rerun can follow.
-                Verdict::NotSent if care == Care::Settle => Setback::Rerun(error),
                 Verdict::NotSent | Verdict::StaleToken if retries.pause_after(&failure).await => {
                     continue;
                 }
                 Verdict::Unclear if !mutations.is_empty() => {
                     Setback::Final(unknown(mutations, error))
                 }
-                Verdict::Unclear | Verdict::Contention | Verdict::Overloaded => {
-                    Setback::Rerun(error)
-                }
+                Verdict::Contention => Setback::Rerun(error),
+                Verdict::Unclear | Verdict::Overloaded => Setback::Retry(error, failure),
                 Verdict::NotSent | Verdict::StaleToken | Verdict::Refused => Setback::Final(error),
             });
         }

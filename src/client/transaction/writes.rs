@@ -4,7 +4,7 @@ use std::fmt;
 
 use parking_lot::Mutex;
 
-use super::buffer::{self, Buffer, Hides};
+use super::buffer::{self, Buffer, CopyId, Hides};
 use crate::client::Datastore;
 use crate::client::call::Call;
 use crate::client::rpc::commit::require_small;
@@ -144,12 +144,16 @@ impl Writes {
         value: &V,
         version: Version,
     ) -> Result<()> {
-        self.add(self.db.prepare_write(&key.raw, &value.draft(), self.at(&key.raw, version))?, None)
+        self.write_at(key, &value.draft(), version, None)
     }
 
     /// Writes back an entity that was read, if it is unchanged since.
+    ///
+    /// One copy can be saved again and again. It is a [`Conflict`](crate::ErrorKind::Conflict) to
+    /// save a copy that was read before some other write to the entity in this commit.
     pub fn save<T: Entity>(&self, stored: &Stored<T>) -> Result<()> {
-        self.put_if(&stored.key, stored, stored.version())
+        let copy = stored.origin.entity.as_ptr().addr();
+        self.write_at(&stored.key, &stored.draft(), stored.version(), Some(copy))
     }
 
     /// Deletes the entity, if there is one.
@@ -159,7 +163,8 @@ impl Writes {
 
     /// Deletes the entity if it is at `version`.
     pub fn delete_if<T: Entity>(&self, key: &Key<T>, version: Version) -> Result<()> {
-        self.add(self.db.prepare_delete(&key.raw, self.at(&key.raw, version))?, None)
+        let condition = self.buffer.lock().condition(&key.raw, version, None)?;
+        self.add(self.db.prepare_delete(&key.raw, condition)?, None)
     }
 
     /// [`put`](Self::put) for each.
@@ -184,18 +189,32 @@ impl Writes {
         self.add(self.db.prepare_transform(&key.raw, &Vec::from_iter(transforms))?, None)
     }
 
-    /// A value that a transaction read back from its own writes has no version yet.
-    fn at(&self, key: &RawKey, version: Version) -> Condition {
-        let is_own = version == Version::default() && self.buffer.lock().has(key);
-        if is_own { Condition::Present } else { Condition::At(version) }
+    fn write_at<T: Entity>(
+        &self,
+        key: &Key<T>,
+        draft: &Draft<'_, T>,
+        version: Version,
+        copy: Option<CopyId>,
+    ) -> Result<()> {
+        let condition = self.buffer.lock().condition(&key.raw, version, copy)?;
+        self.add_from(self.db.prepare_write(&key.raw, draft, condition)?, None, copy)
     }
 
     fn add(&self, mutation: Mutation, hides: Option<Hides>) -> Result<()> {
+        self.add_from(mutation, hides, None)
+    }
+
+    fn add_from(
+        &self,
+        mutation: Mutation,
+        hides: Option<Hides>,
+        copy: Option<CopyId>,
+    ) -> Result<()> {
         self.db.require_mutable()?;
         if let View::Transaction(session) = &self.db.scope.view {
             session.note_write(mutation.key.last().kind);
         }
-        self.buffer.lock().add(mutation, hides)
+        self.buffer.lock().add(mutation, hides, copy)
     }
 
     /// Empties the buffer into mutations, in which inserts replace the entities that have expired.
