@@ -1,8 +1,6 @@
 //! The one seam between the client and a backend: an RPC and its bytes in, bytes or a failure out.
 
 mod grpc;
-#[cfg(test)]
-mod tests;
 
 use async_trait::async_trait;
 use bytes::Bytes;

@@ -3,6 +3,8 @@
 
 #[path = "../support/mock.rs"]
 mod mock;
+#[path = "../support/proxy.rs"]
+mod proxy;
 mod support;
 
 mod aggregations;
@@ -17,6 +19,7 @@ mod layouts;
 mod models;
 mod paging;
 mod queries;
+mod promises;
 mod scale;
 mod sharded;
 mod traces;

@@ -38,7 +38,7 @@ pub(crate) fn default_credentials() -> Result<Credentials> {
 
 /// Credentials that are built anew after a permanent failure. Google's stop refreshing for good
 /// after one, and also when the runtime that first used them ends.
-pub(in crate::transport) struct Rebuilding<F> {
+struct Rebuilding<F> {
     build: F,
     /// With the time of the last rebuild.
     current: Mutex<(Credentials, Option<Instant>)>,

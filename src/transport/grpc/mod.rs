@@ -18,8 +18,6 @@ use tokio::time::{Instant, sleep_until};
 use tonic::Code;
 
 use self::auth::Auth;
-#[cfg(test)]
-pub(super) use self::auth::Rebuilding;
 pub(crate) use self::auth::default_credentials;
 use self::dial::Dialer;
 pub(crate) use self::endpoint::Endpoint;
