@@ -20,19 +20,23 @@ pub(super) struct Path {
 }
 
 impl Path {
-    /// Splits at dots. A backslash makes the next character part of a name.
+    /// Splits at dots. A name that is no identifier stands between backticks, and a backslash makes
+    /// the next character part of it.
     pub fn parse(text: &str) -> Result<Self> {
         let (mut parents, mut name) = (Vec::new(), String::new());
-        let mut chars = text.chars();
+        let (mut chars, mut is_quoted) = (text.chars(), false);
         while let Some(char) = chars.next() {
             match char {
-                '.' => parents.push(std::mem::take(&mut name)),
+                '`' => is_quoted = !is_quoted,
+                '.' if !is_quoted => parents.push(std::mem::take(&mut name)),
                 '\\' => {
                     name.push(chars.next().ok_or_else(|| Status::invalid("A path ends in `\\`."))?)
                 }
-                _ => name.push(char),
+                _ if is_quoted || char == '_' || char.is_ascii_alphanumeric() => name.push(char),
+                _ => return Err(Status::invalid("A name in a property path needs backticks.")),
             }
         }
+        require!(!is_quoted, "A property path lacks a closing backtick.");
         require!(parents.len() < MAX_NAMES, "A property path has more than {MAX_NAMES} names.");
         for name in parents.iter().chain([&name]) {
             check::name("name in a property path", name)?;

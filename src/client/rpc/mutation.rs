@@ -130,13 +130,23 @@ impl Mutation {
 
 impl Patch {
     fn encode(&self) -> Vec<u8> {
-        let property_mask = self.mask.clone().map(|paths| pb::PropertyMask { paths });
-        pb::Mutation {
-            property_mask,
+        let mut mutation = pb::Mutation {
+            property_mask: self.mask.clone().map(|paths| pb::PropertyMask { paths }),
             property_transforms: self.transforms.clone(),
             ..Default::default()
-        }
-        .encode_to_vec()
+        };
+        mutation.property_mask.iter_mut().flat_map(|mask| &mut mask.paths).for_each(quote);
+        mutation.property_transforms.iter_mut().for_each(|it| quote(&mut it.property));
+        mutation.encode_to_vec()
+    }
+}
+
+/// Makes a property's name a path, in which all but an identifier stands between backticks.
+fn quote(name: &mut String) {
+    let is_identifier = !name.starts_with(|first: char| first.is_ascii_digit())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    if !is_identifier {
+        *name = format!("`{}`", name.replace('\\', "\\\\").replace('`', "\\`"));
     }
 }
 

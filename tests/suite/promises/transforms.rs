@@ -10,7 +10,7 @@ use super::*;
 struct Post {
     #[datastore(index)]
     likes: i64,
-    #[datastore(rename = "top score")]
+    #[datastore(rename = "top `score`")]
     best: f64,
     worst: i64,
     tags: Vec<String>,
