@@ -31,6 +31,9 @@ mod client;
 mod clock;
 mod connect;
 mod error;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod fuzzing;
 pub mod jobs;
 #[cfg(doctest)]
 mod manual;

@@ -17,5 +17,6 @@ pages! {
     cost: "../docs/cost.md",
     queries: "../docs/queries.md",
     sharded_indexes: "../docs/sharded-indexes.md",
+    other_clients: "../docs/other-clients.md",
     testing: "../docs/testing.md",
 }

@@ -5,6 +5,8 @@
 
 use std::collections::BTreeMap;
 
+use foldhash::HashMap;
+
 use super::ValueError;
 use super::raw::{self, ARRAY, Data, ENTITY, Flags, Raw, Slot};
 use super::wire::Damaged;
@@ -36,7 +38,7 @@ pub(crate) fn gather<'n>(
     plain: Option<Raw<'_>>,
     list: bool,
 ) -> Result<Option<Gathered<'n>>, ValueError> {
-    if plain.is_some_and(|plain| !matches!(plain.data, Data::Null | Data::Array([]))) {
+    if plain.is_some_and(|plain| !plain.is_blank()) {
         return Ok(None);
     }
     for field in fields {
@@ -91,13 +93,18 @@ fn put_rows(out: &mut Vec<u8>, members: &[(&[u8], Raw<'_>)]) -> Result<(), Value
 }
 
 /// Writes `value` under dotted names. With nothing in it, it goes under the field's own name.
-pub(crate) fn scatter(out: &mut Vec<u8>, field: &[u8], value: Raw<'_>) -> Result<(), ValueError> {
+///
+/// `stored` holds the dotted properties that it replaces.
+pub(crate) fn scatter(
+    out: &mut Vec<u8>,
+    field: &[u8],
+    value: Raw<'_>,
+    stored: &[(&[u8], &[u8])],
+) -> Result<(), ValueError> {
     let rows = value.as_list()?;
     let mut columns = BTreeMap::<_, Vec<Option<Raw<'_>>>>::new();
     for (at, row) in rows.iter().enumerate() {
-        let Data::Entity(entity) = row.data else {
-            return Err(ValueError::custom("a list under dotted names cannot hold a null"));
-        };
+        let Data::Entity(entity) = row.data else { return Err(cannot_hold("a null")) };
         for property in raw::properties(entity) {
             let (name, cell) = property?;
             columns.entry(name).or_insert_with(|| vec![None; rows.len()])[at] =
@@ -107,15 +114,39 @@ pub(crate) fn scatter(out: &mut Vec<u8>, field: &[u8], value: Raw<'_>) -> Result
     if columns.is_empty() {
         Slot::Property(field).copy(out, value.bytes);
     }
-    for (name, cells) in columns {
+    let stored: HashMap<_, _> = stored.iter().copied().collect();
+    for (name, cells) in &columns {
         let dotted = [field, b".", name].concat();
         let slot = Slot::Property(&dotted);
-        match (value.data, &cells[..]) {
-            (Data::Entity(_), [Some(cell)]) => put_cell(out, slot, value, *cell)?,
-            _ => put_column(out, slot, &rows, &cells).map_err(|error| error.in_property(name))?,
-        }
+        let before = stored.get(&*dotted).map(|before| Raw::parse(before)).transpose()?;
+        let inner = [name, &b"."[..]].concat();
+        let next = columns.range(&*inner..).next();
+        let written = match (value.data, &cells[..], before) {
+            (Data::Entity(_), [Some(cell)], _) => Ok(put_cell(out, slot, value, *cell)?),
+            // The nulls that fill the gaps could not be told from a struct of nulls.
+            _ if cells.iter().any(Option::is_none)
+                && next.is_some_and(|(it, _)| it.starts_with(&inner)) =>
+            {
+                Err(cannot_hold("a struct in some elements and `None` in others"))
+            }
+            (_, _, Some(before)) if is_same_column(before, cells)? => {
+                slot.copy(out, before.bytes);
+                Ok(())
+            }
+            _ => put_column(out, slot, &rows, cells),
+        };
+        written.map_err(|error| error.in_property(name))?;
     }
     Ok(())
+}
+
+fn cannot_hold(what: &str) -> ValueError {
+    ValueError::custom(format!("a list under dotted names cannot hold {what}"))
+}
+
+fn is_same_column(stored: Raw<'_>, cells: &[Option<Raw<'_>>]) -> Result<bool, Damaged> {
+    let stored = stored.as_list()?.into_iter().map(|cell| Some(cell.bytes));
+    Ok(stored.eq(cells.iter().map(|cell| cell.map(|cell| cell.bytes))))
 }
 
 fn put_cell(out: &mut Vec<u8>, slot: Slot<'_>, row: Raw<'_>, cell: Raw<'_>) -> Result<(), Damaged> {
@@ -141,9 +172,7 @@ fn put_column(
     let array = slot.open(out, ARRAY);
     for cell in cells {
         match cell {
-            Some(Raw { data: Data::Array(_), .. }) => {
-                return Err(ValueError::custom("a list under dotted names cannot hold a list"));
-            }
+            Some(Raw { data: Data::Array(_), .. }) => return Err(cannot_hold("a list")),
             Some(cell) if excluded => Slot::Element.copy_excluded(out, *cell)?,
             Some(cell) => Slot::Element.copy(out, cell.bytes),
             None => Slot::Element.put(out, Data::Null, Flags::indexed(!excluded), &[]),

@@ -60,7 +60,9 @@ pub(crate) struct Encoded {
 
 impl<'a, T: Entity> Draft<'a, T> {
     pub fn bare(value: &'a T) -> Self {
-        let additions = if T::SCHEMA.shared { Additions::None } else { Additions::Missing };
+        // A record declares nothing.
+        let is_guest = T::SCHEMA.shared || T::KIND.is_empty();
+        let additions = if is_guest { Additions::None } else { Additions::Missing };
         Self { value, origin: None, created: Created::IfUnset, additions, touch: true }
     }
 

@@ -7,10 +7,10 @@ use std::mem::discriminant;
 use super::companion::{Companion, Context};
 use super::encode::encode_base;
 use super::limits::fits_index;
-use super::merge::{Properties, Source};
 use super::raw::{self, Data, Raw};
+use super::source::Properties;
 use super::time::Micros;
-use super::{Entity, Stored, ValueError, dotted};
+use super::{Entity, Stored, ValueError};
 use crate::error::{ErrorKind, Result};
 
 /// A way in which a stored entity differs from its model.
@@ -89,12 +89,11 @@ impl Inspector {
         for property in raw::properties(declared) {
             let (name, declared) = property?;
             let (path, declared) = (path_of(name), Raw::parse(declared)?);
-            let source = Source::take(&mut stored, entity, name, declared)?;
+            let source = stored.take_field(name, declared)?;
             if source.renamed {
                 self.note(Flaw::OldName, &path);
             }
-            let gathered = source.gathered.as_ref().map(dotted::Gathered::value).transpose()?;
-            self.value(gathered.or(source.value), declared, &path, hidden || source.renamed)?;
+            self.value(source.value()?, declared, &path, hidden || source.renamed)?;
         }
         for (name, _) in stored.rest() {
             if !prefix.is_empty() || Companion::named(name).is_none() {

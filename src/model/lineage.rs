@@ -83,9 +83,11 @@ fn match_edits(base: &[Raw<'_>], new: &[Raw<'_>], origins: &mut [Option<usize>])
         rivals[from] = rivals[from].max(votes);
         rivals[to] = rivals[to].max(votes);
     }
+    let votes = |at: usize| evidence.get(&(at, at)).copied().unwrap_or(0);
+    // Evidence of a move is overruled only where edits in place explain the whole list as well.
+    let all_in_place = nothing_moved && (0..new.len()).all(|at| votes(at) >= rivals[at]);
     for (at, origin) in origins.iter_mut().enumerate().take(base.len()) {
-        let votes = evidence.get(&(at, at)).copied().unwrap_or(0);
-        let in_place = votes > rivals[at] || (nothing_moved && votes == rivals[at]);
+        let in_place = all_in_place || (votes(at) > 0 && rivals[at] == 0);
         if origin.is_none() && !matched.contains(&at) && in_place {
             *origin = Some(at);
         }
@@ -101,9 +103,9 @@ fn members(element: Raw<'_>) -> impl Iterator<Item = (&[u8], &[u8])> {
 /// `base`, which was written within the service's limit.
 pub(crate) fn has_undeclared(stored: Raw<'_>, base: Raw<'_>) -> bool {
     match (stored.data, base.data) {
-        (Data::Entity(entity), Data::Entity(_)) => {
+        (Data::Entity(entity), Data::Entity(known)) => {
             let declared: HashMap<_, _> = members(base).collect();
-            raw::key_of(entity) != Ok(None)
+            raw::key_of(entity) != raw::key_of(known)
                 || members(stored).any(|(name, value)| {
                     match (Raw::parse(value), declared.get(name).map(|base| Raw::parse(base))) {
                         (Ok(stored), Some(Ok(base))) => has_undeclared(stored, base),
@@ -111,6 +113,8 @@ pub(crate) fn has_undeclared(stored: Raw<'_>, base: Raw<'_>) -> bool {
                     }
                 })
         }
+        // A serialized entity, which may be compressed.
+        (Data::Blob(_), Data::Entity(_)) => true,
         (_, Data::Array(_)) => {
             let (Ok(stored), Ok(base)) = (stored.as_list(), base.as_list()) else { return true };
             stored.iter().enumerate().any(|(at, &stored)| match base.get(at) {

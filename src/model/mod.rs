@@ -27,6 +27,7 @@ pub(crate) mod raw;
 pub(crate) mod read;
 mod record;
 mod scalars;
+mod source;
 pub(crate) mod stored;
 pub(crate) mod time;
 mod value;

@@ -31,10 +31,12 @@ pub(crate) mod note {
     pub const DOTTED: u8 = 8;
     /// The name is allowed only if it is stored already.
     pub const LEGACY_NAME: u8 = 16;
+    /// It is a key whose names stay out of `Debug`.
+    pub const SECRET: u8 = 32;
 }
 
 /// A value's content. Messages inside it are still encoded.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Data<'a> {
     Null,
     Bool(bool),
@@ -166,6 +168,15 @@ impl<'a> Raw<'a> {
         }
     }
 
+    pub fn is_blank(self) -> bool {
+        matches!(self.data, Data::Null | Data::Array([]))
+    }
+
+    /// Only a vector is an array with the exclusion flag on itself.
+    pub fn is_vector(self) -> bool {
+        self.flags.excluded && matches!(self.data, Data::Array(_))
+    }
+
     /// Whether it has an index entry, as far as its own flags go.
     pub fn is_indexed(self) -> bool {
         match self.data {
@@ -203,6 +214,12 @@ pub(crate) fn find<'a>(entity: &'a [u8], name: &[u8]) -> Result<Option<Raw<'a>>,
         }
     }
     Ok(None)
+}
+
+/// Whether these bytes could be an `Entity` message and nothing else.
+pub(crate) fn is_entity(bytes: &[u8]) -> bool {
+    Fields(bytes)
+        .all(|field| matches!(field, Ok((ENTITY_KEY | ENTITY_PROPERTY, Payload::Bytes(_)))))
 }
 
 /// An entity's encoded key.

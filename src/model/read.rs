@@ -138,6 +138,11 @@ impl<'a> EntityReader<'a> {
         variant().map_err(|error| error.in_property(info.name.as_bytes()))
     }
 
+    /// The key of an embedded entity, which few have.
+    pub(crate) fn embedded_key(self) -> Result<Option<&'a [u8]>, ValueError> {
+        Ok(if self.depth == 0 { None } else { raw::key_of(self.bytes)? })
+    }
+
     /// Visits every property, for a type whose names are data.
     pub(crate) fn entries(
         self,
@@ -240,7 +245,12 @@ impl<'a> ValueReader<'a> {
         match self.raw.data {
             Data::Null => Ok(()),
             Data::Array(array) => raw::elements(array).enumerate().try_for_each(|(at, raw)| {
-                visit(Self { raw: raw?, depth, ..self }).map_err(|error| error.in_element(at))
+                let mut raw = raw?;
+                // NDB takes a meaning on the array to be that of each element.
+                if self.raw.flags.meaning == meaning::ZLIB {
+                    raw.flags.meaning = meaning::ZLIB;
+                }
+                visit(Self { raw, depth, ..self }).map_err(|error| error.in_element(at))
             }),
             _ => visit(Self { depth, ..self }),
         }
@@ -248,7 +258,13 @@ impl<'a> ValueReader<'a> {
 
     #[doc(hidden)]
     pub fn embedded<T: Codec>(self) -> Result<T, ValueError> {
-        T::read_fields(self.entity()?)
+        let Data::Blob(_) = self.raw.data else { return T::read_fields(self.entity()?) };
+        // NDB can store a `LocalStructuredProperty` as a serialized entity.
+        let bytes = &*self.bytes("an embedded entity")?;
+        if !raw::is_entity(bytes) {
+            return Err(self.mismatch("an embedded entity"));
+        }
+        T::read_fields(EntityReader { bytes, reading: self.reading, depth: self.deeper()? })
     }
 
     #[inline]

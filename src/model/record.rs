@@ -1,6 +1,7 @@
 //! An entity without a model.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use super::entity::{Codec, FieldInfo, Index, Schema};
 use super::raw::{Data, Raw};
@@ -29,14 +30,22 @@ use crate::error::{Error, ErrorKind, Result};
 /// assert_eq!(found.get("text"), Some(&Value::from("hello")));
 /// # Ok(()) }
 /// ```
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Record(BTreeMap<String, Entry>);
+#[derive(Clone, Default)]
+pub struct Record {
+    entries: BTreeMap<String, Entry>,
+    /// The `Key` message that it had as an embedded entity.
+    key: Option<Box<[u8]>>,
+}
 
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 struct Entry {
     value: Value,
     index: Index,
+    /// Whether `index` was asked for, and not merely found.
+    asked: bool,
     meaning: i32,
+    /// A vector's `ArrayValue` message, since its flags are unlike any other array's.
+    vector: Option<Box<[u8]>>,
 }
 
 /// Whether a [`Record`]'s property is indexed, as a field's attribute would say it.
@@ -59,14 +68,17 @@ impl Record {
 
     /// A property's value.
     pub fn get(&self, name: &str) -> Option<&Value> {
-        self.0.get(name).map(|entry| &entry.value)
+        self.entries.get(name).map(|entry| &entry.value)
     }
 
-    /// Sets a property. A new one is unindexed, and one that is there keeps its index.
+    /// Sets a property. A new one is unindexed, and one that is there keeps its index. One that was
+    /// read with an index loses it if the value is too long for one.
     pub fn set(&mut self, name: &str, value: impl Into<Value>) -> Result<&mut Self> {
         self.require_name(name)?;
-        let index = self.0.get(name).map_or(Index::Unsaid, |entry| entry.index);
-        Ok(self.store(name, value.into(), index))
+        let value = value.into();
+        let before = self.entries.get(name).filter(|entry| entry.asked || value.fits_index());
+        let (index, asked) = before.map_or((Index::Unsaid, false), |it| (it.index, it.asked));
+        Ok(self.store(name, value, index, asked))
     }
 
     /// Sets a property, and says whether it is indexed.
@@ -79,7 +91,7 @@ impl Record {
         self.require_name(name)?;
         let value = value.into();
         let index = indexing.checked(name, &value)?;
-        Ok(self.store(name, value, index))
+        Ok(self.store(name, value, index, true))
     }
 
     /// Like [`set_with`](Self::set_with), for a name with a `.` that other code uses already.
@@ -92,34 +104,37 @@ impl Record {
         names::require(names::legacy_property(name))?;
         let value = value.into();
         let index = indexing.checked(name, &value)?;
-        Ok(self.store(name, value, index))
+        Ok(self.store(name, value, index, true))
     }
 
     /// Removes a property and returns its value.
     pub fn remove(&mut self, name: &str) -> Option<Value> {
-        self.0.remove(name).map(|entry| entry.value)
+        self.entries.remove(name).map(|entry| entry.value)
     }
 
     /// Whether a property was read with an index, or set with one.
     pub fn is_indexed(&self, name: &str) -> bool {
-        self.0.get(name).is_some_and(|entry| entry.index == Index::Yes)
+        self.entries.get(name).is_some_and(|entry| entry.index == Index::Yes)
     }
 
     /// The properties, by name.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &Value)> {
-        self.0.iter().map(|(name, entry)| (name.as_str(), &entry.value))
+        self.entries.iter().map(|(name, entry)| (name.as_str(), &entry.value))
     }
 
     fn require_name(&self, name: &str) -> Result<()> {
-        if self.0.contains_key(name) {
+        if self.entries.contains_key(name) {
             return Ok(());
         }
         names::require(names::property(name))
             .map_err(|error| error.within(format_args!("property {name:.64?}")))
     }
 
-    fn store(&mut self, name: &str, value: Value, index: Index) -> &mut Self {
-        self.0.insert(name.to_owned(), Entry { value, index, meaning: 0 });
+    fn store(&mut self, name: &str, value: Value, index: Index, asked: bool) -> &mut Self {
+        // The meaning says what the value is, such as compressed, so it lasts as long as that.
+        let same = self.entries.remove(name).filter(|entry| entry.value == value);
+        let (meaning, vector) = same.map(|it| (it.meaning, it.vector)).unwrap_or_default();
+        self.entries.insert(name.to_owned(), Entry { value, index, asked, meaning, vector });
         self
     }
 }
@@ -140,16 +155,22 @@ impl Indexing {
     }
 }
 
-/// Entries are equal when they hold the same value, as the fields of a model are.
-impl PartialEq for Entry {
+/// Records are equal when they hold the same values, as models are.
+impl PartialEq for Record {
     fn eq(&self, other: &Self) -> bool {
-        self.value == other.value
+        self.iter().eq(other.iter())
+    }
+}
+
+impl fmt::Debug for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.iter()).finish()
     }
 }
 
 /// A value's meaning, or the one that all its elements share.
 fn shared_meaning(raw: Raw<'_>) -> Result<i32, ValueError> {
-    if !matches!(raw.data, Data::Array(_)) {
+    if raw.flags.meaning != 0 || !matches!(raw.data, Data::Array(_)) {
         return Ok(raw.flags.meaning);
     }
     let meanings = raw.as_list()?.into_iter().map(|element| element.flags.meaning);
@@ -160,23 +181,36 @@ impl Codec for Record {
     const FIELDS: &'static [FieldInfo] = &[];
 
     fn write_fields(&self, out: &mut EntityWriter<'_>) -> Result<(), ValueError> {
+        if let Some(key) = &self.key {
+            out.key(key);
+        }
         // Every name was checked on its way in.
-        self.0.iter().try_for_each(|(name, entry)| {
-            let out = out.value(name.as_bytes(), entry.index).with_meaning(entry.meaning);
-            entry.value.write(out).map_err(|error| error.in_property(name.as_bytes()))
+        self.entries.iter().try_for_each(|(name, entry)| {
+            let index = if entry.vector.is_some() { Index::Unsaid } else { entry.index };
+            let out = out.value(name.as_bytes(), index).with_meaning(entry.meaning);
+            let written = match &entry.vector {
+                Some(array) => out.scalar(Data::Array(array)),
+                None => entry.value.write(out),
+            };
+            written.map_err(|error| error.in_property(name.as_bytes()))
         })
     }
 
     fn read_fields(entity: EntityReader<'_>) -> Result<Self, ValueError> {
         let mut entries = BTreeMap::new();
-        entity.entries(|name, value| {
-            let index = if value.raw.is_indexed() { Index::Yes } else { Index::Unsaid };
-            let meaning = shared_meaning(value.raw)?;
-            let entry = Entry { value: Value::read(value)?, index, meaning };
+        entity.entries(|name, reader| {
+            let (raw, value) = (reader.raw, Value::read(reader)?);
+            let vector = match raw.data {
+                Data::Array(array) if raw.is_vector() => Some(array.into()),
+                _ => None,
+            };
+            let indexed = raw.is_indexed() && value.fits_index();
+            let index = if indexed { Index::Yes } else { Index::Unsaid };
+            let entry = Entry { value, index, asked: false, meaning: shared_meaning(raw)?, vector };
             entries.insert(name.to_owned(), entry);
             Ok(())
         })?;
-        Ok(Self(entries))
+        Ok(Self { entries, key: entity.embedded_key()?.map(Box::from) })
     }
 }
 

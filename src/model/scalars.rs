@@ -7,7 +7,7 @@ use uuid::Uuid;
 use super::form::Base;
 use super::path::RawKey;
 use super::property::ByteString;
-use super::raw::Data;
+use super::raw::{Data, note};
 use super::time::Micros;
 use super::wire::{Fields, Payload, Put};
 use super::{Entity, Form, Key, Property, ValueError, ValueReader, ValueWriter};
@@ -165,12 +165,13 @@ impl<T: Entity> Property for Key<T> {
 
     fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError> {
         let key = self.raw.encode(out.partition());
-        out.scalar(Data::Key(&key))
+        out.with_note(if self.raw.secret { note::SECRET } else { 0 }).scalar(Data::Key(&key))
     }
 
     fn read(value: ValueReader<'_>) -> Result<Self, ValueError> {
         let Data::Key(bytes) = value.raw.data else { return Err(value.mismatch("a key")) };
-        Self::checked(RawKey::decode(bytes, value.partition(), false)?).map_err(ValueError::custom)
+        let secret = value.raw.notes & note::SECRET != 0;
+        Self::checked(RawKey::decode(bytes, value.partition(), secret)?).map_err(ValueError::custom)
     }
 }
 

@@ -56,12 +56,17 @@ impl Micros {
         Ok(Self::from_pb(time))
     }
 
-    /// The `Timestamp` message, in `buffer`. Zeros are left out, as protobuf does.
     #[inline]
-    pub fn encode(self, buffer: &mut [u8; 32]) -> Result<&[u8], ValueError> {
+    pub fn storable(self) -> Result<Self, ValueError> {
         if !RANGE.contains(&self.0) {
             return Err(ValueError::custom("a timestamp must lie in the years 1 to 9999"));
         }
+        Ok(self)
+    }
+
+    /// The `Timestamp` message, in `buffer`. Zeros are left out, as protobuf does.
+    #[inline]
+    pub fn encode(self, buffer: &mut [u8; 32]) -> &[u8] {
         let (time, mut end) = (self.to_pb(), 0);
         for (tag, value) in [(1 << 3, time.seconds as u64), (2 << 3, time.nanos as u64)] {
             if value != 0 {
@@ -71,6 +76,6 @@ impl Micros {
                 end += 1 + len;
             }
         }
-        Ok(&buffer[..end])
+        &buffer[..end]
     }
 }

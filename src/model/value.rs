@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use super::entity::Index;
 use super::form::Base;
+use super::limits::fits_index;
 use super::partition::Partition;
 use super::raw::{Data, Raw};
 use super::read::Reading;
@@ -49,6 +50,15 @@ impl Value {
     /// Reads this value as a field of type `V` would.
     pub fn to<V: Property>(&self) -> Result<V> {
         recast(self).map_err(|error| Error::new(ErrorKind::Decode, error.to_string()))
+    }
+
+    pub(crate) fn fits_index(&self) -> bool {
+        match self {
+            Self::String(text) => fits_index(Data::Text(text.as_bytes())),
+            Self::Bytes(bytes) => fits_index(Data::Blob(bytes)),
+            Self::Array(values) => values.iter().all(Self::fits_index),
+            _ => true,
+        }
     }
 
     /// Whether indexing it would index a timestamp.

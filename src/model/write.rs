@@ -4,6 +4,7 @@ use super::entity::{Codec, FieldInfo, Index, Stamp};
 use super::partition::Partition;
 use super::raw::{self, ARRAY, Data, ENTITY, Flags, Slot, note};
 use super::time::Micros;
+use super::wire::Put;
 use super::{Property, ValueError, dotted, names};
 
 /// How deep the service lets embedded entities go.
@@ -95,6 +96,13 @@ impl EntityWriter<'_> {
         }
     }
 
+    /// Writes an embedded entity's key.
+    pub(crate) fn key(&mut self, key: &[u8]) {
+        if self.depth > 0 {
+            self.out.put_bytes(raw::ENTITY_KEY, key);
+        }
+    }
+
     /// Writes a property whose name is data, such as a map's key.
     pub(crate) fn entry(
         &mut self,
@@ -158,7 +166,7 @@ impl EntityWriter<'_> {
                 self.declared(info).time(now)
             }
             _ if info.dotted && !self.writing.for_merge => {
-                dotted::scatter(self.out, info.name.as_bytes(), value)
+                dotted::scatter(self.out, info.name.as_bytes(), value, &[])
             }
             _ => {
                 self.out.extend_from_slice(&written);
@@ -183,6 +191,10 @@ pub struct ValueWriter<'a> {
 impl ValueWriter<'_> {
     pub(crate) fn partition(&self) -> &Partition {
         self.writing.partition
+    }
+
+    pub(crate) fn with_note(self, note: u8) -> Self {
+        Self { notes: self.notes | note, ..self }
     }
 
     /// Sets the value's `meaning`, or each element's.
@@ -228,7 +240,9 @@ impl ValueWriter<'_> {
     }
 
     pub(crate) fn time(self, time: Micros) -> Result<(), ValueError> {
-        self.scalar(Data::Time(time.encode(&mut [0; 32])?))
+        // App Engine can store any time, so the merge checks only those that it writes.
+        let time = if self.writing.for_merge { time } else { time.storable()? };
+        self.scalar(Data::Time(time.encode(&mut [0; 32])))
     }
 
     pub(crate) fn list<I: IntoIterator>(

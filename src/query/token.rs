@@ -61,7 +61,10 @@ pub(crate) fn invalid_token() -> Error {
 
 impl PageToken {
     pub(crate) fn new(fingerprint: &[u8], position: &Position) -> Self {
-        let mut bytes = position.encode_to_vec();
+        Self::sealed(fingerprint, position.encode_to_vec())
+    }
+
+    pub(crate) fn sealed(fingerprint: &[u8], mut bytes: Vec<u8>) -> Self {
         bytes.extend(seal(fingerprint, &bytes));
         Self(bytes)
     }

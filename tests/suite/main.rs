@@ -11,11 +11,16 @@ mod aggregations;
 mod calls;
 mod codec;
 mod cost;
+mod existing_data;
 mod indexes;
+#[cfg(all(feature = "serde", feature = "chrono"))]
+#[path = "../interop/mod.rs"]
+mod interop;
 mod jobs;
 mod key_strings;
 mod keys;
 mod layouts;
+mod modelling;
 mod models;
 mod paging;
 mod queries;

@@ -34,6 +34,14 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
         call.end(first.await)
     }
 
+    /// A token with any content that passes this query's check, which is no secret.
+    #[cfg(fuzzing)]
+    #[doc(hidden)]
+    pub fn forge_token(&self, position: &[u8]) -> Result<PageToken> {
+        let (_, plan) = self.runner(R::select())?;
+        Ok(PageToken::sealed(&plan.fingerprint(self.db.partition()), position.to_vec()))
+    }
+
     async fn read_page(
         &self,
         size: usize,
