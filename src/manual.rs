@@ -13,6 +13,7 @@ pages! {
     connecting: "../docs/connecting.md",
     counters: "../docs/counters.md",
     hot_spots: "../docs/hot-spots.md",
+    guarantees: "../docs/guarantees.md",
     indexes:  "../docs/indexes.md",
     cost: "../docs/cost.md",
     queries: "../docs/queries.md",

@@ -2,6 +2,7 @@
 
 use std::ops::Deref;
 
+use bytes::Bytes;
 use futures::future::BoxFuture;
 
 use super::Writes;
@@ -96,11 +97,19 @@ impl Transaction {
                     self.buffer
                         .lock()
                         .note_read(&key.raw, found.as_ref().map(|it| it.revision().version));
-                    db.decode(key, found)
+                    Ok(db.decode(key, found)?.map(own_copy))
                 }
             };
             keys.iter().zip(pending).map(row).collect()
         };
         call.end(rows.await)
     }
+}
+
+/// `save` tells copies apart by their bytes, which two reads of a large entity may share.
+fn own_copy<T>(mut stored: Stored<T>) -> Stored<T> {
+    if !stored.origin.entity.is_unique() {
+        stored.origin.entity = Bytes::copy_from_slice(&stored.origin.entity);
+    }
+    stored
 }

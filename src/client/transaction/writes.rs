@@ -149,7 +149,7 @@ impl Writes {
 
     /// Writes back an entity that was read, if it is unchanged since.
     ///
-    /// One copy can be saved again and again. It is a [`Conflict`](crate::ErrorKind::Conflict) to
+    /// One copy, or its clones, can be saved again and again. It is a [`Conflict`](crate::ErrorKind::Conflict) to
     /// save a copy that was read before some other write to the entity in this commit.
     pub fn save<T: Entity>(&self, stored: &Stored<T>) -> Result<()> {
         let copy = stored.origin.entity.as_ptr().addr();

@@ -174,6 +174,17 @@ async fn one_copy_can_be_saved_twice_but_a_stale_one_cannot_undo_a_write() {
     assert_eq!(left, [Some(12), Some(7), None, Some(4)]);
 }
 
+#[tokio::test]
+async fn two_reads_of_a_large_entity_are_two_copies() {
+    let fixture = Fixture::new().await;
+    let notes = unindexed(text(&"x".repeat(200_000)));
+    fixture.put_raw(&key(0), [("balance", int(0)), ("notes", notes)]).await;
+    let save_both = fixture.db.transaction(async |tx| {
+        tx.get_all([0, 0].map(key)).await?.iter().flatten().try_for_each(|copy| tx.save(copy))
+    });
+    assert_eq!(kind_of(save_both.await), ErrorKind::Conflict);
+}
+
 /// Every run of up to three writes, on an entity that exists and on one that does not.
 #[tokio::test]
 async fn writes_to_one_key_in_a_commit_act_as_if_made_one_by_one() {
