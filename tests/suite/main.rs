@@ -12,6 +12,7 @@ mod calls;
 mod codec;
 mod cost;
 mod existing_data;
+mod differential;
 mod indexes;
 #[cfg(all(feature = "serde", feature = "chrono"))]
 #[path = "../interop/mod.rs"]
