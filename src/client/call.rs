@@ -23,6 +23,8 @@ pub(crate) struct Scope {
     pub exactly_once: bool,
     pub include_expired: bool,
     pub outside_transaction: bool,
+    /// Whether it is for work that `close` waits for, and so must not refuse.
+    pub accepted: bool,
     /// Whether a mandatory namespace has yet to be chosen.
     pub needs_namespace: bool,
 }

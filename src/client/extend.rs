@@ -41,9 +41,13 @@ impl Datastore {
         self.shared.service.retrier.start(deadline)
     }
 
-    /// A handle for work that `others` share, which their meters count too.
-    pub(crate) fn also_charging<'a>(&self, others: impl Iterator<Item = &'a Self>) -> Self {
-        self.with(|scope| others.for_each(|other| scope.meters.add_all(&other.scope.meters)))
+    /// A handle for spawned work that `others` share. Their meters count it too, and `close` lets
+    /// it finish.
+    pub(crate) fn on_behalf_of<'a>(&self, others: impl Iterator<Item = &'a Self>) -> Self {
+        self.with(|scope| {
+            scope.accepted = true;
+            others.for_each(|other| scope.meters.add_all(&other.scope.meters));
+        })
     }
 
     /// Runs `work` in the span of a call.

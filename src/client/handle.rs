@@ -89,6 +89,7 @@ impl Datastore {
             exactly_once: false,
             include_expired: false,
             outside_transaction: false,
+            accepted: false,
             needs_namespace: requires_namespace,
         };
         let service = Arc::new(Service::new(transport, backend, root, retry, traffic, seed));
@@ -278,9 +279,7 @@ impl Datastore {
     pub(super) fn require_readable(&self) -> Result<()> {
         if self.scope.needs_namespace {
             Err(no_namespace())
-        } else if self.shared.closed.load(SeqCst)
-            && !matches!(self.scope.view, View::Transaction(_))
-        {
+        } else if self.shared.closed.load(SeqCst) && !self.scope.accepted {
             Err(Error::new(ErrorKind::Closed, "the handle was closed"))
         } else {
             Ok(())

@@ -113,7 +113,7 @@ async fn write<T: Merge>(mut adds: Vec<Add<T>>) {
     let mut groups = VecDeque::from([adds]);
     while let Some(mut adds) = groups.pop_front() {
         let Some(last) = adds.iter().max_by_key(|add| add.deadline) else { continue };
-        let db = last.to.db.also_charging(adds.iter().map(|add| &add.to.db));
+        let db = last.to.db.on_behalf_of(adds.iter().map(|add| &add.to.db));
         let changes: Vec<_> = adds.iter().map(|add| &add.change).collect();
         match last.to.store(&db, &changes, last.deadline).await {
             Err(error) if error.kind() == ErrorKind::InvalidValue && adds.len() > 1 => {

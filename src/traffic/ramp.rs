@@ -20,6 +20,8 @@ const HARDEST_BRAKE: f64 = 1.0 / 32.0;
 const RECOVERY_STEP: Duration = Duration::from_secs(10);
 /// A waiter looks this often whether the rate has changed.
 const LONGEST_NAP: f64 = 10.0;
+/// In seconds of the rate, so that a burst of commits does not starve the calls after it.
+const MOST_OWED: f64 = 10.0;
 
 /// A limit on operations that follows Google's 500/50/5 rule: 500 a second at first, and half as
 /// much again every 5 minutes.
@@ -64,6 +66,8 @@ struct Bucket {
     brake: f64,
     /// Below zero, operations are being paid for.
     tokens: f64,
+    /// For operations that did not wait. Those who are waiting already do not pay it.
+    owed: f64,
     /// The operations let through since `times.step` began.
     used: f64,
     /// `None` until the first use.
@@ -116,6 +120,7 @@ impl Ramp {
             most: plan.most / count,
             brake: 1.0,
             tokens: 0.0,
+            owed: 0.0,
             used: 0.0,
             times: None,
             pushed_back: None,
@@ -129,7 +134,10 @@ impl Ramp {
     /// dropped uses nothing up.
     pub async fn acquire(&self, operations: usize) {
         let _turn = self.0.turn.lock().await;
-        self.bucket().tokens -= operations as f64;
+        {
+            let mut bucket = self.bucket();
+            bucket.tokens -= std::mem::take(&mut bucket.owed) + operations as f64;
+        }
         let mut unpaid = Refund { ramp: self, operations };
         while let Some(nap) = self.time_in_debt() {
             sleep(nap).await;
@@ -139,15 +147,19 @@ impl Ramp {
 
     /// Lets `operations` start if they need not wait.
     pub(crate) fn try_acquire(&self, operations: usize) -> bool {
-        let turn = self.0.turn.try_lock();
-        let is_free = turn.is_ok() && self.bucket().tokens >= operations as f64;
-        is_free.then(|| self.charge(operations)).is_some()
+        let (turn, mut bucket) = (self.0.turn.try_lock(), self.bucket());
+        let is_free = turn.is_ok() && bucket.tokens >= bucket.owed + operations as f64;
+        if is_free {
+            bucket.tokens -= operations as f64;
+            bucket.used += operations as f64;
+        }
+        is_free
     }
 
     /// Counts operations that did not wait, so that later ones wait for them.
     pub(crate) fn charge(&self, operations: usize) {
         let mut bucket = self.bucket();
-        bucket.tokens -= operations as f64;
+        bucket.owed = (bucket.owed + operations as f64).min(bucket.rate() * MOST_OWED);
         bucket.used += operations as f64;
     }
 
@@ -217,7 +229,9 @@ impl Bucket {
             let step_end = times.step + if self.brake < 1.0 { RECOVERY_STEP } else { STEP };
             let until = step_end.min(now);
             let offered = self.rate() * (until - times.refilled).as_secs_f64();
-            self.tokens = (self.tokens + offered).min(self.capacity());
+            let paid = self.owed.min(self.tokens + offered).max(0.0);
+            self.owed -= paid;
+            self.tokens = (self.tokens + offered - paid).min(self.capacity());
             times.refilled = until;
             if until == step_end {
                 self.step_up();

@@ -151,7 +151,9 @@ impl Datastore {
 
     fn begin(&self, call: &Call, access: Access) -> (Open, Transaction) {
         let session = Session::new(self.shared.service.clone(), access, call.errand(false));
-        let db = self.with(|scope| scope.view = View::Transaction(session.clone()));
+        let db = self.with(|scope| {
+            (scope.view, scope.accepted) = (View::Transaction(session.clone()), true)
+        });
         (Open(session), Transaction(db.writes()))
     }
 
@@ -164,7 +166,7 @@ impl Datastore {
     ) -> Result<(), Setback> {
         let Some(id) = id else {
             // It read nothing, so it is an atomic commit like any other. It began before `close`.
-            let db = self.with(|scope| scope.view = View::Transaction(session.clone()));
+            let db = self.with(|scope| scope.accepted = true);
             return db.commit_queued(call, mutations).await.map(drop).map_err(Setback::Final);
         };
         // A task, so that a commit that was started ends, and its transaction with it.

@@ -236,3 +236,13 @@ fn bad_arguments_are_refused() {
         assert_eq!(kind_of(db.counter("a").unwrap().with_shards(shards)), ErrorKind::Config);
     }
 }
+
+#[tokio::test]
+async fn close_waits_for_queued_adds() {
+    let (engine, db) = embedded();
+    let views = db.counter("views").unwrap();
+    let (added, ()) = tokio::join!(try_join_all((0..10).map(|_| views.add(1))), db.close());
+    added.unwrap();
+    assert_eq!(kind_of(views.add(1).await), ErrorKind::Closed);
+    assert_eq!(total(&engine.datastore(), "views").await, 10);
+}

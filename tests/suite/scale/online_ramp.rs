@@ -89,3 +89,14 @@ fn a_record_has_no_kind_to_ramp() {
     let builder = Datastore::builder("p").ramp::<Record>(Ramp::new());
     assert_eq!(kind_of(builder.in_memory(&Engine::new())), ErrorKind::Config);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_burst_of_commits_does_not_starve_later_calls() {
+    let ((_, db, _), rows) = (ramped(10), fresh(3000));
+    let burst = db.transaction(async |tx| {
+        tx.get(&key!(Settled, 1)).await?;
+        tx.delete_all(rows.iter().map(|(key, _)| key))
+    });
+    assert_eq!(seconds(burst).await, 0.0);
+    assert_eq!(seconds(db.get(&rows[0].0)).await, 10.0);
+}
