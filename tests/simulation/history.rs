@@ -1,6 +1,6 @@
 //! Decides whether what was seen of one key could have happened one step at a time.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use tokio::time::Instant;
 
@@ -47,7 +47,7 @@ pub fn is_linearizable(mut operations: Vec<Operation>) -> bool {
         (at..operations.len()).filter(|&it| operations[it].start < operations[at].end).collect()
     };
     let overlapping = (0..operations.len()).map(overlapping).collect();
-    let mut search = Search { operations: &operations, overlapping, dead_ends: HashSet::new() };
+    let mut search = Search { operations: &operations, overlapping, tried: HashMap::new() };
     search.extends(0, Vec::new(), None)
 }
 
@@ -56,7 +56,8 @@ struct Search<'a> {
     operations: &'a [Operation],
     /// For each, itself and the later ones that start before it ends.
     overlapping: Vec<Vec<usize>>,
-    dead_ends: HashSet<(usize, Vec<usize>, State)>,
+    /// For each position reached, the sets of optional operations that were spent on the way.
+    tried: HashMap<(usize, Vec<usize>, State), Vec<Vec<usize>>>,
 }
 
 impl Search<'_> {
@@ -67,14 +68,25 @@ impl Search<'_> {
             next += 1;
         }
         let Some(due) = self.operations.get(next) else { return true };
-        if !self.dead_ends.insert((next, early.clone(), state)) {
+        // What failed with fewer optional operations spent fails with more.
+        let (spent, certain): (Vec<_>, _) =
+            early.iter().partition(|&&at| self.operations[at].optional);
+        let tried = self.tried.entry((next, certain, state)).or_default();
+        if tried.iter().any(|fewer: &Vec<usize>| fewer.iter().all(|at| spent.contains(at))) {
             return false;
         }
+        tried.push(spent);
         if due.optional && self.extends(next + 1, early.clone(), state) {
             return true;
         }
+        let unplaced = || self.overlapping[next].iter().filter(|at| !early.contains(at));
+        // An optional write can wait until it is due, or until a step needs what it leaves.
+        let is_needed = |new| {
+            let mut steps = unplaced().map(|&at| self.operations[at].step);
+            steps.any(|step| step.apply(state).is_none() && step.apply(new).is_some())
+        };
         let mut moves = Vec::new();
-        for &at in self.overlapping[next].iter().filter(|at| !early.contains(at)) {
+        for &at in unplaced() {
             let Operation { step, optional, .. } = self.operations[at];
             match (step, step.apply(state)) {
                 // A read that fits now loses nothing by being placed now.
@@ -82,7 +94,9 @@ impl Search<'_> {
                     moves = vec![(false, at, state)];
                     break;
                 }
-                (_, Some(new)) if !(optional && new == state) => moves.push((optional, at, new)),
+                (_, Some(new)) if !optional || at == next || is_needed(new) => {
+                    moves.push((optional, at, new))
+                }
                 _ => {}
             }
         }
