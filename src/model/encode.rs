@@ -1,5 +1,6 @@
 //! Turns a value into the properties that a write sends.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::companion::{self, Spread, time_of};
@@ -7,12 +8,12 @@ use super::entity::{FieldInfo, Stamp};
 use super::merge::{Additions, merge};
 use super::partition::Partition;
 use super::path::RawKey;
-use super::raw::Raw;
+use super::raw::{self, Raw};
 use super::read::Reading;
-use super::stored::Origin;
+use super::stored::{Origin, Revision};
 use super::time::Micros;
 use super::write::{Created, Stamps, Writing};
-use super::{Entity, Record, Stored, ValueError, limits};
+use super::{Entity, Key, Record, Stored, ValueError, limits};
 use crate::clock::Clock;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -84,6 +85,17 @@ impl<'a, T: Entity> Draft<'a, T> {
         clock: &Clock,
     ) -> Result<Encoded> {
         self.finish(self.compare(key, partition)?, key, partition, clock)
+    }
+
+    /// What a read would give after it was written, but with no version.
+    pub(crate) fn preview(
+        &self,
+        key: &Key<T>,
+        partition: &Arc<Partition>,
+        clock: &Clock,
+    ) -> Result<Stored<T>> {
+        let Encoded { properties, .. } = self.encode(&key.raw, partition, clock)?;
+        Stored::decode(key.local(), &properties, Revision::default(), partition)
     }
 
     /// `None` if the value equals the one that was read.
@@ -175,6 +187,27 @@ struct Sides<'a> {
     stored: &'a [u8],
     base: Vec<u8>,
     new: Vec<u8>,
+}
+
+/// The name of a property that two values would store differently, if there is one.
+pub(crate) fn difference<T: Entity>(
+    one: &T,
+    other: &T,
+    key: &RawKey,
+    partition: &Partition,
+) -> Result<Option<String>> {
+    let encode = |value| {
+        let encoded = Writing::for_merge(partition).entity(value, 48 * T::FIELDS.len());
+        encoded.map_err(|error| error.into_error(ErrorKind::InvalidValue, key))
+    };
+    let (one, other) = (encode(one)?, encode(other)?);
+    if one == other {
+        return Ok(None);
+    }
+    let properties = |entity| raw::properties(entity).collect::<Result<BTreeSet<_>, _>>();
+    let (one, other) = (properties(&one)?, properties(&other)?);
+    let first = one.symmetric_difference(&other).next();
+    Ok(first.map(|(name, _)| String::from_utf8_lossy(name).into_owned()))
 }
 
 fn updated_fields<T: Entity>() -> impl Iterator<Item = &'static FieldInfo> {
