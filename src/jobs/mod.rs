@@ -9,6 +9,7 @@ mod checkpoint;
 mod context;
 mod delete;
 mod job;
+mod migration;
 mod progress;
 mod reindex;
 mod scan;
@@ -23,6 +24,10 @@ pub use crate::model::flaws::Flaw;
 pub use audit::{Finding, Report};
 pub use bulk::{BulkWrite, Change, Failure, Failures};
 pub use job::{Job, Scan};
+pub use migration::{
+    ConversionError, Mapping, Migration, MigrationQuery, MigrationStatus, Phase, UserStatus,
+    Verification,
+};
 pub use progress::{Progress, ProgressStream};
 pub use scan::Batch;
 pub use share::Share;

@@ -1,7 +1,7 @@
 //! What each operation passes through before it is sent: its kind's ramp, the watch, and meters.
 
 pub(crate) mod cost;
-mod ramp;
+pub(crate) mod ramp;
 mod watch;
 
 pub use cost::{Cost, Meter};

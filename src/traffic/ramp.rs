@@ -9,9 +9,9 @@ use tokio::time::{Instant, sleep};
 
 use crate::error::{Error, ErrorKind, Result};
 
-pub(super) const START: f64 = 500.0;
-const GROWTH: f64 = 1.5;
-pub(super) const STEP: Duration = Duration::from_secs(5 * 60);
+pub(crate) const START: f64 = 500.0;
+pub(crate) const GROWTH: f64 = 1.5;
+pub(crate) const STEP: Duration = Duration::from_secs(5 * 60);
 /// How many seconds of unused allowance are kept.
 const BURST: f64 = 0.1;
 /// Signs of push-back this close together have one cause.

@@ -22,6 +22,7 @@ mod key_strings;
 mod keys;
 mod layouts;
 mod modelling;
+mod migration;
 mod models;
 mod paging;
 mod promises;

@@ -1,0 +1,198 @@
+//! Does for every entity what the phase does for those that are written.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::mapping::{Pair, Side, has_one_kind};
+use super::state::State;
+use super::verify::Found;
+use super::{Mapping, Migration, Phase, refusal};
+use crate::client::Transaction;
+use crate::error::{Error, ErrorKind, Result};
+use crate::jobs::context::Context;
+use crate::jobs::scan::Scanner;
+use crate::jobs::summary::Fate;
+use crate::jobs::{Batch, Job, Scan, Share, Summary};
+use crate::model::{Key, Record};
+
+/// The entities of one transaction, few enough that live writes do not wait long for their locks.
+const PER_TRANSACTION: usize = 50;
+
+impl<M: Mapping> Migration<M> {
+    /// A job that brings every entity in line with the phase, once that applies to all users.
+    ///
+    /// | Phase | What it does |
+    /// |---|---|
+    /// | `DualWrites` | Copies old entities, and corrects or deletes copies that disagree |
+    /// | `ParallelReads` | Moves old entities |
+    /// | `OldOnly` | Deletes the copies that a rollback left |
+    ///
+    /// It reads what it writes in one transaction, so it never overwrites a newer write or brings
+    /// back a deleted entity. One that cannot be mapped, decoded or converted stays as it is, and
+    /// counts as [`failed`](Summary::failed). A job that was stopped resumes when it is run again.
+    pub fn backfill(&self) -> Job<Scan<'static>> {
+        let this = self.clone();
+        Job::new(&self.db, |context| async move { this.fill(context.writable()?).await })
+    }
+
+    async fn fill(&self, context: &Context) -> Result<Summary> {
+        let state = self.state_for(context).await?;
+        let sides = sides_to_fill(&state)?;
+        let require = |now: &State| {
+            now.require_phase(state.phase).and_then(|()| sides_to_fill(now).map(drop))
+        };
+        let fill = |Batch::<Key<Record>> { rows, .. }| async move {
+            // Within one kind, the scan also meets the side that needs nothing.
+            let count = rows.len() as u64;
+            let keys = rows.into_iter().filter(|key| sides.contains(&self.side_of(key))).collect();
+            Ok(Summary { rows: count, ..self.settle_all(context, keys, &require).await? })
+        };
+        let name = format!("migration {} {}", self.name, state.generation);
+        let summary = self.scan(context, &name, sides, fill).await?;
+        // A task of a fleet cannot know that the others are done.
+        if context.share == Share::WHOLE {
+            for side in sides {
+                let name = scan_name(&name, *side);
+                context.patiently(|| self.db.forget_job(&name)).await?;
+            }
+        }
+        Ok(summary)
+    }
+
+    /// The state as a job starts.
+    pub(super) async fn state_for(&self, context: &Context) -> Result<State> {
+        if context.all_namespaces {
+            return Err(refusal("a migration belongs to one namespace: open it in each"));
+        }
+        context.patiently(|| self.state()).await
+    }
+
+    /// Gives `handle` all keys of these sides' kinds.
+    pub(super) async fn scan<F: Future<Output = Result<Summary>>>(
+        &self,
+        context: &Context,
+        name: &str,
+        sides: &[Side],
+        handle: impl Fn(Batch<Key<Record>>) -> F + Sync,
+    ) -> Result<Summary> {
+        let mut all = Summary::default();
+        for &side in sides.iter().take(if has_one_kind::<M>() { 1 } else { 2 }) {
+            // The end of a scan empties the estimate.
+            context.tracker.expect((all.rows > 0).then_some(all.rows), 0);
+            let name = scan_name(name, side);
+            all.add(Scanner::new(context, &name, "migrate", self.keys(side)?).run(&handle).await?);
+        }
+        Ok(all)
+    }
+
+    /// Settles the entities with these keys, for as long as `require` accepts the state.
+    ///
+    /// A transaction that meets a bad entity or contention is cut in half, so that one entity
+    /// neither fails nor starves its neighbours.
+    pub(super) async fn settle_all(
+        &self,
+        context: &Context,
+        keys: Vec<Key<Record>>,
+        require: &(impl Fn(&State) -> Result<()> + Sync),
+    ) -> Result<Summary> {
+        let (mut pairs, mut fates) = (Vec::new(), Vec::new());
+        for key in keys {
+            match self.pair_of(&key) {
+                Ok(pair) => pairs.push(pair),
+                Err(error) => fates.push(Fate::Failed(error)),
+            }
+        }
+        let mut groups: Vec<_> = pairs.chunks(PER_TRANSACTION).rev().collect();
+        while let Some(group) = groups.pop() {
+            match context.patiently(|| self.try_to_settle(group, require)).await {
+                Ok(Some(settled)) => fates.extend(settled),
+                Err(error) if !is_about_data(&error) => return Err(error),
+                Err(error) if group.len() == 1 => fates.push(Fate::Failed(error)),
+                Ok(None) | Err(_) => {
+                    let (first, second) = group.split_at(group.len() / 2);
+                    groups.extend([second, first]);
+                }
+            }
+        }
+        Ok(Summary::of(fates))
+    }
+
+    /// `None` if there are several, and they met contention.
+    async fn try_to_settle(
+        &self,
+        pairs: &[Pair<M>],
+        require: &(impl Fn(&State) -> Result<()> + Sync),
+    ) -> Result<Option<Vec<Fate>>> {
+        let has_run = AtomicBool::new(false);
+        let settle = async |tx: &Transaction| {
+            if has_run.swap(true, Relaxed) && pairs.len() > 1 {
+                return Ok(None);
+            }
+            let state = self.state_in(tx).await?;
+            require(&state)?;
+            let fates = match state.phase {
+                Phase::OldOnly => clear(tx, pairs),
+                Phase::DualWrites => self.copy(tx, pairs).await,
+                Phase::ParallelReads | Phase::NewOnly => self.move_all(tx, state, pairs).await,
+            };
+            fates.map(Some)
+        };
+        self.db.transaction(settle).await
+    }
+
+    async fn copy(&self, tx: &Transaction, pairs: &[Pair<M>]) -> Result<Vec<Fate>> {
+        let settle = |(pair, (old, new)): (&Pair<M>, (Found, Found))| {
+            let Some(old) = old else {
+                return new
+                    .map_or(Ok(Fate::Left), |_| tx.delete(&pair.new).map(|()| Fate::Changed));
+            };
+            let copy = self.copy_of(&old.read_as()?)?;
+            match new {
+                Some(new) if self.disagreement(pair, &copy, &new)?.is_none() => Ok(Fate::Left),
+                _ => tx.put(&pair.new, &copy).map(|()| Fate::Changed),
+            }
+        };
+        pairs.iter().zip(self.both_sides(tx, pairs).await?).map(settle).collect()
+    }
+
+    async fn move_all(
+        &self,
+        tx: &Transaction,
+        mut state: State,
+        pairs: &[Pair<M>],
+    ) -> Result<Vec<Fate>> {
+        let (found, mut fates) = (tx.get_all(pairs.iter().map(|pair| &pair.old)), Vec::new());
+        for (pair, old) in pairs.iter().zip(found.await?) {
+            if let Some(old) = &old {
+                self.move_as(tx, &state, pair, &self.copy_of(old)?).await?;
+                state.moved = true;
+            }
+            fates.push(if old.is_some() { Fate::Changed } else { Fate::Left });
+        }
+        Ok(fates)
+    }
+}
+
+fn clear<M: Mapping>(tx: &Transaction, pairs: &[Pair<M>]) -> Result<Vec<Fate>> {
+    pairs.iter().map(|pair| tx.delete(&pair.new).map(|()| Fate::Changed)).collect()
+}
+
+fn sides_to_fill(state: &State) -> Result<&'static [Side]> {
+    state.require_everyone("backfill")?;
+    match state.phase {
+        // Only after a rollback is the new side known to hold nothing but copies.
+        Phase::OldOnly if state.rolled_back => Ok(&[Side::New]),
+        // The new side first, while it is small.
+        Phase::DualWrites => Ok(&[Side::New, Side::Old]),
+        Phase::ParallelReads => Ok(&[Side::Old]),
+        phase => Err(refusal(format!("there is nothing to backfill in {phase:?}"))),
+    }
+}
+
+fn scan_name(job: &str, side: Side) -> String {
+    format!("{job} {}", side.name())
+}
+
+fn is_about_data(error: &Error) -> bool {
+    use ErrorKind::{Decode, InvalidKey, InvalidName, InvalidValue, Rejected};
+    matches!(error.kind(), Decode | InvalidKey | InvalidName | InvalidValue | Rejected)
+}

@@ -1,0 +1,135 @@
+//! Changes of the phase and the cohort.
+
+use super::mapping::Side;
+use super::state::{EVERYONE, State};
+use super::{Mapping, Migration, Phase, refusal};
+use crate::client::Query;
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::{Key, Kind, Record};
+use crate::scale::Cohort;
+use crate::traffic::ramp::{GROWTH, START, STEP};
+
+impl<M: Mapping> Migration<M> {
+    /// Enters the next phase, with an empty cohort. If the migration is in `phase` already, it does
+    /// nothing.
+    ///
+    /// | To enter | It needs |
+    /// |---|---|
+    /// | `DualWrites` | No entity on the new side |
+    /// | `ParallelReads` | Dual writes for all users |
+    /// | `NewOnly` | A clean [`verify`](Self::verify) under parallel reads, and still no old entity |
+    pub async fn enter(&self, phase: Phase) -> Result<()> {
+        let seen = self.state().await?;
+        match (seen.phase, phase) {
+            (now, _) if now == phase => return Ok(()),
+            (Phase::OldOnly, Phase::DualWrites) => {
+                let reason = match seen.rolled_back {
+                    true => "the rollback left this copy behind: run `backfill` to clear them",
+                    false => "the new side must be empty, or the migration could overwrite it",
+                };
+                self.require_empty(Side::New, reason).await?
+            }
+            (Phase::DualWrites, Phase::ParallelReads) => {
+                seen.require_everyone("enter parallel reads")?
+            }
+            (Phase::ParallelReads, Phase::NewOnly) if seen.verified => {
+                let reason = "code that bypasses the migration has written this since `verify`";
+                self.require_empty(Side::Old, reason).await?
+            }
+            (Phase::ParallelReads, Phase::NewOnly) => {
+                return Err(refusal("the last phase needs a clean `verify` under parallel reads"));
+            }
+            (now, _) => return Err(refusal(format!("{phase:?} does not follow {now:?}"))),
+        }
+        let enter = |state: &mut State| {
+            if state.phase != phase {
+                state.require_generation(&seen)?;
+                state.begin(phase);
+            }
+            Ok(())
+        };
+        self.change(enter).await.map(drop)
+    }
+
+    /// Goes back to [`OldOnly`](Phase::OldOnly). It is refused once anything has moved.
+    ///
+    /// The copies stay, unused, until [`backfill`](Self::backfill) clears them.
+    pub async fn roll_back(&self) -> Result<()> {
+        let roll_back = |state: &mut State| {
+            if state.moved {
+                return Err(refusal("entities have moved, so the migration can only go forward"));
+            }
+            if state.phase != Phase::OldOnly {
+                state.begin(Phase::OldOnly);
+            }
+            Ok(())
+        };
+        self.change(roll_back).await.map(drop)
+    }
+
+    /// Grows the phase's cohort to `percent` of all users, and waits as long as that takes.
+    ///
+    /// `peak` is the most operations a second that all users together make on the kind. The cohort
+    /// starts at the share that makes 500 of them, and grows by half every 5 minutes. Dropping the
+    /// future stops the growth, and any process can take it up again. A cohort never shrinks.
+    pub async fn grow_to(&self, percent: impl Into<f64>, peak: u32) -> Result<()> {
+        let target = Cohort::new("", percent)?.percent();
+        if peak == 0 {
+            return Err(Error::new(ErrorKind::Config, "the peak rate must be above zero"));
+        }
+        let (phase, first) = (self.state().await?.phase, EVERYONE * START / f64::from(peak));
+        if phase == Phase::OldOnly {
+            return Err(refusal("OldOnly has no cohort: enter DualWrites first"));
+        }
+        loop {
+            let now = self.db.service_time().await?;
+            let wait = |state: &State| {
+                let since = state.grown.map(|then| now.duration_since(then).unwrap_or_default());
+                STEP.saturating_sub(since.unwrap_or(STEP))
+            };
+            let grow = |state: &mut State| {
+                state.require_phase(phase)?;
+                let earned = if wait(state).is_zero() { state.cohort * GROWTH } else { 0.0 };
+                let cohort = earned.max(first).min(target);
+                if cohort > state.cohort {
+                    (state.cohort, state.grown) = (cohort, Some(now));
+                }
+                Ok(())
+            };
+            match self.change(grow).await? {
+                state if state.cohort >= target => return Ok(()),
+                state => tokio::time::sleep(wait(&state)).await,
+            }
+        }
+    }
+
+    /// All keys of a side's kind, whether or not their entities decode.
+    pub(super) fn keys(&self, side: Side) -> Result<Query<Record, Key<Record>>> {
+        Ok(self.db.records(&Kind::legacy(side.kind::<M>())?).keys())
+    }
+
+    async fn require_empty(&self, side: Side, reason: &str) -> Result<()> {
+        let mut keys = self.keys(side)?.stream();
+        while let Some(key) = keys.try_next().await? {
+            if self.side_of(&key) == side {
+                return Err(refusal(reason).about(&key.raw));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl State {
+    pub fn require_phase(&self, phase: Phase) -> Result<()> {
+        (self.phase == phase).then_some(()).ok_or_else(|| self.overtaken())
+    }
+
+    pub fn require_generation(&self, seen: &Self) -> Result<()> {
+        (self.generation == seen.generation).then_some(()).ok_or_else(|| self.overtaken())
+    }
+
+    fn overtaken(&self) -> Error {
+        let message = format!("the migration changed meanwhile, and is in {:?}", self.phase);
+        Error::new(ErrorKind::Conflict, message)
+    }
+}

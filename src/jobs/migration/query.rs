@@ -1,0 +1,159 @@
+//! Queries, which go to whichever side has every entity.
+
+use std::fmt;
+
+use super::mapping::{Side, has_one_kind};
+use super::state::State;
+use super::{Mapping, Migration, Phase};
+use crate::client::Query;
+use crate::error::{Error, Result};
+use crate::model::{Entity, Key, Record, Stored};
+use crate::query::token::{Position, invalid_token};
+use crate::query::{Page, PageToken, invalid};
+
+/// One question, put to each model; see [`Migration::query`].
+#[must_use = "a query does nothing until it is run"]
+pub struct MigrationQuery<M: Mapping> {
+    migration: Migration<M>,
+    old: Query<M::Old>,
+    new: Query<M::New>,
+}
+
+type Rows<T> = Page<(Key<T>, T)>;
+
+impl<M: Mapping> Migration<M> {
+    /// A query, written once for each model. Each run goes to the side that has every entity: the
+    /// old one until the first move, and then the new one.
+    ///
+    /// That needs a clean [`verify`](Self::verify) under dual writes. Without one, runs fail with
+    /// [`InvalidQuery`](crate::ErrorKind::InvalidQuery) from the first move until the next clean
+    /// `verify`.
+    pub fn query(
+        &self,
+        old: impl FnOnce(Query<M::Old>) -> Query<M::Old>,
+        new: impl FnOnce(Query<M::New>) -> Query<M::New>,
+    ) -> MigrationQuery<M> {
+        let (old, new) = (old(self.db.query()), new(self.db.query()));
+        MigrationQuery { migration: self.clone(), old, new }
+    }
+}
+
+impl<M: Mapping> MigrationQuery<M> {
+    /// Up to `size` values with their new keys, as [`Query::page`] gives them.
+    ///
+    /// A token from before the first move is [`InvalidPageToken`](crate::ErrorKind::InvalidPageToken)
+    /// after it. While one kind holds both key schemes, a page can be short or empty without being
+    /// the last, and a query with a limit or `distinct` is refused.
+    pub async fn page(&self, size: usize, token: Option<&PageToken>) -> Result<Rows<M::New>> {
+        let read = |side, is_mixed| async move {
+            let at = (side, is_mixed);
+            match side {
+                Side::Old => {
+                    self.read(&self.old, at, size, token, |old| self.migration.row_of(&old)).await
+                }
+                Side::New => {
+                    let row = |new: Stored<M::New>| Ok((new.key().clone(), new.into_inner()));
+                    self.read(&self.new, at, size, token, row).await
+                }
+            }
+        };
+        self.on_the_whole_side(read).await
+    }
+
+    /// How many entities match. It is refused while one kind holds both key schemes.
+    pub async fn count(&self) -> Result<u64> {
+        let count = |side, is_mixed| async move {
+            match side {
+                _ if is_mixed => Err(mixed("a count")),
+                Side::Old => self.old.count().await,
+                Side::New => self.new.count().await,
+            }
+        };
+        self.on_the_whole_side(count).await
+    }
+
+    /// Calls `run` with the side to read, and whether the other side's entities are in its kind.
+    async fn on_the_whole_side<T, F>(&self, run: impl Fn(Side, bool) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        if self.migration.is_finished() {
+            return run(Side::New, false).await;
+        }
+        let mut state = self.migration.state().await?;
+        while !state.moved {
+            let result = run(Side::Old, is_mixed::<M>(&state)).await;
+            // The answer holds only if nothing began to change the old side while it was read.
+            let before = std::mem::replace(&mut state, self.migration.state().await?);
+            if !state.moved && state.generation == before.generation {
+                return result;
+            }
+        }
+        if !state.complete {
+            return Err(invalid(
+                "some entities have moved and others may have no copy, so neither side can answer \
+                 a query: finish `backfill`, and `verify`",
+            ));
+        }
+        run(Side::New, is_mixed::<M>(&state)).await
+    }
+
+    async fn read<T: Entity>(
+        &self,
+        query: &Query<T>,
+        (side, is_mixed): (Side, bool),
+        size: usize,
+        token: Option<&PageToken>,
+        row: impl Fn(Stored<T>) -> Result<(Key<M::New>, M::New)>,
+    ) -> Result<Rows<M::New>> {
+        if is_mixed && (query.spec().limit.is_some() || !query.spec().distinct.is_empty()) {
+            return Err(mixed("a limit or `distinct`"));
+        }
+        let token = token.map(|token| unwrap_token(side, token)).transpose()?;
+        let page = query.clone().fallible().page(size, token.as_ref()).await?;
+        let is_own = |key: &Key<Record>| self.migration.side_of(key) == side;
+        let found = page.items.into_iter().filter(|found| match found {
+            _ if !is_mixed => true,
+            Ok(stored) => is_own(&stored.key().untyped()),
+            Err(error) => error.key().is_none_or(is_own),
+        });
+        let items = found.map(|found| found.and_then(&row)).collect::<Result<_>>()?;
+        Ok(Page { items, next: page.next.map(|next| wrap_token(side, &next)) })
+    }
+}
+
+fn is_mixed<M: Mapping>(state: &State) -> bool {
+    has_one_kind::<M>()
+        && match state.phase {
+            Phase::OldOnly => state.rolled_back,
+            Phase::DualWrites | Phase::ParallelReads => true,
+            Phase::NewOnly => false,
+        }
+}
+
+fn mixed(what: &str) -> Error {
+    invalid(format!("the kind holds entities under both key schemes, so {what} would be wrong"))
+}
+
+/// Within one kind the two queries can be equal, and would take each other's tokens.
+fn wrap_token(side: Side, token: &PageToken) -> PageToken {
+    let position = Position { cursors: vec![token.to_string().into()], rows: 0 };
+    PageToken::new(side.name().as_bytes(), &position)
+}
+
+fn unwrap_token(side: Side, token: &PageToken) -> Result<PageToken> {
+    let inner = token.open(side.name().as_bytes())?.cursors.pop().ok_or_else(invalid_token)?;
+    str::from_utf8(&inner).map_err(|_| invalid_token())?.parse()
+}
+
+impl<M: Mapping> Clone for MigrationQuery<M> {
+    fn clone(&self) -> Self {
+        Self { migration: self.migration.clone(), old: self.old.clone(), new: self.new.clone() }
+    }
+}
+
+impl<M: Mapping> fmt::Debug for MigrationQuery<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MigrationQuery").field("old", &self.old).field("new", &self.new).finish()
+    }
+}

@@ -1,0 +1,150 @@
+//! Checks that the data is as the phase should leave it.
+
+use super::mapping::{Pair, Side};
+use super::state::State;
+use super::{Mapping, Migration, Phase};
+use crate::client::Transaction;
+use crate::error::{Error, ErrorKind, Result};
+use crate::jobs::context::Context;
+use crate::jobs::summary::Fate;
+use crate::jobs::{Batch, Job, Scan, Summary};
+use crate::model::encode::difference;
+use crate::model::{Converted, Key, Record, Stored, Writable};
+
+/// What [`Migration::verify`] found.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+#[must_use = "a verification that is not clean is no error"]
+pub struct Verification {
+    /// The entities checked, on both sides.
+    pub checked: u64,
+    /// Those that are not as they should be.
+    pub problems: u64,
+    /// The first hundred problems. Each has its [`key`](Error::key).
+    pub errors: Vec<Error>,
+}
+
+impl Verification {
+    /// Whether there was no problem.
+    pub fn is_clean(&self) -> bool {
+        self.problems == 0
+    }
+}
+
+pub(super) type Found = Option<Stored<Record>>;
+
+impl<M: Mapping> Migration<M> {
+    /// A job that checks every entity, once the phase applies to all users.
+    ///
+    /// | Phase | It is clean when |
+    /// |---|---|
+    /// | `OldOnly` | Every old entity can be moved, and the new side is empty |
+    /// | `DualWrites` | The two sides agree, undeclared properties included |
+    /// | Later ones | No old entity is left, and every new one decodes |
+    ///
+    /// The verdict is stored with the phase, unless the handle is read-only. It fails with
+    /// [`Conflict`](ErrorKind::Conflict) if the phase changed meanwhile. A verdict needs all of the
+    /// data as it is now, so this job cannot be shared and does not resume.
+    pub fn verify(&self) -> Job<Scan<'static, Verification>> {
+        let this = self.clone();
+        Job::new(&self.db.read_only(), |context| async move { this.check_all(&context).await })
+    }
+
+    async fn check_all(&self, context: &Context) -> Result<Verification> {
+        let seen = self.state_for(context).await?;
+        seen.require_everyone("verify")?;
+        let check = |Batch::<Key<Record>> { rows, .. }| async move {
+            let findings = context.patiently(|| self.check(seen.phase, &rows)).await?;
+            let fate = |finding: Result<()>| finding.map_or_else(Fate::Failed, |()| Fate::Left);
+            Ok(Summary::of(findings.into_iter().map(fate)))
+        };
+        let Summary { rows, failed, errors, .. } =
+            self.scan(context, "verify", &[Side::Old, Side::New], check).await?;
+        let note = |state: &mut State| {
+            state.require_generation(&seen).map(|()| state.note_verification(failed == 0))
+        };
+        match self.db.is_read_only() {
+            true => self.state().await?.require_generation(&seen)?,
+            false => _ = self.change(note).await?,
+        }
+        Ok(Verification { checked: rows, problems: failed, errors })
+    }
+
+    /// A finding for each key.
+    async fn check(&self, phase: Phase, keys: &[Key<Record>]) -> Result<Vec<Result<()>>> {
+        if phase == Phase::DualWrites {
+            return self.compare(keys).await;
+        }
+        let judge = |found: Found| {
+            let Some(found) = found else { return Ok(()) };
+            match (phase, self.side_of(found.key())) {
+                (Phase::OldOnly, Side::Old) => {
+                    let (pair, copy) =
+                        (self.pair_of(found.key())?, self.copy_of(&found.read_as()?)?);
+                    self.preview(&pair.new, copy.draft()).map(drop)
+                }
+                (Phase::OldOnly, Side::New) => Err(problem(found.key(), "the new side is in use")),
+                (_, Side::Old) => Err(problem(found.key(), "it has not moved")),
+                (_, Side::New) => found.read_as::<M::New>().map(drop),
+            }
+        };
+        Ok(self.db.get_all(keys).await?.into_iter().map(judge).collect())
+    }
+
+    async fn compare(&self, keys: &[Key<Record>]) -> Result<Vec<Result<()>>> {
+        let (mut pairs, mut sides, mut findings) = (Vec::new(), Vec::new(), Vec::new());
+        for key in keys {
+            match self.pair_of(key) {
+                Ok(pair) => {
+                    pairs.push(pair);
+                    sides.push(self.side_of(key));
+                }
+                Err(error) => findings.push(Err(error)),
+            }
+        }
+        let read = async |tx: &Transaction| self.both_sides(tx, &pairs).await;
+        let found = self.db.read_only_transaction(read).await?;
+        // Each pair is compared from its old side, so that no problem counts twice.
+        let judge = |((pair, side), found): ((&Pair<M>, Side), (Found, Found))| match (side, found)
+        {
+            (Side::New, (None, Some(_))) => Err(problem(&pair.new, "it has no old entity")),
+            (Side::Old, (Some(old), new)) => {
+                let copy = self.copy_of(&old.read_as()?)?;
+                let new = new.ok_or_else(|| problem(&pair.old, "it has no copy"))?;
+                self.disagreement(pair, &copy, &new)?.map_or(Ok(()), |name| {
+                    Err(problem(&pair.old, format!("its copy differs in {name:?}")))
+                })
+            }
+            _ => Ok(()),
+        };
+        findings.extend(pairs.iter().zip(sides).zip(found).map(judge));
+        Ok(findings)
+    }
+
+    /// Each pair's old and new entity, which need not decode.
+    pub(super) async fn both_sides(
+        &self,
+        tx: &Transaction,
+        pairs: &[Pair<M>],
+    ) -> Result<Vec<(Found, Found)>> {
+        let keys = pairs.iter().flat_map(|pair| [pair.old.untyped(), pair.new.untyped()]);
+        let found = tx.get_all(keys);
+        let mut found = found.await?.into_iter();
+        Ok(std::iter::from_fn(|| found.next().zip(found.next())).collect())
+    }
+
+    /// A property in which `stored` is not what writing `copy` would leave.
+    pub(super) fn disagreement(
+        &self,
+        pair: &Pair<M>,
+        copy: &Converted<M::New>,
+        stored: &Record,
+    ) -> Result<Option<String>> {
+        let wanted = self.preview(&pair.new, copy.draft())?.read_as::<Record>()?;
+        difference(&*wanted, stored, &pair.new.raw, self.db.partition())
+    }
+}
+
+fn problem<T>(key: &Key<T>, what: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Conflict, what).about(&key.raw)
+}
