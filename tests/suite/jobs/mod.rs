@@ -1,8 +1,16 @@
 //! Bulk writes, scans, audits, reindexing and expiry.
 
+mod audit;
+mod bulk;
+mod contention;
+mod delete;
+mod expiry;
+mod layout;
 mod scan;
+mod simulation;
+mod sweep;
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use typed_datastore::jobs::{Progress, ProgressStream};
 use typed_datastore::{Datastore, Entity, Key};
@@ -33,4 +41,31 @@ async fn all_of(mut stream: ProgressStream) -> Vec<Progress> {
 
 const fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
+}
+
+const fn minutes(count: u64) -> Duration {
+    Duration::from_secs(60 * count)
+}
+
+#[derive(Entity, Debug, Clone, PartialEq)]
+struct Session {
+    #[datastore(expires)]
+    until: SystemTime,
+}
+
+/// The same kind, as code with fewer shards writes it.
+#[derive(Entity, Debug, Clone, PartialEq)]
+#[datastore(kind = "Session")]
+struct NarrowSession {
+    #[datastore(expires(sharded = 2))]
+    until: SystemTime,
+}
+
+fn session(number: usize) -> Key<Session> {
+    Key::from_name(format!("session-{number}")).unwrap()
+}
+
+/// How many sessions are stored, expired or not.
+async fn stored_sessions(db: &Datastore) -> u64 {
+    db.query::<Session>().including_expired().count().await.unwrap()
 }

@@ -1,0 +1,114 @@
+//! What jobs store. A release that changes any of this strands the jobs that are under way.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use typed_datastore::memory::Engine;
+use typed_datastore::{Clock, Datastore, Error, Key, KeyId, Kind, Record, Value};
+
+use super::{Item, Session, fill, item, minutes, session};
+use crate::support::embedded;
+
+fn key(kind: &str, name: &str) -> Key<Record> {
+    Kind::new(kind).unwrap().key(KeyId::from_name(name).unwrap())
+}
+
+/// Each property, with a `*` after the name of one that is indexed.
+async fn properties(db: &Datastore, key: &Key<Record>) -> Vec<(String, Value)> {
+    let record = db.get(key).await.unwrap().unwrap();
+    let mark = |name| format!("{name}{}", if record.is_indexed(name) { "*" } else { "" });
+    record.iter().map(|(name, value)| (mark(name), value.clone())).collect()
+}
+
+fn listed<const N: usize>(properties: [(&str, Value); N]) -> Vec<(String, Value)> {
+    properties.map(|(name, value)| (name.to_owned(), value)).into()
+}
+
+#[tokio::test]
+async fn a_plan_and_a_checkpoint() {
+    let db = embedded().1.namespace("tenant").unwrap();
+    fill(&db, 10).await;
+    let scan = |fails_at| {
+        let job = db.query::<Item>().scan("nightly", async move |batch| {
+            match batch.rows.iter().any(|it| it.number == fails_at) {
+                true => Err(Error::new(typed_datastore::ErrorKind::Misuse, "stop")),
+                false => Ok(()),
+            }
+        });
+        job.batch_size(2).parallel(1)
+    };
+    scan(0).await.unwrap_err();
+    let plan = key(
+        "TypedDatastoreJob",
+        "896a52349f9963e5a8df76d1617b63e21cff4344ba0d12c8059ebc8ca66f4e91",
+    );
+    let fix = |plan: &mut Record| {
+        plan.set("id", "fixed").unwrap().set("cuts", vec![Value::from(item(4).0)]).unwrap();
+    };
+    let before = properties(&db, &plan).await;
+    assert!(matches!(&before[2].1, Value::String(id) if id.len() == 36));
+    let wanted = [
+        ("cuts", Value::Array(Vec::new())),
+        ("estimate", 10.into()),
+        ("id", before[2].1.clone()),
+        ("job*", "nightly".into()),
+        ("namespace", "tenant".into()),
+        ("work", "0d36e19dcd1bf09262c27d453e0e4d6c72184503b9b1dbd09775211e094d383b".into()),
+    ];
+    assert_eq!(before, listed(wanted));
+
+    db.update(&plan, fix).await.unwrap();
+    scan(7).await.unwrap_err();
+    let second = key(
+        "TypedDatastoreJobRange",
+        "c6203a5bd8c9198f3dd384be6caa016a93389bff4e618e626abbfbecc730bf21",
+    );
+    let checkpoint = |finished: bool, rows: i64, token| {
+        listed([
+            ("changed", 0.into()),
+            ("failed", 0.into()),
+            ("finished", finished.into()),
+            ("job*", "nightly".into()),
+            ("rows", rows.into()),
+            ("spared", 0.into()),
+            ("token", token),
+        ])
+    };
+    let rest = db.query::<Item>().filter(Item::fields().key().ge(item(4).0));
+    let token = rest.page(2, None).await.unwrap().next.unwrap().to_string();
+    assert_eq!(properties(&db, &second).await, checkpoint(false, 2, token.into()));
+    scan(-1).await.unwrap();
+    assert_eq!(properties(&db, &second).await, checkpoint(true, 6, Value::Null));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_expiry_index_and_its_generations() {
+    let (engine, now) = (Engine::new(), UNIX_EPOCH + Duration::from_secs(1_700_000_000));
+    let db = engine.set_clock(Clock::stopped_at(now)).datastore().namespace("tenant").unwrap();
+    db.put(&session(0), &Session { until: UNIX_EPOCH }).await.unwrap();
+    let wanted = [
+        ("until", UNIX_EPOCH.into()),
+        ("~expiry~until*", "09180060a24181e4000!478db54d3333f4f12a6263ef".into()),
+    ];
+    assert_eq!(properties(&db, &session(0).untyped()).await, listed(wanted));
+
+    let now = now + minutes(1);
+    db.clock().set(now);
+    db.sweep::<Session>().await.unwrap();
+    let position = "180060a241bb1c700!~";
+    let wanted = [
+        ("generation", 1.into()),
+        ("kind", "Session".into()),
+        ("namespace", "tenant".into()),
+        ("recheck_until", position.into()),
+        ("rechecked", "".into()),
+        ("rested_generation", 4.into()),
+        ("rested_time", (now + minutes(60)).into()),
+        ("shard", 0.into()),
+        ("swept", position.into()),
+    ];
+    let first = key(
+        "TypedDatastoreSweep",
+        "ed3a3dfc8eb28ab21c2b6b2f090d6d18509d6072ce094d504543af2fd180af89",
+    );
+    assert_eq!(properties(&db, &first).await, listed(wanted));
+}
