@@ -19,5 +19,7 @@ pages! {
     queries: "../docs/queries.md",
     sharded_indexes: "../docs/sharded-indexes.md",
     other_clients: "../docs/other-clients.md",
+    expiry: "../docs/expiry.md",
+    jobs: "../docs/jobs.md",
     testing: "../docs/testing.md",
 }

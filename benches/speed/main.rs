@@ -3,12 +3,14 @@
 //! ```text
 //! cargo bench                         every row
 //! cargo bench -- get_all 5ms          the rows whose name holds one of these
+//! cargo bench -- --bulk               how a bulk write grows with its length
 //! cargo test --bench speed            a moment of every row, to see that it runs
 //! benches/peers/run                   Google's Python and Node clients too
 //! ```
 //!
 //! A null server shows what a client itself costs. It says nothing of the service's own time.
 
+mod bulk;
 mod client;
 mod hand_written;
 mod library;
@@ -43,6 +45,10 @@ fn main() {
         return server::serve(core.parse().unwrap());
     }
 
+    if let Some(load) = option(bulk::LOAD) {
+        return bulk::load(load);
+    }
+
     // `cargo bench` passes --bench, and `cargo test` does not.
     let (rounds, run_time) = match option("--bench") {
         Some(_) => (3, Duration::from_secs(1)),
@@ -60,6 +66,9 @@ fn main() {
         println!("Warning: the client and the server do not have a core each.");
     }
 
+    if option("--bulk").is_some() {
+        return bulk::compare(&bench.server);
+    }
     println!("Medians of {rounds} interleaved runs of {run_time:?}.\n");
     report::heading(CLIENTS.iter().map(|(name, _)| *name));
     for row in &rows {

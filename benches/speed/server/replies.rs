@@ -180,7 +180,10 @@ impl Replies {
             panic!("GQL is not served");
         };
         let kind = query.kind[0].name.clone();
-        let properties = self.properties(kind.as_bytes()).expect("a known kind");
+        let Some(properties) = self.properties(kind.as_bytes()) else {
+            let batch = Some(pb::QueryResultBatch::default());
+            return append(&pb::RunQueryResponse { batch, ..Default::default() }, out);
+        };
         let start = query.start_cursor.first_chunk().map_or(0, |&at| usize::from_le_bytes(at));
         let limit = query.limit.map_or(SCAN_ROWS, |limit| start + limit as usize);
         let end = SCAN_ROWS.min(limit).min(start + BATCH_ROWS);

@@ -98,12 +98,11 @@ async fn an_audit_finds_each_flaw_and_a_reindex_repairs_it() {
     assert_eq!((report.rows, table(&report)), (9, [&wanted[..], &harmless].concat()));
     assert_eq!(report.findings[1].examples, [key!(Order, "order-7").untyped()]);
 
-    let queries = [
-        f.customer().eq("ada"),
-        f.paid().eq(false),
-        f.lines().element().fields().product().eq("tea"),
-        f.placed().ge(UNIX_EPOCH),
-    ];
+    let mut queries = vec![f.customer().eq("ada"), f.paid().eq(false), f.placed().ge(UNIX_EPOCH)];
+    // That emulator finds nothing by a property of the entities in a list.
+    if backend() != Backend::Firestore {
+        queries.push(f.lines().element().fields().product().eq("tea"));
+    }
     let counts = async || {
         let mut counts = Vec::new();
         for filter in &queries {
@@ -111,11 +110,11 @@ async fn an_audit_finds_each_flaw_and_a_reindex_repairs_it() {
         }
         counts
     };
-    assert_eq!(counts().await, [7, 7, 8, 8]);
+    assert_eq!(counts().await, [7, 7, 8, 8][..queries.len()]);
 
     let summary = db.reindex::<Order>("repair").await.unwrap();
     assert_eq!((summary.rows, summary.changed, summary.failed), (9, 7, 0));
-    assert_eq!(counts().await, [9; 4]);
+    assert_eq!(counts().await, vec![9; queries.len()]);
     let report = db.audit::<Order>().await.unwrap();
     assert_eq!(table(&report), [&[(Flaw::OtherType, "price", 1)], &harmless[..]].concat());
     for order in before {

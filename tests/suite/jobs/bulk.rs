@@ -174,3 +174,35 @@ async fn a_slow_stream_does_not_wait_for_a_full_window() {
     assert!(timeout(ms(1100), db.bulk_write_stream(trickle)).await.is_err());
     assert!(db.get(&item(1).0).await.unwrap().is_some());
 }
+
+/// Tokio interrupts a busy task at any await, which here is that for a place in the client's queue.
+#[tokio::test(start_paused = true)]
+async fn a_key_keeps_its_order_when_the_queue_is_full_and_the_task_is_busy() {
+    #[derive(Entity)]
+    struct Blob {
+        number: usize,
+        bytes: Vec<u8>,
+    }
+
+    let (engine, db) = embedded();
+    let large = (0..4).map(|_| {
+        db.put_all((0..5).map(|number| (Key::random(), Blob { number, bytes: vec![0; 900_000] })))
+    });
+    let mut large = futures::future::try_join_all(large);
+    engine.stall();
+    assert!(timeout(ms(1), &mut large).await.is_err());
+
+    let key = Key::random();
+    let input = (0..=7).map(|number| (key.clone(), Blob { number, bytes: Vec::new() }));
+    let input = futures::stream::iter(input).chain(futures::stream::poll_fn(|cx| {
+        while std::pin::pin!(tokio::task::consume_budget()).poll(cx).is_ready() {}
+        std::task::Poll::Ready(None)
+    }));
+    let resume = async {
+        sleep(ms(10)).await;
+        engine.resume();
+        large.await
+    };
+    tokio::try_join!(db.bulk_write_stream(input).window(1).into_future(), resume).unwrap();
+    assert_eq!(db.get(&key).await.unwrap().unwrap().number, 7);
+}
