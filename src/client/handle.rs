@@ -225,6 +225,11 @@ impl Datastore {
         self.shared.service.backend == Backend::Hosted
     }
 
+    /// How many of this client's RPCs have shown that the service may be overloaded.
+    pub(crate) fn push_backs(&self) -> u64 {
+        self.shared.service.traffic.push_backs()
+    }
+
     /// Whether this handle refuses every write.
     pub fn is_read_only(&self) -> bool {
         self.scope.read_only

@@ -200,10 +200,7 @@ impl Writer {
         let failure =
             |(change, result): (_, Result<()>)| Some(Failure { change, error: result.err()? });
         let failures: Vec<_> = batch.into_iter().zip(results).filter_map(failure).collect();
-        for failure in &failures {
-            self.context.heed(&failure.error);
-            self.stopped.store(self.stops, Relaxed);
-        }
+        self.stopped.fetch_or(self.stops && !failures.is_empty(), Relaxed);
         self.context.tracker.advance(count);
         (count - failures.len(), failures)
     }

@@ -1,5 +1,6 @@
 //! What every running job has: its settings, its pace and its progress.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures::stream::BoxStream;
@@ -25,6 +26,8 @@ pub(super) struct Context {
     pub batch_size: usize,
     pub all_namespaces: bool,
     pub tracker: Tracker,
+    /// The client's count when the ramp was last told.
+    push_backs: AtomicU64,
 }
 
 impl Context {
@@ -37,6 +40,7 @@ impl Context {
             batch_size: 200,
             all_namespaces: false,
             tracker: Tracker::default(),
+            push_backs: AtomicU64::new(0),
         }
     }
 
@@ -51,6 +55,7 @@ impl Context {
         if let Some(ramp) = self.ramp.as_mut().filter(|_| self.share != Share::WHOLE) {
             *ramp = ramp.split(self.share.index() as usize, self.share.count() as usize)?;
         }
+        self.push_backs = self.db.push_backs().into();
         self.tracker.advance(0);
         Ok(self)
     }
@@ -78,22 +83,12 @@ impl Context {
 
     /// Waits until the ramp lets this task handle so many entities.
     pub async fn admit(&self, entities: usize) {
-        if let Some(ramp) = &self.ramp {
-            ramp.acquire(entities).await;
-        }
-    }
-
-    /// Slows the job if `error` shows that the service is struggling, and says whether it does.
-    pub fn heed(&self, error: &Error) -> bool {
-        use ErrorKind::*;
-        let is_transient = matches!(
-            error.kind(),
-            Timeout | Unavailable | Internal | Exhausted | Contention | OutcomeUnknown
-        );
-        if let (true, Some(ramp)) = (is_transient, &self.ramp) {
+        let Some(ramp) = &self.ramp else { return };
+        let push_backs = self.db.push_backs();
+        if self.push_backs.fetch_max(push_backs, Relaxed) < push_backs {
             ramp.push_back();
         }
-        is_transient
+        ramp.acquire(entities).await;
     }
 
     /// Makes a step that is safe to repeat, and outlasts an outage of some minutes.
@@ -103,7 +98,7 @@ impl Context {
     {
         for failures in 1..TRIES {
             match step().await {
-                Err(error) if self.heed(&error) => {
+                Err(error) if is_transient(&error) => {
                     tokio::time::sleep(Duration::from_millis(100 << failures)).await
                 }
                 result => return result,
@@ -154,6 +149,14 @@ impl Context {
     fn enter(&self, namespace: &str) -> Option<Datastore> {
         self.db.namespace(namespace).ok()
     }
+}
+
+pub(super) fn is_transient(error: &Error) -> bool {
+    use ErrorKind::*;
+    matches!(
+        error.kind(),
+        Timeout | Unavailable | Internal | Exhausted | Contention | OutcomeUnknown
+    )
 }
 
 fn each<T>(items: Vec<T>) -> impl Stream<Item = Result<T>> {

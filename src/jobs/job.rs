@@ -57,7 +57,7 @@ impl<W> Job<W> {
     }
 
     /// Makes this process one of several tasks that run the same job. It takes its share of the
-    /// ramp, and of the ranges. A bulk write has no ranges, so each task needs its own input.
+    /// ramp, as a new ramp, and of the ranges. A bulk write has no ranges, so each task needs its own input.
     pub fn share(mut self, share: Share) -> Self {
         self.context.share = share;
         self

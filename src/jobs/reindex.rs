@@ -1,6 +1,6 @@
 //! Brings stored entities up to their model.
 
-use super::context::Context;
+use super::context::{Context, is_transient};
 use super::scan::Scanner;
 use super::summary::Fate;
 use super::{Batch, Job, Scan, Summary};
@@ -57,7 +57,7 @@ async fn repair<T: Entity>(
     let mut stored = row?;
     for _ in 1..TRIES {
         match db.repair(&mut stored).await {
-            Err(error) if error.kind() == ErrorKind::Conflict || context.heed(&error) => {}
+            Err(error) if error.kind() == ErrorKind::Conflict || is_transient(&error) => {}
             repaired => return repaired,
         }
         let Some(newer) = context.patiently(|| db.get(stored.key())).await? else {

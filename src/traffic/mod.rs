@@ -4,6 +4,8 @@ pub(crate) mod cost;
 pub(crate) mod ramp;
 mod watch;
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 pub use cost::{Cost, Meter};
 pub use ramp::Ramp;
 use watch::Watch;
@@ -32,6 +34,8 @@ pub(crate) enum Action<'a> {
 pub(crate) struct Traffic {
     pub limits: Vec<Limit>,
     watch: Option<Watch>,
+    /// How often the service has pushed back, for jobs, which bring their own ramps.
+    push_backs: AtomicU64,
 }
 
 /// The ramp of one kind.
@@ -54,7 +58,11 @@ impl Traffic {
         let limit = |(kind, ramp)| Limit { kind, ramp, bulk_turn: Default::default() };
         let limits: Vec<_> = ramps.into_iter().map(limit).collect();
         let ramped = limits.iter().map(|limit| limit.kind.clone()).collect();
-        Self { watch: is_watched.then(|| Watch::new(ramped)), limits }
+        Self {
+            watch: is_watched.then(|| Watch::new(ramped)),
+            limits,
+            push_backs: AtomicU64::new(0),
+        }
     }
 
     /// Shows the watch operations that have passed their ramps. It asks for few of them.
@@ -90,7 +98,12 @@ impl Traffic {
 
     /// An RPC may serve many kinds, and the service does not say which was too much for it.
     pub fn push_back(&self) {
+        self.push_backs.fetch_add(1, Relaxed);
         self.limits.iter().for_each(|limit| limit.ramp.push_back());
+    }
+
+    pub fn push_backs(&self) -> u64 {
+        self.push_backs.load(Relaxed)
     }
 
     pub fn hot_spots(&self) -> Vec<HotSpot> {

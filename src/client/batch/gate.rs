@@ -38,7 +38,8 @@ impl Gate {
     pub async fn wait(&self) -> Turn<'_> {
         self.waiting.fetch_add(1, SeqCst);
         let mut turn = Turn { gate: self, _turnstile: None };
-        turn._turnstile = Some(self.turnstile.lock().await);
+        // Older tokios make a busy task yield before it has taken its place in line.
+        turn._turnstile = Some(tokio::task::unconstrained(self.turnstile.lock()).await);
         loop {
             let room = self.room.notified();
             if self.used.load(SeqCst) < CAPACITY {

@@ -5,11 +5,12 @@ use futures::StreamExt;
 use prost::Message;
 use tokio::time::{Instant, sleep, timeout};
 use typed_datastore::jobs::{BulkWrite, Change, Job, Share};
-use typed_datastore::memory::{Engine, Fault};
+use typed_datastore::memory::{Code, Engine, Fault};
 use typed_datastore::scale::Ramp;
-use typed_datastore::{Entity, ErrorKind, Key, Rpc};
+use typed_datastore::{Datastore, Entity, ErrorKind, Key, Rpc};
 
 use super::{Item, all_of, item, minutes, ms};
+use crate::mock::{Mock, Reply};
 use crate::support::{ValueType, collect, db, embedded, kind_of, pb};
 
 /// The numbers of the items that each recorded commit puts.
@@ -126,6 +127,29 @@ async fn the_ramp_is_off_on_the_engine_until_it_is_asked_for() {
     assert!((1.99..2.1).contains(&seconds(job().ramp(Ramp::new())).await));
     let quarter = job().ramp(Ramp::new()).share(Share::new(0, 4).unwrap());
     assert!((8.2..8.5).contains(&seconds(quarter).await));
+}
+
+#[tokio::test]
+async fn the_ramp_is_on_for_a_hosted_service() {
+    let engine = Engine::new();
+    let mock = Mock::start(move |call| {
+        let engine = engine.clone();
+        let rpc = if call.method.ends_with("Commit") { Rpc::Commit } else { Rpc::RunQuery };
+        async move { Reply::Message(engine.raw(rpc, &call.message).await.unwrap().into()) }
+    });
+    let mock = mock.await;
+    let db = Datastore::builder("hosted").endpoint(mock.url()).connect().await.unwrap();
+    let start = Instant::now();
+    db.bulk_write((0..300).map(item)).await.unwrap();
+    assert!(start.elapsed() >= ms(490));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_ramp_slows_when_the_service_pushes_back_though_no_write_fails() {
+    let ((engine, db), ramp) = (embedded(), Ramp::new());
+    engine.inject(Rpc::Commit, Fault::FailBefore(Code::ResourceExhausted));
+    db.bulk_write((0..1000).map(item)).ramp(ramp.clone()).await.unwrap();
+    assert_eq!(ramp.rate(), 250.0);
 }
 
 #[derive(Entity, Debug)]
