@@ -3,6 +3,7 @@
 mod cost;
 mod history;
 mod layout;
+mod pauses;
 mod phases;
 mod queries;
 mod safety;

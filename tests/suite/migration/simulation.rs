@@ -1,9 +1,7 @@
 //! Whole migrations under live traffic. `MIGRATION_SEEDS` sets how many are run.
 
 use std::cell::{Cell, RefCell};
-use std::future::poll_fn;
 use std::pin::pin;
-use std::task::Poll;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -15,6 +13,7 @@ use typed_datastore::memory::Engine;
 use typed_datastore::{ErrorKind, Result};
 
 use super::history::{Content, History, Outcome};
+use super::pauses::frozen;
 use super::queries::rows;
 use super::*;
 use crate::support::Fixture;
@@ -47,21 +46,8 @@ struct World {
     is_over: Cell<bool>,
 }
 
-/// Stops polling `call` for a while in the middle, as a frozen process would.
-async fn paused<T>(call: impl Future<Output = T>, mut polls: u32, pause: Duration) -> T {
-    let mut call = pin!(call);
-    let early = poll_fn(|context| match call.as_mut().poll(context) {
-        Poll::Pending if polls == 0 => Poll::Ready(None),
-        poll => {
-            polls = polls.saturating_sub(1);
-            poll.map(Some)
-        }
-    });
-    if let Some(result) = early.await {
-        return result;
-    }
-    sleep(pause).await;
-    call.await
+async fn paused<T>(call: impl Future<Output = T>, polls: u32, pause: Duration) -> T {
+    frozen(call, polls, async { sleep(pause).await }).await
 }
 
 impl World {
