@@ -1,5 +1,7 @@
 //! Writes of many entities. They are not atomic: each entity has its own outcome.
 
+use std::fmt;
+
 use futures::StreamExt;
 use futures::future::{BoxFuture, join_all};
 
@@ -44,6 +46,14 @@ impl Error {
     /// It is empty if the call failed before anything was sent, and so nothing was stored.
     pub fn outcomes(&self) -> &[Outcome] {
         self.detail::<Vec<Outcome>>().map_or(&[], Vec::as_slice)
+    }
+
+    /// The error of a write of many, of whose failures this is the worst.
+    pub(crate) fn for_many(&self, any_stored: bool, tally: fmt::Arguments<'_>) -> Self {
+        let is_partial = any_stored && self.kind() != ErrorKind::OutcomeUnknown;
+        let kind = if is_partial { ErrorKind::PartlyStored } else { self.kind() };
+        let error = Self::new(kind, format!("{tally}; first: {self}")).caused_by(self.clone());
+        self.key().cloned().into_iter().fold(error, Self::with_detail)
     }
 }
 
@@ -253,11 +263,9 @@ fn sum_up<'a, T>(
     };
     let (failed, unknown) = (errors().count(), errors().filter(is_unknown).count());
     let stored = results.len() - failed;
-    let kind = if unknown == 0 && stored > 0 { ErrorKind::PartlyStored } else { worst.kind() };
-    let message = format!(
-        "{stored} stored, {} not stored and {unknown} unknown; first: {worst}",
-        failed - unknown
-    );
+    let tally =
+        format_args!("{stored} stored, {} not stored and {unknown} unknown", failed - unknown);
+    let error = worst.for_many(stored > 0, tally);
     let outcome = |(key, result): (&RawKey, Result<T>)| {
         let status = match result {
             Ok(_) => WriteStatus::Stored,
@@ -266,8 +274,5 @@ fn sum_up<'a, T>(
         };
         Outcome { key: Key::from_raw(key.clone()), status }
     };
-    let error =
-        Error::new(kind, message).with_detail(keys.zip(results).map(outcome).collect::<Vec<_>>());
-    let error = worst.key().cloned().into_iter().fold(error, Error::with_detail);
-    Err(error.caused_by(worst))
+    Err(error.with_detail(keys.zip(results).map(outcome).collect::<Vec<_>>()))
 }

@@ -2,13 +2,12 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{self, Poll};
 
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt};
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::context::Context;
@@ -110,12 +109,14 @@ impl<'a, V: Writable + Send + Sync + 'a> Job<BulkWrite<'a, V>> {
     /// Runs the job as a stream of the writes that failed. All the others have been stored once
     /// it ends.
     pub fn failures(self) -> Result<Failures<'a, V>> {
-        let failures = self.run(false)?.flat_map(|(_, failures)| futures::stream::iter(failures));
-        Ok(Failures(failures.fuse().boxed()))
+        let stretches = futures::stream::unfold(self.start()?, |(writer, mut window)| async move {
+            let (_, failures) = writer.write_until_failure(&mut window).await;
+            (!failures.is_empty()).then(|| (futures::stream::iter(failures), (writer, window)))
+        });
+        Ok(Failures(stretches.flatten().fuse().boxed()))
     }
 
-    /// For each batch, how many writes were stored, and the others.
-    fn run(self, stops: bool) -> Result<BoxStream<'a, (usize, Vec<Failure<V>>)>> {
+    fn start(self) -> Result<(Writer, Window<'a, V>)> {
         let (context, BulkWrite { changes, window }) = (self.context.started()?, self.work);
         context.writable()?;
         if window == 0 {
@@ -123,23 +124,7 @@ impl<'a, V: Writable + Send + Sync + 'a> Job<BulkWrite<'a, V>> {
         }
         let (least, most) = changes.size_hint();
         context.tracker.expect((most == Some(least)).then_some(least as u64), 1);
-        let parallel = context.parallel;
-        let writer =
-            Writer { context, sizer: Sizer::new(), stops, stopped: AtomicBool::new(false) };
-        let writer = Arc::new(writer);
-        let start = (writer.clone(), Window::new(changes, window));
-        let batches = futures::stream::unfold(start, |(writer, mut window)| async move {
-            let batch = writer.next_batch(&mut window).await?;
-            Some((writer.clone().write(batch), (writer, window)))
-        });
-        let end = futures::stream::once(async move {
-            if !writer.stopped.load(Relaxed) {
-                writer.context.tracker.finish();
-            }
-            (0, Vec::new())
-        });
-        // Batches are first polled in this order, which is then that of the client's queue.
-        Ok(batches.buffer_unordered(parallel).chain(end).boxed())
+        Ok((Writer { context, sizer: Sizer::new() }, Window::new(changes, window)))
     }
 }
 
@@ -148,26 +133,17 @@ impl<'a, V: Writable + Send + Sync + 'a> IntoFuture for Job<BulkWrite<'a, V>> {
     type IntoFuture = BoxFuture<'a, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let batches = self.run(true);
+        let started = self.start();
         Box::pin(async {
-            let (mut batches, mut stored, mut errors) = (batches?, 0, Vec::new());
-            while let Some((count, failures)) = batches.next().await {
-                stored += count as u64;
-                errors.extend(failures.into_iter().map(|failure| failure.error));
-            }
+            let (writer, mut window) = started?;
+            let (stored, failures) = writer.write_until_failure(&mut window).await;
+            let errors = || failures.iter().map(|failure| &failure.error);
             let is_unknown = |error: &&Error| error.kind() == ErrorKind::OutcomeUnknown;
-            let Some(worst) = errors.iter().find(is_unknown).or(errors.first()) else {
+            let Some(worst) = errors().find(is_unknown).or(errors().next()) else {
                 return Ok(Summary { rows: stored, changed: stored, ..Summary::default() });
             };
-            let is_partial = stored > 0 && !is_unknown(&worst);
-            let kind = if is_partial { ErrorKind::PartlyStored } else { worst.kind() };
-            let message = format!("the bulk write stopped with {stored} stored: {worst}");
-            let error = worst
-                .key()
-                .cloned()
-                .into_iter()
-                .fold(Error::new(kind, message), Error::with_detail);
-            Err(error.caused_by(worst.clone()))
+            Err(worst
+                .for_many(stored > 0, format_args!("the bulk write stopped with {stored} stored")))
         })
     }
 }
@@ -175,32 +151,49 @@ impl<'a, V: Writable + Send + Sync + 'a> IntoFuture for Job<BulkWrite<'a, V>> {
 struct Writer {
     context: Context,
     sizer: Sizer,
-    /// Whether a failure stops the job, and whether one has.
-    stops: bool,
-    stopped: AtomicBool,
 }
 
 impl Writer {
-    async fn next_batch<V: Writable>(&self, window: &mut Window<'_, V>) -> Option<Vec<Change<V>>> {
-        if self.stopped.load(Relaxed) {
-            return None;
+    /// Writes to the end of the input, or until a write fails. It returns how many were stored, and
+    /// the others, once no batch is in hand: one that stood still while the user saw to a failure
+    /// would hold up the client's queue and the ramp.
+    async fn write_until_failure<V: Writable + Send + Sync>(
+        &self,
+        window: &mut Window<'_, V>,
+    ) -> (u64, Vec<Failure<V>>) {
+        let failed = &Notify::new();
+        let batches = futures::stream::unfold(window, |window| async move {
+            let batch = tokio::select! {
+                biased;
+                () = failed.notified() => None,
+                batch = window.take(self.context.paced(self.sizer.size())) => batch,
+            }?;
+            self.context.admit(batch.len()).await;
+            Some((self.write(batch), window))
+        });
+        // Batches are first polled in this order, which is then that of the client's queue.
+        let mut batches = batches.buffer_unordered(self.context.parallel).boxed();
+        let (mut stored, mut failures) = (0, Vec::new());
+        while let Some((count, failing)) = batches.next().await {
+            stored += count as u64;
+            failures.extend(failing);
+            if !failures.is_empty() {
+                failed.notify_one();
+            }
         }
-        let batch = window.take(self.context.paced(self.sizer.size())).await?;
-        self.context.admit(batch.len()).await;
-        Some(batch).filter(|_| !self.stopped.load(Relaxed))
+        if failures.is_empty() {
+            self.context.tracker.finish();
+        }
+        (stored, failures)
     }
 
-    async fn write<V: Writable>(
-        self: Arc<Self>,
-        batch: Vec<Change<V>>,
-    ) -> (usize, Vec<Failure<V>>) {
+    async fn write<V: Writable>(&self, batch: Vec<Change<V>>) -> (usize, Vec<Failure<V>>) {
         let (start, count) = (Instant::now(), batch.len());
         let results = self.context.db.write_all(&batch, Change::parts).await;
         self.sizer.note(count, start.elapsed());
         let failure =
             |(change, result): (_, Result<()>)| Some(Failure { change, error: result.err()? });
         let failures: Vec<_> = batch.into_iter().zip(results).filter_map(failure).collect();
-        self.stopped.fetch_or(self.stops && !failures.is_empty(), Relaxed);
         self.context.tracker.advance(count);
         (count - failures.len(), failures)
     }

@@ -30,7 +30,7 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     /// [forgotten](Datastore::forget_job). A read-only handle keeps no checkpoints.
     ///
     /// A query with an order, a limit, a projection or an inequality cannot be split by key, and is
-    /// read as one range.
+    /// read as one range. An entity whose sort value moves behind the scan meanwhile is then missed.
     ///
     /// The handler is cloned for each batch, so it cannot capture `&mut`, and what it moves must be
     /// `Clone`.

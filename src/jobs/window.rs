@@ -15,15 +15,16 @@ const LINGER: Duration = Duration::from_secs(1);
 pub(super) struct Window<'a, V: Writable> {
     input: Fuse<BoxStream<'a, Change<V>>>,
     size: usize,
+    filling: Vec<Change<V>>,
     shuffled: std::vec::IntoIter<Change<V>>,
 }
 
 impl<'a, V: Writable> Window<'a, V> {
     pub fn new(input: BoxStream<'a, Change<V>>, size: usize) -> Self {
-        Self { input: input.fuse(), size, shuffled: Vec::new().into_iter() }
+        Self { input: input.fuse(), size, filling: Vec::new(), shuffled: Vec::new().into_iter() }
     }
 
-    /// The next writes, at most so many.
+    /// The next writes, at most so many. Dropping the future loses none.
     pub async fn take(&mut self, most: usize) -> Option<Vec<Change<V>>> {
         if self.shuffled.len() == 0 {
             self.shuffled = Vec::new().into_iter();
@@ -33,7 +34,10 @@ impl<'a, V: Writable> Window<'a, V> {
     }
 
     async fn fill(&mut self) -> Option<Vec<Change<V>>> {
-        let mut changes = vec![self.input.next().await?];
+        let changes = &mut self.filling;
+        if changes.is_empty() {
+            changes.push(self.input.next().await?);
+        }
         let fill = async {
             while changes.len() < self.size
                 && let Some(change) = self.input.next().await
@@ -45,6 +49,6 @@ impl<'a, V: Writable> Window<'a, V> {
         // The sort is stable and goes by the key alone, so each key's writes keep their order.
         let hasher = foldhash::quality::FixedState::default();
         changes.sort_by_cached_key(|change| hasher.hash_one(change.key()));
-        Some(changes)
+        Some(std::mem::take(changes))
     }
 }

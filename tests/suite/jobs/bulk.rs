@@ -230,3 +230,34 @@ async fn a_key_keeps_its_order_when_the_queue_is_full_and_the_task_is_busy() {
     tokio::try_join!(db.bulk_write_stream(input).window(1).into_future(), resume).unwrap();
     assert_eq!(db.get(&key).await.unwrap().unwrap().number, 7);
 }
+
+#[derive(Entity)]
+struct Large {
+    text: String,
+}
+
+#[tokio::test(start_paused = true)]
+async fn seeing_to_a_failure_holds_up_neither_the_client_nor_a_shared_ramp() {
+    let ((engine, db), ramp) = (embedded(), Ramp::new());
+    engine.set_latency(ms(10));
+    let large = |n: usize| {
+        (Key::digest(&n.to_string()), Large { text: "x".repeat(if n == 0 { 2 << 20 } else { 10 }) })
+    };
+    let job = db.bulk_write((0..1000).map(large)).window(1).ramp(ramp.clone());
+    let mut failures = job.failures().unwrap();
+    let failure = failures.next().await.unwrap();
+
+    timeout(minutes(1), ramp.acquire(1)).await.unwrap();
+    db.put(failure.change.key(), &Large { text: "dead letter".into() }).await.unwrap();
+    assert!(failures.next().await.is_none());
+    assert_eq!(db.query::<Large>().count().await.unwrap(), 1000);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failure_is_reported_while_the_input_is_idle() {
+    let (_, db) = embedded();
+    let bad = (Key::digest("bad"), Large { text: "x".repeat(2 << 20) });
+    let input = futures::stream::iter([bad]).chain(futures::stream::pending());
+    let ended = timeout(minutes(1), db.bulk_write_stream(input)).await.unwrap();
+    assert_eq!(kind_of(ended), ErrorKind::InvalidValue);
+}
