@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::mapping::{Pair, Side, has_one_kind};
+use super::mapping::{Pair, Side, has_one_kind, keep_secret};
 use super::state::State;
 use super::verify::Found;
 use super::{Mapping, Migration, Phase, refusal};
@@ -54,6 +54,13 @@ impl<M: Mapping> Migration<M> {
                 let name = scan_name(&name, *side);
                 context.patiently(|| self.db.forget_job(&name)).await?;
             }
+            // From here on the new side may be put to other use, so a rerun must not clear it again.
+            if state.phase == Phase::OldOnly && summary.failed == 0 {
+                let cleared = |now: &mut State| {
+                    now.require_generation(&state).map(|()| now.rolled_back = false)
+                };
+                context.patiently(|| self.change(cleared)).await?;
+            }
         }
         Ok(summary)
     }
@@ -79,6 +86,10 @@ impl<M: Mapping> Migration<M> {
             // The end of a scan empties the estimate.
             context.tracker.expect((all.rows > 0).then_some(all.rows), 0);
             let name = scan_name(name, side);
+            let handle = |mut batch: Batch<Key<Record>>| {
+                batch.rows.iter_mut().for_each(keep_secret::<M>);
+                handle(batch)
+            };
             all.add(Scanner::new(context, &name, "migrate", self.keys(side)?).run(&handle).await?);
         }
         Ok(all)
@@ -132,7 +143,9 @@ impl<M: Mapping> Migration<M> {
             let fates = match state.phase {
                 Phase::OldOnly => clear(tx, pairs),
                 Phase::DualWrites => self.copy(tx, pairs).await,
-                Phase::ParallelReads | Phase::NewOnly => self.move_all(tx, state, pairs).await,
+                Phase::ParallelReads => self.move_all(tx, state, pairs).await,
+                // An old entity is now the work of other code, and the new one may be newer.
+                Phase::NewOnly => Ok(pairs.iter().map(|_| Fate::Left).collect()),
             };
             fates.map(Some)
         };

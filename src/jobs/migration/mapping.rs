@@ -186,3 +186,8 @@ fn bad_key<T>(key: &Key<T>, reason: impl std::fmt::Display) -> Error {
 fn unconverted<T>(kind: ErrorKind, method: &str, reason: ConversionError, key: &Key<T>) -> Error {
     Error::new(kind, format!("`{method}` failed: {reason}")).caused_by(reason).about(&key.raw)
 }
+
+/// Marks a key that was read without its model, if either model keeps its keys out of errors.
+pub(super) fn keep_secret<M: Mapping>(key: &mut Key<Record>) {
+    key.raw.secret |= M::Old::SCHEMA.secret || M::New::SCHEMA.secret;
+}

@@ -1,6 +1,6 @@
 //! Changes of the phase and the cohort.
 
-use super::mapping::Side;
+use super::mapping::{Side, keep_secret};
 use super::state::{EVERYONE, State};
 use super::{Mapping, Migration, Phase, refusal};
 use crate::client::Query;
@@ -110,7 +110,8 @@ impl<M: Mapping> Migration<M> {
 
     async fn require_empty(&self, side: Side, reason: &str) -> Result<()> {
         let mut keys = self.keys(side)?.stream();
-        while let Some(key) = keys.try_next().await? {
+        while let Some(mut key) = keys.try_next().await? {
+            keep_secret::<M>(&mut key);
             if self.side_of(&key) == side {
                 return Err(refusal(reason).about(&key.raw));
             }

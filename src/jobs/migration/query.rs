@@ -19,7 +19,7 @@ pub struct MigrationQuery<M: Mapping> {
     new: Query<M::New>,
 }
 
-type Rows<T> = Page<(Key<T>, T)>;
+type Row<T> = (Key<T>, T);
 
 impl<M: Mapping> Migration<M> {
     /// A query, written once for each model. Each run goes to the side that has every entity: the
@@ -44,7 +44,17 @@ impl<M: Mapping> MigrationQuery<M> {
     /// A token from before the first move is [`InvalidPageToken`](crate::ErrorKind::InvalidPageToken)
     /// after it. While one kind holds both key schemes, a page can be short or empty without being
     /// the last, and a query with a limit or `distinct` is refused.
-    pub async fn page(&self, size: usize, token: Option<&PageToken>) -> Result<Rows<M::New>> {
+    pub async fn page(&self, size: usize, token: Option<&PageToken>) -> Result<Page<Row<M::New>>> {
+        let Page { items, next } = self.fallible_page(size, token).await?;
+        Ok(Page { items: items.into_iter().collect::<Result<_>>()?, next })
+    }
+
+    /// Like [`page`](Self::page), but a row that does not decode or convert fails only itself.
+    pub async fn fallible_page(
+        &self,
+        size: usize,
+        token: Option<&PageToken>,
+    ) -> Result<Page<Result<Row<M::New>>>> {
         let read = |side, is_mixed| async move {
             let at = (side, is_mixed);
             match side {
@@ -105,7 +115,7 @@ impl<M: Mapping> MigrationQuery<M> {
         size: usize,
         token: Option<&PageToken>,
         row: impl Fn(Stored<T>) -> Result<(Key<M::New>, M::New)>,
-    ) -> Result<Rows<M::New>> {
+    ) -> Result<Page<Result<Row<M::New>>>> {
         if is_mixed && (query.spec().limit.is_some() || !query.spec().distinct.is_empty()) {
             return Err(mixed("a limit or `distinct`"));
         }
@@ -117,7 +127,7 @@ impl<M: Mapping> MigrationQuery<M> {
             Ok(stored) => is_own(&stored.key().untyped()),
             Err(error) => error.key().is_none_or(is_own),
         });
-        let items = found.map(|found| found.and_then(&row)).collect::<Result<_>>()?;
+        let items = found.map(|found| found.and_then(&row)).collect();
         Ok(Page { items, next: page.next.map(|next| wrap_token(side, &next)) })
     }
 }

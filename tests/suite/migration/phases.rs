@@ -130,6 +130,7 @@ async fn a_rollback_keeps_every_write_and_its_copies_never_come_back() {
     assert_eq!(total(&migration, 2).await, None);
     assert_eq!(kind_of(migration.enter(Phase::DualWrites).await), ErrorKind::Misuse);
     assert_eq!(migration.backfill().await.unwrap().changed, 3);
+    assert_eq!(kind_of(migration.backfill().await), ErrorKind::Misuse, "it clears only once");
     enter(&migration, Phase::DualWrites).await;
     enter(&migration, Phase::ParallelReads).await;
     fill(&migration).await;
@@ -223,6 +224,13 @@ async fn users_move_in_groups_with_a_status_for_each() {
     migration.put(&key(10), &client(10, 10)).await.unwrap();
     group().await.unwrap();
     assert_eq!(statuses().await, [UserStatus::Moved, UserStatus::Moved, UserStatus::NotStarted]);
+
+    // After the end, an old entity that other code writes must not replace the new one.
+    enter(&migration, Phase::ParallelReads).await;
+    fill(&migration).await;
+    migration.enter(Phase::NewOnly).await.unwrap();
+    db.put(&old_key(9), &Customer { points: "-1".into(), ..customer(9) }).await.unwrap();
+    assert_eq!((group().await.unwrap().changed, total(&migration, 9).await), (0, Some(9)));
 }
 
 #[tokio::test]

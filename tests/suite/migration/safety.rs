@@ -110,6 +110,10 @@ async fn an_entity_that_does_not_decode_or_convert_stays_and_blocks_the_end() {
     // The new model declares this one, and the conversion cannot see it.
     fixture.put_raw(&old_key(6), [("user", int(6)), ("points", text("6")), ("vip", int(1))]).await;
     assert_eq!(kind_of(migration.get(&key(4)).await), ErrorKind::Decode);
+    let all = migration.query(|old| old, |new| new);
+    assert_eq!(kind_of(all.page(20, None).await), ErrorKind::Decode);
+    let rows = all.fallible_page(20, None).await.unwrap().items;
+    assert_eq!((rows.len(), rows.iter().flatten().count()), (9, 7));
     for phase in [Phase::DualWrites, Phase::ParallelReads] {
         enter(&migration, phase).await;
         let summary = migration.backfill().await.unwrap();
