@@ -72,8 +72,10 @@ impl<T: Compressible> Property for Compressed<T> {
 
     fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError> {
         let plain = self.0.to_bytes()?;
-        if plain.len() > MAX_INFLATED {
-            return Err(ValueError::custom("a compressed value cannot hold more than 32 MiB"));
+        if out.note_inflated(plain.len()) > MAX_INFLATED {
+            return Err(ValueError::custom(
+                "an entity's compressed values cannot hold over 32 MiB",
+            ));
         }
         let mut blob = Vec::new();
         let mut encoder = ZlibEncoder::new(&*plain, Compression::default());

@@ -1,5 +1,7 @@
 //! Writes fields straight to protobuf bytes.
 
+use std::cell::Cell;
+
 use super::entity::{Codec, FieldInfo, Index, Stamp};
 use super::partition::Partition;
 use super::raw::{self, ARRAY, Data, ENTITY, Flags, Slot, note};
@@ -11,12 +13,13 @@ use super::{Property, ValueError, dotted, names};
 const MAX_DEPTH: u8 = 20;
 
 /// What stays the same throughout one entity.
-#[derive(Clone, Copy)]
 pub(crate) struct Writing<'a> {
     pub partition: &'a Partition,
     /// Whether the bytes are for the merge, which needs notes, rather than for the service.
     pub for_merge: bool,
     pub stamps: Option<Stamps>,
+    /// What the compressed values so far will inflate to.
+    pub inflated: Cell<usize>,
 }
 
 /// Which of `created` and `updated` a write sets, and to what.
@@ -36,11 +39,11 @@ pub(crate) enum Created {
 
 impl<'a> Writing<'a> {
     pub fn plain(partition: &'a Partition) -> Self {
-        Self { partition, for_merge: false, stamps: None }
+        Self { partition, for_merge: false, stamps: None, inflated: Cell::new(0) }
     }
 
     pub fn for_merge(partition: &'a Partition) -> Self {
-        Self { partition, for_merge: true, stamps: None }
+        Self { for_merge: true, ..Self::plain(partition) }
     }
 
     /// The properties of `value`, as the fields of an `Entity` message.
@@ -195,6 +198,12 @@ impl ValueWriter<'_> {
 
     pub(crate) fn with_note(self, note: u8) -> Self {
         Self { notes: self.notes | note, ..self }
+    }
+
+    /// Counts a value that is about to be compressed, and returns the entity's total.
+    pub(crate) fn note_inflated(&self, len: usize) -> usize {
+        self.writing.inflated.update(|total| total.saturating_add(len));
+        self.writing.inflated.get()
     }
 
     /// Sets the value's `meaning`, or each element's.

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use typed_datastore::{
-    Entity, ErrorKind, Form, GeoPoint, Indexing, Key, KeyId, Kind, Property, Record, Value,
-    ValueError, ValueReader, ValueWriter, key,
+    Compressed, Entity, ErrorKind, Form, GeoPoint, Indexing, Key, KeyId, Kind, Property, Record,
+    Value, ValueError, ValueReader, ValueWriter, key,
 };
 use uuid::Uuid;
 
@@ -222,6 +222,9 @@ async fn refusal<T: Property + Send + Sync + 'static>(held: T) -> String {
 
 #[tokio::test]
 async fn a_value_that_the_service_cannot_hold_is_refused_by_name() {
+    // Each would fit, but an entity that held both could not be read back.
+    let halves = [1 << 20, 32 << 20].map(|len| Compressed(vec![0u8; len]));
+    assert!(refusal(halves.to_vec()).await.contains(r#""held[1]": an entity's compressed values"#));
     assert!(refusal(u64::MAX).await.contains(r#"property "held": the number does not fit"#));
     assert!(refusal(GeoPoint { latitude: f64::NAN, longitude: 0.0 }).await.contains("latitude"));
     assert!(refusal(UNIX_EPOCH + Duration::from_secs(1 << 40)).await.contains("9999"));
