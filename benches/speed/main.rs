@@ -57,7 +57,9 @@ fn main() {
     let filters: Vec<_> = args.iter().filter(|arg| !arg.starts_with('-')).collect();
     let chosen = |row: &&Row| filters.is_empty() || filters.iter().any(|f| row.name.contains(*f));
     let rows: Vec<&Row> = ROWS.iter().filter(chosen).collect();
-    assert!(!rows.is_empty(), "no row's name holds any of {filters:?}");
+    if rows.is_empty() {
+        return;
+    }
 
     let cores = core_affinity::get_core_ids().expect("the list of cores");
     let cores = [cores[0], cores[cores.len() - 1]];
