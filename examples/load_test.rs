@@ -113,7 +113,8 @@ async fn load(clients: &[Datastore], step: Duration) {
 /// Prints one line, and returns its rate.
 async fn measure(target: Target, clients: &[Datastore], callers: usize, step: Duration) -> f64 {
     let (started, mut tasks) = (Instant::now(), tokio::task::JoinSet::new());
-    for db in clients.iter().cycle().take(callers).cloned() {
+    for caller in 0..callers {
+        let db = clients[caller % clients.len()].clone();
         tasks.spawn(async move {
             let mut calls = Vec::new();
             while calls.is_empty() || started.elapsed() < step {

@@ -11,8 +11,8 @@ mod aggregations;
 mod calls;
 mod codec;
 mod cost;
-mod existing_data;
 mod differential;
+mod existing_data;
 mod indexes;
 #[cfg(all(feature = "serde", feature = "chrono"))]
 #[path = "../interop/mod.rs"]
@@ -21,8 +21,9 @@ mod jobs;
 mod key_strings;
 mod keys;
 mod layouts;
-mod modelling;
+mod manual;
 mod migration;
+mod modelling;
 mod models;
 mod paging;
 mod promises;
