@@ -1,5 +1,6 @@
 //! Gathers the writes of one commit, so that each entity has one mutation.
 
+use bytes::Bytes;
 use foldhash::HashMap;
 
 use crate::client::Datastore;
@@ -31,8 +32,16 @@ pub(super) struct Entry {
     saved_from: Option<CopyId>,
 }
 
-/// Tells the copies of an entity apart: the address of the bytes that each was read from.
-pub(super) type CopyId = usize;
+/// Tells the copies of an entity apart by the bytes that each was read from. It keeps those alive,
+/// so that no later copy can get their address.
+#[derive(Clone)]
+pub(super) struct CopyId(pub Bytes);
+
+impl PartialEq for CopyId {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.as_ptr() == other.0.as_ptr()
+    }
+}
 
 /// What a lookup sees of a key that has been written.
 pub(super) enum Pending {
@@ -65,10 +74,10 @@ impl Buffer {
         &self,
         key: &RawKey,
         version: Version,
-        copy: Option<CopyId>,
+        copy: Option<&CopyId>,
     ) -> Result<Condition> {
         let Some(entry) = self.entry(key) else { return Ok(Condition::At(version)) };
-        let is_last_writer = copy.is_some() && copy == entry.saved_from;
+        let is_last_writer = copy.is_some() && copy == entry.saved_from.as_ref();
         if version == entry.version || is_last_writer {
             Ok(Condition::Present)
         } else if copy.is_some() || version < Version::default() {

@@ -152,7 +152,7 @@ impl Writes {
     /// One copy, or its clones, can be saved again and again. It is a [`Conflict`](crate::ErrorKind::Conflict) to
     /// save a copy that was read before some other write to the entity in this commit.
     pub fn save<T: Entity>(&self, stored: &Stored<T>) -> Result<()> {
-        let copy = stored.origin.entity.as_ptr().addr();
+        let copy = CopyId(stored.origin.entity.clone());
         self.write_at(&stored.key, &stored.draft(), stored.version(), Some(copy))
     }
 
@@ -196,7 +196,7 @@ impl Writes {
         version: Version,
         copy: Option<CopyId>,
     ) -> Result<()> {
-        let condition = self.buffer.lock().condition(&key.raw, version, copy)?;
+        let condition = self.buffer.lock().condition(&key.raw, version, copy.as_ref())?;
         self.add_from(self.db.prepare_write(&key.raw, draft, condition)?, None, copy)
     }
 

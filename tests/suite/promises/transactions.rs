@@ -263,3 +263,16 @@ async fn snapshots_do_not_move_and_refuse_writes() {
     }
     assert_eq!(balance(&db, 0).await, Some(2));
 }
+
+#[tokio::test]
+async fn a_copy_that_takes_a_dropped_ones_memory_is_still_another_copy() {
+    let db = db().await;
+    db.put(&key(0), &account(10)).await.unwrap();
+    let (writes, mut saves) = (db.writes(), Vec::new());
+    for _ in 0..10 {
+        let mut copy = db.get(&key(0)).await.unwrap().unwrap();
+        copy.balance += 1;
+        saves.push(writes.save(&copy).is_ok());
+    }
+    assert_eq!(saves.iter().filter(|saved| **saved).count(), 1);
+}
