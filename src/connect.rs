@@ -106,8 +106,8 @@ impl Builder {
         }
     }
 
-    /// Refuses every call until a namespace has been chosen, so that no tenant's data can land in
-    /// the default one by mistake.
+    /// Refuses every call but `namespaces` until a namespace has been chosen, so that no tenant's
+    /// data can land in the default one by mistake.
     pub fn require_namespace(self) -> Self {
         Self { requires_namespace: true, ..self }
     }
@@ -140,6 +140,7 @@ impl Builder {
     }
 
     /// How long a connection may be silent before it must prove that it is alive; 30 s by default.
+    /// It is kept between 100 ms and 24 hours.
     pub fn keepalive(self, keepalive: Duration) -> Self {
         Self { keepalive, ..self }
     }
@@ -156,7 +157,7 @@ impl Builder {
 
     /// Holds the reads, writes, deletes and queries of `T`'s kind to `ramp`, in all namespaces.
     ///
-    /// A call that has waited there for half of its time fails with
+    /// A read or write that has waited there for half of its time, or a query for all of it, fails with
     /// [`Timeout`](ErrorKind::Timeout), unsent. Other kinds are not delayed.
     pub fn ramp<T: Entity>(self, ramp: Ramp) -> Self {
         self.ramp_kind(&Kind(T::KIND.to_owned()), ramp)

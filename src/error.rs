@@ -29,7 +29,7 @@ pub enum ErrorKind {
     PartlyStored,
     /// A kind, key name, ID, property name, namespace or database name breaks a rule.
     InvalidName,
-    /// A key string is damaged, or a key is of another kind.
+    /// A key string is damaged, a key is too large or of another kind, or a migration cannot map it.
     InvalidKey,
     /// A value cannot be stored: it breaks a limit of the service, or the model's `validate` refused it.
     InvalidValue,

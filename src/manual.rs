@@ -14,7 +14,7 @@ pages! {
     counters: "../docs/counters.md",
     hot_spots: "../docs/hot-spots.md",
     guarantees: "../docs/guarantees.md",
-    indexes:  "../docs/indexes.md",
+    indexes: "../docs/indexes.md",
     cost: "../docs/cost.md",
     queries: "../docs/queries.md",
     sharded_indexes: "../docs/sharded-indexes.md",

@@ -16,6 +16,7 @@ pub struct Event {
     pub score: i64,
     #[datastore(index(sharded = 16, scope = user))]
     pub at: SystemTime,
+    #[datastore(unindexed)]
     pub likes: i64,
     pub text: String,
 }

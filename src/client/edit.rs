@@ -166,7 +166,7 @@ impl Datastore {
     }
 
     /// Waits for this client's earlier writes to the entity. Its later ones wait for the returned call.
-    async fn take_lane(&self, call: &Call, key: &RawKey) -> Result<Call> {
+    pub(super) async fn take_lane(&self, call: &Call, key: &RawKey) -> Result<Call> {
         let room = self.wait_to_write(call).await?;
         let (hold, turn) = self.shared.writes.hold(lane_of(self.partition(), key));
         drop(room);
@@ -217,7 +217,7 @@ fn infallible<T>(mut edit: impl FnMut(&mut T)) -> impl FnMut(&mut T, Version) ->
     }
 }
 
-fn is_lost_race(error: &Error) -> bool {
+pub(crate) fn is_lost_race(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::Conflict | ErrorKind::AlreadyExists)
 }
 

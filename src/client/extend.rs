@@ -7,6 +7,9 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::Instrument;
 
+pub(crate) use super::edit::is_lost_race;
+pub(crate) use super::rpc::failure::{outcome_unknown, timeout};
+pub(crate) use super::rpc::mutation::Condition;
 use super::rpc::retry::{Retries, after};
 use super::{Datastore, Writes};
 use crate::error::Result;

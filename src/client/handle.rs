@@ -221,7 +221,7 @@ impl Datastore {
     }
 
     /// Whether this is the hosted service, and not an emulator or the embedded engine.
-    pub fn is_hosted(&self) -> bool {
+    pub(crate) fn is_hosted(&self) -> bool {
         self.shared.service.backend == Backend::Hosted
     }
 

@@ -250,7 +250,7 @@ impl Datastore {
 }
 
 fn numbered<T: Entity>(parent: Option<&RawKey>, kind: &str, id: i64) -> Key<T> {
-    let mut key = RawKey::new(parent, Element { kind, id: Id::Number(id) }, false);
+    let mut key = RawKey::new(parent, Element { kind, id: Id::Number(id) });
     key.home = None;
     Key::from_raw(key)
 }

@@ -7,7 +7,7 @@ mod batch;
 mod bulk;
 mod call;
 mod edit;
-mod extend;
+pub(crate) mod extend;
 mod handle;
 mod ids;
 mod key_strings;

@@ -23,7 +23,7 @@ impl Datastore {
             self.require_readable()?;
             // Any key will do, and a random one is never a hot spot.
             let id = Id::Name(&uuid::Uuid::new_v4().to_string());
-            let key = RawKey::new(None, Element { kind: "TypedDatastoreClock", id }, false);
+            let key = RawKey::new(None, Element { kind: "TypedDatastoreClock", id });
             let mut request = service.request(0);
             request.put_bytes(3, &key.encode(self.partition()));
             let reply =

@@ -60,7 +60,12 @@ impl Datastore {
     /// Stores `value` under a key that must be free, or fails with
     /// [`AlreadyExists`](ErrorKind::AlreadyExists).
     pub async fn insert<T: Entity>(&self, key: &Key<T>, value: T) -> Result<Stored<T>> {
-        let call = self.call("insert", T::KIND);
+        let mut call = self.call("insert", T::KIND);
+        if T::SCHEMA.expires.is_some() {
+            // It may take a second write, which no later one to this key must overtake.
+            call =
+                call.end(self.take_lane(&call, &key.raw).await.map_err(|it| it.about(&key.raw)))?;
+        }
         let mut written =
             self.write_kept(&call, key, Draft::new_entity(&value), Condition::Absent).await;
         if self.may_be_expired::<T, _>(&written) {
@@ -128,7 +133,9 @@ impl Datastore {
     /// # use typed_datastore::{Datastore, Entity};
     /// #[derive(Entity)]
     /// struct Post {
+    ///     #[datastore(unindexed)]
     ///     likes: i64,
+    ///     #[datastore(index)]
     ///     tags: Vec<String>,
     /// }
     ///

@@ -221,6 +221,7 @@ pub(crate) fn touch<T: Entity>(
     partition: &Partition,
     clock: &Clock,
 ) -> Result<(Vec<u8>, Vec<String>)> {
+    updated_fields::<T>().try_for_each(FieldInfo::require_index_said)?;
     let is_updated = |name: &str| updated_fields::<T>().any(|field| field.name == name);
     let mut companions = T::SCHEMA.companions.to_vec();
     companions.retain(|it| {

@@ -6,6 +6,7 @@ use super::companion::Companion;
 use super::read::EntityReader;
 use super::write::EntityWriter;
 use super::{Form, Property, ValueError};
+use crate::error::{Error, ErrorKind};
 
 /// A model: a type that is stored as the entities of one kind.
 ///
@@ -86,6 +87,19 @@ impl FieldInfo {
     /// A property that no attribute describes.
     pub(crate) const fn indexed(name: &'static str, form: Form) -> Self {
         Self { name, aliases: &[], form, index: Index::Yes, stamp: None, dotted: false }
+    }
+
+    /// A transform sets the index flag without seeing the stored one, so it could hide the entity
+    /// from queries unless the model says which it is.
+    pub(crate) fn require_index_said(&self) -> Result<(), Error> {
+        if self.index != Index::Unsaid {
+            return Ok(());
+        }
+        let message = format!(
+            "a transform cannot keep an index that {:?} may have in storage: mark the field `index` or `unindexed`",
+            self.name
+        );
+        Err(Error::new(ErrorKind::Misuse, message))
     }
 
     /// The property that names an enum's variant.

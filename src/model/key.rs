@@ -80,7 +80,7 @@ impl<T: Root> Key<T> {
 
 impl<T: Entity> Key<T> {
     pub(crate) fn below(parent: Option<&RawKey>, id: Id<'_>) -> Self {
-        Self::from_raw(RawKey::new(parent, Element { kind: T::KIND, id }, false))
+        Self::from_raw(RawKey::new(parent, Element { kind: T::KIND, id }))
     }
 
     /// The caller knows that the kind is `T`'s.
@@ -260,13 +260,13 @@ impl Kind {
 
     /// A key of this kind with no parent.
     pub fn key(&self, id: KeyId) -> Key<Record> {
-        Key::from_raw(RawKey::new(None, Element { kind: &self.0, id: id.borrowed() }, false))
+        Key::from_raw(RawKey::new(None, Element { kind: &self.0, id: id.borrowed() }))
     }
 
     /// A key of this kind below any parent.
     pub fn key_below<P>(&self, parent: &Key<P>, id: KeyId) -> Key<Record> {
         let element = Element { kind: &self.0, id: id.borrowed() };
-        Key::from_raw(RawKey::new(Some(&parent.raw), element, false))
+        Key::from_raw(RawKey::new(Some(&parent.raw), element))
     }
 }
 

@@ -106,7 +106,7 @@ pub(crate) struct RawKey {
 }
 
 impl RawKey {
-    pub fn new(parent: Option<&Self>, element: Element<'_>, secret: bool) -> Self {
+    pub fn new(parent: Option<&Self>, element: Element<'_>) -> Self {
         let above = parent.map_or(&[][..], |parent| &parent.path);
         let mut path = Vec::with_capacity(above.len() + bytes_len(ELEMENT, element.len()));
         path.extend_from_slice(above);
@@ -114,7 +114,7 @@ impl RawKey {
         Self {
             path: path.into(),
             home: parent.and_then(|parent| parent.home.clone()),
-            secret: secret || parent.is_some_and(|parent| parent.secret),
+            secret: parent.is_some_and(|parent| parent.secret),
         }
     }
 

@@ -8,7 +8,7 @@ use super::markers::{Arithmetic, List, Operand, Transformable};
 use super::wire;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::companion::Spread;
-use crate::model::entity::{FieldInfo, Index};
+use crate::model::entity::FieldInfo;
 use crate::model::form::Base;
 use crate::model::partition::Partition;
 use crate::model::{Entity, Property, Value};
@@ -121,6 +121,7 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
     }
 
     fn transform(&self, change: Result<Change>) -> Transform<E> {
+        let change = change.and_then(|change| self.info.require_index_said().map(|()| change));
         let change = self.obstacle().map_or(change, |reason| Err(self.refusal(reason)));
         Transform { field: self.info, change, model: PhantomData }
     }
@@ -157,8 +158,7 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
 
 impl<E> Transform<E> {
     pub(crate) fn to_pb(&self, partition: &Partition) -> Result<pb::PropertyTransform> {
-        let index = if self.field.index == Index::Yes { Index::Yes } else { Index::No };
-        let value = |value| wire::value(value, index, partition);
+        let value = |value| wire::value(value, self.field.index, partition);
         let change = match self.change.as_ref().map_err(Error::clone)? {
             Change::Number(operation, operand) => operation(value(operand)?),
             Change::Elements(operation, values) => operation(pb::ArrayValue {

@@ -15,7 +15,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::piece::Address;
 use super::sharded::{Merge, Sharded};
-use crate::client::rpc::failure::{outcome_unknown, timeout};
+use crate::client::extend::{outcome_unknown, timeout};
 use crate::error::{Error, ErrorKind, Result};
 
 /// Adds that wait at most, for one value. A caller that was dropped leaves its add behind, so

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::combine;
 use super::piece::{self, Address, Family, Piece, Unread};
+use crate::client::extend::is_lost_race;
 use crate::client::{Datastore, Transaction, Writes};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{Key, Record, Root, Stored, ValueError};
@@ -127,7 +128,7 @@ impl<T: Merge> Sharded<T> {
             let Err(error) = until_deadline().exactly_once().commit(writes).await else {
                 return Ok(());
             };
-            if !matches!(error.kind(), ErrorKind::Conflict | ErrorKind::AlreadyExists) {
+            if !is_lost_race(&error) {
                 return Err(error);
             }
             if !retries.pause().await {

@@ -17,6 +17,7 @@ const TALLIES: usize = 12;
 
 #[derive(Entity, Clone)]
 struct Cell {
+    #[datastore(unindexed)]
     value: i64,
 }
 

@@ -37,7 +37,12 @@ fn every_link_leads_to_its_file_and_every_named_test_exists() {
 
 #[test]
 fn every_page_with_code_is_compiled() {
-    let included = [include_str!("../../src/manual.rs"), include_str!("../../src/lib.rs")].concat();
+    let included = [
+        include_str!("../../src/manual.rs"),
+        include_str!("../../src/lib.rs"),
+        include_str!("../../src/jobs/migration/handle.rs"),
+    ]
+    .concat();
     for (page, text) in pages() {
         let name = page.file_name().unwrap().to_str().unwrap();
         assert!(!text.contains("```rust") || included.contains(&format!("/{name}\"")), "{name}");

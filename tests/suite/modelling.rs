@@ -84,7 +84,7 @@ async fn a_polymodel_lists_its_classes_from_the_root() {
 async fn created_is_set_once_and_updated_by_each_edit() {
     #[derive(Entity, Debug, Clone)]
     struct Post {
-        #[datastore(rename = "like-`count`")]
+        #[datastore(unindexed, rename = "like-`count`")]
         likes: i64,
         #[datastore(skip)]
         seen: bool,

@@ -307,6 +307,13 @@ async fn a_record_has_a_run_time_kind_and_the_same_checks() {
     assert_eq!((found.key(), &*found), (&key, &record));
     assert_eq!((found.is_indexed("n"), found.is_indexed("text")), (true, false));
 
+    record.set_legacy("a.b", 1, Indexing::Indexed).unwrap();
+    db.put(&key, &record).await.unwrap();
+    assert_eq!(
+        db.records(&kind).filter(Record::field("a.b").eq(Value::from(1))).count().await.unwrap(),
+        1
+    );
+
     record.set("n", "x".repeat(1501)).unwrap();
     assert_eq!(kind_of(db.put(&key, &record).await), ErrorKind::InvalidValue);
 }

@@ -247,7 +247,7 @@ impl<W: Work> State<W> {
 }
 
 #[inline]
-fn is_bulk<W: Work>(item: &W) -> bool {
+pub(super) fn is_bulk<W: Work>(item: &W) -> bool {
     item.reply().siblings() > W::MAX_COUNT
 }
 

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use foldhash::{HashMap, HashMapExt};
 use futures::future::join_all;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
-use super::coalescer::{Batch, Work};
+use super::coalescer::{Batch, Work, is_bulk};
 use super::replies::Reply;
 use crate::client::call::errand_for;
 use crate::client::rpc::failure::timeout;
@@ -90,8 +90,18 @@ pub(crate) async fn answer_alone(
     view: &View,
     timeout: Duration,
 ) {
-    service.traffic.admit(&Vec::from_iter(wants.iter().flat_map(Want::operations))).await;
-    answer(service, &mut wants, view, after(timeout)).await
+    // As in a shared batch: half the time at the ramps, unless the call fills several RPCs.
+    let is_bulk = wants.first().is_some_and(is_bulk);
+    let operations = Vec::from_iter(wants.iter().flat_map(Want::operations));
+    let (deadline, patience) =
+        (after(timeout), after(if is_bulk { Duration::MAX } else { timeout / 2 }));
+    let deadline = match timeout_at(patience, service.traffic.admit(&operations)).await {
+        Ok(()) if is_bulk => after(timeout),
+        Ok(()) => deadline,
+        Err(_) => Instant::now(),
+    };
+    drop(operations);
+    answer(service, &mut wants, view, deadline).await
 }
 
 /// Answers all of `wants`, with an error if need be.
@@ -128,7 +138,9 @@ async fn look_up(
                     .for_each(|&at| meters.add_all(&wants[at].reply.call().scope.meters));
                 meters.charge(Cost::of_reads(1));
             }
-            twins.iter().for_each(|&twin| wants[twin].reply.send(Ok(found.clone())));
+            twins.iter().for_each(|&twin| {
+                wants[twin].reply.send(Ok(found.as_ref().map(EntityResult::twin)))
+            });
             wants[first].reply.send(Ok(found));
         }
     }

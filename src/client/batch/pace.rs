@@ -3,7 +3,7 @@
 use futures::future::BoxFuture;
 use tokio::time::{Instant, timeout_at};
 
-use super::coalescer::{Batch, Work};
+use super::coalescer::{Batch, Work, is_bulk};
 use crate::traffic::{Limit, Operation};
 
 /// Serves a batch that has `passed` so many of the ramps. Items that must wait at another do so in
@@ -35,7 +35,7 @@ fn operations<W: Work>(items: &[W]) -> impl Iterator<Item = Operation<'_>> {
 
 fn hold<W: Work>(position: usize, count: usize, mut batch: Batch<W>) -> BoxFuture<'static, ()> {
     Box::pin(async move {
-        let is_bulk = batch.items.iter().any(|item| item.reply().siblings() > W::MAX_COUNT);
+        let is_bulk = batch.items.iter().any(is_bulk);
         if let Some(limit) = batch.service().traffic.limits.get(position) {
             batch.deadline = wait(limit, count, is_bulk, batch.deadline).await;
         }

@@ -31,8 +31,7 @@ impl Datastore {
 
     /// The properties that are indexed in any entity of a kind.
     pub fn properties(&self, kind: &Kind) -> Query<Record, Name> {
-        let kind =
-            RawKey::new(None, Element { kind: "__kind__", id: Id::Name(kind.as_str()) }, false);
+        let kind = RawKey::new(None, Element { kind: "__kind__", id: Id::Name(kind.as_str()) });
         self.query_kind("__property__").ancestor(&Key::<Record>::from_raw(kind))
     }
 }

@@ -33,7 +33,7 @@ pub struct QueryStream<R> {
 }
 
 impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
-    /// All the rows. While one batch is being read, the next is fetched.
+    /// All the rows. Outside a transaction, the next batch is fetched while one is read.
     ///
     /// After a row that does not decode, and after an outage that outlasted the retries, the stream
     /// can be polled again and goes on where it was. Any other error ends it.

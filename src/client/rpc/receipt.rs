@@ -57,7 +57,7 @@ impl Receipts {
 }
 
 fn random_key() -> RawKey {
-    RawKey::new(None, Element { kind: KIND, id: Id::Name(&Uuid::new_v4().to_string()) }, false)
+    RawKey::new(None, Element { kind: KIND, id: Id::Name(&Uuid::new_v4().to_string()) })
 }
 
 fn stamp(key: &RawKey, condition: Condition, token: Uuid) -> Mutation {

@@ -68,8 +68,8 @@ impl Buffer {
         }
     }
 
-    /// What a write that is based on `version` must check. A `save` names its copy, and is refused
-    /// if another has written the entity here since that was read, as it would be outside.
+    /// What a write that is based on `version` must check. It is refused if the entity has been written
+    /// here since, as it would be outside, unless by a `save` of the same copy.
     pub fn condition(
         &self,
         key: &RawKey,
@@ -79,14 +79,11 @@ impl Buffer {
         let Some(entry) = self.entry(key) else { return Ok(Condition::At(version)) };
         let is_last_writer = copy.is_some() && copy == entry.saved_from.as_ref();
         if version == entry.version || is_last_writer {
-            Ok(Condition::Present)
-        } else if copy.is_some() || version < Version::default() {
-            let message = "this copy was read before another write to the entity in the same commit, \
-                           which saving it would undo: read it again";
-            Err(Error::new(ErrorKind::Conflict, message).about(key))
-        } else {
-            Ok(Condition::At(version))
+            return Ok(Condition::Present);
         }
+        let message = "this version was read before another write to the entity in the same commit, \
+                       which this one would undo: read it again";
+        Err(Error::new(ErrorKind::Conflict, message).about(key))
     }
 
     /// Adds a write. `Present` on one that is not a transform stands for a value that was read
@@ -103,11 +100,7 @@ impl Buffer {
                 return Err(new.condition.unmet().about(&new.key));
             }
             // The transaction guards what it read, and a race must look like contention.
-            new.condition = if new.properties.is_some() && self.positions.contains_key(&new.key) {
-                Condition::Present
-            } else {
-                Condition::None
-            };
+            new.condition = Condition::None;
         }
         match self.positions.get(&new.key).and_then(|&at| self.entries.get_mut(at)) {
             Some(entry) => {
@@ -131,21 +124,13 @@ impl Buffer {
 /// Folds a later write into an earlier one, whose condition is the one on the stored entity.
 fn combine(earlier: &mut Mutation, later: Mutation) -> Result<()> {
     let exists = earlier.properties.is_some();
-    let unmet = |condition: Condition| Err(condition.unmet().about(&later.key));
-    match (later.condition, earlier.condition) {
-        (Condition::Absent, _) if exists => return unmet(Condition::Absent),
-        (Condition::Present, _) if !exists && later.patch.is_some() => {
-            return unmet(Condition::Present);
-        }
-        (Condition::Present | Condition::At(_), _) if !exists => {
-            return unmet(Condition::At(Version::default()));
-        }
-        (Condition::At(_), Condition::None | Condition::Present) => {
-            earlier.condition = later.condition
-        }
-        (Condition::At(_), first) if first != later.condition => return unmet(later.condition),
-        _ => {}
-    }
+    let unmet = match later.condition {
+        Condition::Absent if exists => Some(Condition::Absent),
+        Condition::Present if !exists && later.patch.is_some() => Some(Condition::Present),
+        Condition::Present if !exists => Some(Condition::At(Version::default())),
+        _ => None,
+    };
+    unmet.map_or(Ok(()), |condition| Err(condition.unmet().about(&later.key)))?;
     match (later.patch, &mut earlier.patch) {
         (None, _) => (earlier.properties, earlier.patch) = (later.properties, None),
         (Some(patch), Some(first)) => first.transforms.extend(patch.transforms),

@@ -2,7 +2,6 @@
 
 use std::ops::Deref;
 
-use bytes::Bytes;
 use futures::future::BoxFuture;
 
 use super::Writes;
@@ -97,19 +96,11 @@ impl Transaction {
                     self.buffer
                         .lock()
                         .note_read(&key.raw, found.as_ref().map(|it| it.revision().version));
-                    Ok(db.decode(key, found)?.map(own_copy))
+                    db.decode(key, found)
                 }
             };
             keys.iter().zip(pending).map(row).collect()
         };
         call.end(rows.await)
     }
-}
-
-/// `save` tells copies apart by their bytes, which two reads of a large entity may share.
-fn own_copy<T>(mut stored: Stored<T>) -> Stored<T> {
-    if !stored.origin.entity.is_unique() {
-        stored.origin.entity = Bytes::copy_from_slice(&stored.origin.entity);
-    }
-    stored
 }

@@ -6,7 +6,7 @@ use super::mapping::Pair;
 use super::state::State;
 use super::{Mapping, Migration, Phase};
 use crate::client::Transaction;
-use crate::client::rpc::mutation::Condition;
+use crate::client::extend::Condition;
 use crate::error::Result;
 use crate::model::encode::Draft;
 use crate::model::{Entity, Key, Stored, Writable};

@@ -86,7 +86,7 @@ fn checked(message: pb::Key) -> Result<RawKey> {
             None => return Err(invalid("it lacks a name or an ID")),
         };
         names::legacy_kind(&element.kind).and(rule).map_err(invalid)?;
-        key = Some(RawKey::new(key.as_ref(), Element { kind: &element.kind, id }, false));
+        key = Some(RawKey::new(key.as_ref(), Element { kind: &element.kind, id }));
     }
     let mut key = key.ok_or_else(|| invalid("it has no path"))?;
     let home = message

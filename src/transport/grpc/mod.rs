@@ -56,9 +56,7 @@ impl Grpc {
                 "credentials are never sent in plain text, and {endpoint} has no TLS"
             )));
         }
-        if settings.max_connections == 0 {
-            return Err(config("the number of connections must be at least 1"));
-        }
+
         let heads = RequestHeads::new(&endpoint, &project, &database)?;
         let dialer = Dialer::new(endpoint, &settings.root_certificates, settings.keepalive)?;
         let pool = Pool::open(dialer, settings.max_connections)

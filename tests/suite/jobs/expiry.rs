@@ -124,3 +124,17 @@ async fn queries_that_cannot_see_the_time_must_ask_for_expired_entities() {
     assert_eq!(Vec::from_iter(stored.iter().map(|(name, _)| name)), ["owner", "until"]);
     assert!(db.sweep::<Lease>().await.unwrap_err().to_string().contains("TTL policy"));
 }
+
+#[tokio::test]
+async fn an_insert_over_an_expired_entity_is_not_overtaken_by_a_later_delete() {
+    #[derive(Entity)]
+    struct Lease {
+        #[datastore(expires)]
+        until: SystemTime,
+    }
+    let (db, key) = (crate::support::db().await, key!(Lease, "a"));
+    db.put(&key, &Lease { until: SystemTime::UNIX_EPOCH }).await.unwrap();
+    let until = db.clock().now() + Duration::from_secs(3600);
+    tokio::try_join!(db.insert(&key, Lease { until }), db.delete(&key)).unwrap();
+    assert!(db.get(&key).await.unwrap().is_none());
+}

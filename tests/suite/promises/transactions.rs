@@ -276,3 +276,14 @@ async fn a_copy_that_takes_a_dropped_ones_memory_is_still_another_copy() {
     }
     assert_eq!(saves.iter().filter(|saved| **saved).count(), 1);
 }
+
+#[tokio::test]
+async fn a_version_is_used_up_by_the_first_write_in_a_commit() {
+    let db = db().await;
+    let (version, writes) = (db.put(&key(0), &account(10)).await.unwrap(), db.writes());
+    writes.put_if(&key(0), &account(7), version).unwrap();
+    assert_eq!(kind_of(writes.put_if(&key(0), &account(13), version)), ErrorKind::Conflict);
+    assert_eq!(kind_of(writes.delete_if(&key(0), version)), ErrorKind::Conflict);
+    db.commit(writes).await.unwrap();
+    assert_eq!(balance(&db, 0).await, Some(7));
+}

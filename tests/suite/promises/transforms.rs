@@ -10,10 +10,13 @@ use super::*;
 struct Post {
     #[datastore(index)]
     likes: i64,
-    #[datastore(rename = "top `score`")]
+    #[datastore(unindexed, rename = "top `score`")]
     best: f64,
+    #[datastore(unindexed)]
     worst: i64,
+    #[datastore(unindexed)]
     tags: Vec<String>,
+    #[datastore(unindexed)]
     seen: SystemTime,
 }
 
@@ -68,4 +71,18 @@ async fn in_a_transaction_a_transform_follows_a_put_and_cannot_be_read_back() {
     });
     assert_eq!(transaction.await.unwrap(), ErrorKind::Misuse);
     assert_eq!(*db.get(&key).await.unwrap().unwrap(), Post { likes: 5, ..post() });
+}
+
+#[tokio::test]
+async fn a_transform_never_drops_an_index_that_the_model_does_not_speak_of() {
+    #[derive(Entity)]
+    #[datastore(kind = "Post")]
+    struct Unsaid {
+        likes: i64,
+    }
+    let (db, key) = (db().await, key!(Post, "a"));
+    db.put(&key, &post()).await.unwrap();
+    let like = Unsaid::fields().likes().increment(1);
+    assert_eq!(kind_of(db.transform(&key.cast().unwrap(), [like]).await), ErrorKind::Misuse);
+    assert_eq!(db.query().filter(Post::fields().likes().eq(1)).count().await.unwrap(), 1);
 }

@@ -120,7 +120,7 @@ async fn tenants_never_share_a_write() {
     assert_eq!(kind_of(db.read_only().counter("a").unwrap().add(1).await), ErrorKind::ReadOnly);
 }
 
-/// As reported in appengine-counter#15, where an add that had committed was retried.
+/// An add that has committed must not be applied again by its retry.
 #[tokio::test(start_paused = true)]
 async fn an_add_whose_reply_is_lost_or_late_counts_once() {
     let late = Fault::ApplyLate(Duration::from_secs(5));
