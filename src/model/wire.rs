@@ -86,6 +86,16 @@ const MORE: u64 = 0x8080_8080_8080_8080;
 /// A varint and what follows it.
 #[inline]
 pub(crate) fn long_varint(bytes: &[u8]) -> Result<(u64, &[u8]), Damaged> {
+    // IDs, versions and times fit in one word, which is packed without a loop.
+    if let Some(word) = bytes.first_chunk().map(|word| u64::from_le_bytes(*word))
+        && let ends @ 1.. = !word & MORE
+    {
+        let mut value = word & !MORE & (ends ^ (ends - 1));
+        value = value & 0x007f_007f_007f_007f | (value & 0x7f00_7f00_7f00_7f00) >> 1;
+        value = value & 0x0000_3fff_0000_3fff | (value & 0x3fff_0000_3fff_0000) >> 2;
+        value = value & 0x0fff_ffff | (value & 0x0fff_ffff_0000_0000) >> 4;
+        return Ok((value, &bytes[ends.trailing_zeros() as usize / 8 + 1..]));
+    }
     let mut value = 0;
     for (at, &byte) in bytes.iter().enumerate().take(10) {
         value |= u64::from(byte & 0x7f) << (7 * at);

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::OwnedTask;
+use super::cork::Cork;
 use super::health::Health;
 
 /// Google's limit, which also serves for a peer that names none.
@@ -48,7 +49,7 @@ impl Connection {
             .max_frame_size(MAX_FRAME)
             .enable_push(false)
             .initial_max_send_streams(0)
-            .handshake(socket)
+            .handshake(Cork::new(socket))
             .await
             .map_err(io::Error::other)?;
 

@@ -2,6 +2,7 @@
 
 mod auth;
 mod connection;
+mod cork;
 mod dial;
 mod endpoint;
 mod exchange;
