@@ -108,6 +108,14 @@ impl Case {
         if case.distinct && (case.page.is_some() || case.rows == Rows::Briefs) {
             case.orders.truncate(1);
         }
+        if case.distinct && case.orders.iter().any(|(_, descending)| *descending) {
+            case.page = None;
+        }
+        // The service projects no property that has an equality, and with `distinct` whole entities
+        // cannot stand in.
+        if case.distinct && case.rows == Rows::Briefs && case.filter.iter().any(|or| or.len() > 1) {
+            case.rows = Rows::Entities;
+        }
         case
     }
 

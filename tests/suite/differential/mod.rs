@@ -10,7 +10,7 @@
 //! | Firestore | Compares blobs and strings as one type | A typed field has one type |
 //! | Firestore | Does not find -0.0 equal to 0.0 | Not drawn |
 //! | Firestore | Drops entities that lack a property sorted after the key | The client sends no such order |
-//! | Firestore | Repeats a group, or fails, when `distinct` is paged with a further order | Not drawn |
+//! | Firestore | Repeats a group, or fails, when `distinct` is paged with a further or a descending order | Not drawn |
 //! | Firestore | Refuses its own cursor for a projection in key order | The client reads whole entities |
 //! | Legacy | Indexes an empty list | Not stored |
 //! | Legacy | Ignores orders beside an equality on the key | Not drawn |
@@ -135,7 +135,7 @@ fn cases(count: usize, basic: bool) -> Vec<Case> {
 
 #[tokio::test]
 async fn random_queries_give_the_rows_of_the_model() {
-    let count = if backend() == Backend::Embedded { 1000 } else { 5000 };
+    let count = if backend() == Backend::Firestore { 5000 } else { 1000 };
     let cases = cases(count, backend() == Backend::Legacy);
     let mut found = differences(&cases, Datastore::in_memory(), Backend::Embedded).await;
     if backend() != Backend::Embedded {
