@@ -25,6 +25,9 @@ use crate::error::{Error, Result};
 use crate::traffic::Operation;
 
 const MAX_FLIGHTS: usize = 64;
+/// A batch's callers are served one after another, and each waits for all of them. In smaller
+/// batches the client's work and the service's overlap, so this applies while flights are to spare.
+const MAX_SINGLE_CALLS: usize = 128;
 /// Under the 4 MiB that the emulators take.
 const MAX_BYTES: usize = 3 << 20;
 /// Items share a batch, which runs to the last of their deadlines, if those are this close.
@@ -227,6 +230,8 @@ impl<W: Work> State<W> {
             }
             (call, None) => call.deadline,
         };
+        let mut singles_left =
+            if self.in_flight < MAX_FLIGHTS / 2 { MAX_SINGLE_CALLS } else { usize::MAX };
         let queue = if from_bulk { &mut self.bulk } else { &mut self.ready };
         let first = queue.front().map_or_else(Instant::now, deadline_of);
         let (mut earliest, mut latest, mut count, mut bytes, mut taken) = (first, first, 0, 0, 0);
@@ -234,7 +239,8 @@ impl<W: Work> State<W> {
             let deadline = deadline_of(item);
             count += item.lanes().len().max(1);
             bytes += item.size();
-            let fits = count <= W::MAX_COUNT && bytes <= MAX_BYTES;
+            let fits = count <= W::MAX_COUNT && bytes <= MAX_BYTES && singles_left > 0;
+            singles_left = singles_left.saturating_sub(usize::from(item.reply().siblings() == 1));
             let is_close = (earliest..=latest).contains(&deadline)
                 || latest.max(deadline) - earliest.min(deadline) <= DEADLINE_SLACK;
             if taken > 0 && !(fits && is_close) {
