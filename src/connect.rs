@@ -7,16 +7,17 @@ use std::time::Duration;
 
 use google_cloud_auth::credentials::Credentials;
 
-use crate::client::rpc::service::Backend;
-use crate::client::{Datastore, RetryPolicy, Settings};
+use crate::client::{Datastore, Settings};
 use crate::clock::Clock;
 use crate::error::{Error, ErrorKind, Result};
 #[cfg(feature = "memory")]
 use crate::memory::Engine;
-use crate::model::partition::Partition;
 use crate::model::{Entity, Kind, names};
+use crate::rpc::retry::RetryPolicy;
+use crate::rpc::service::Backend;
 use crate::traffic::{Ramp, Traffic};
 use crate::transport::{Endpoint, Grpc, GrpcSettings, default_credentials};
+use crate::wire::partition::Partition;
 
 const EMULATOR_HOST: &str = "DATASTORE_EMULATOR_HOST";
 
@@ -236,14 +237,11 @@ impl Builder {
             names::require(names::database(&self.database))?;
         }
         if self.max_connections == 0 || self.keepalive.is_zero() {
-            return Err(Error::new(
-                ErrorKind::Config,
-                "`max_connections` and `keepalive` must be above zero",
-            ));
+            return Err(Error::config("`max_connections` and `keepalive` must be above zero"));
         }
         if self.ramps.contains_key("") {
             let message = "a `Record` has no kind to ramp: use `ramp_kind`";
-            return Err(Error::new(ErrorKind::Config, message));
+            return Err(Error::config(message));
         }
         self.retry.check()
     }

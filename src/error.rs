@@ -96,6 +96,22 @@ impl Error {
         Self(Arc::new(Inner { kind, message: message.into(), source: None, details: Vec::new() }))
     }
 
+    pub(crate) fn config(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Config, message)
+    }
+
+    pub(crate) fn misuse(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Misuse, message)
+    }
+
+    pub(crate) fn invalid_query(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidQuery, message)
+    }
+
+    pub(crate) fn invalid_value(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidValue, message)
+    }
+
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
@@ -108,7 +124,7 @@ impl Error {
     }
 
     /// Says where it happened, in front of the message.
-    pub(crate) fn within(mut self, place: impl fmt::Display) -> Self {
+    pub(crate) fn context(mut self, place: impl fmt::Display) -> Self {
         let inner = Arc::make_mut(&mut self.0);
         inner.message = format!("{place}: {}", inner.message);
         self

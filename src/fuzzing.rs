@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::model::partition::Partition;
 use crate::model::stored::Revision;
+use crate::wire::partition::Partition;
 use crate::{Clock, Entity, Key, Result, Stored, Writable};
 
 /// Reads an `Entity` message.

@@ -27,6 +27,7 @@
 // The derives name the crate by its path, also for the library's own models.
 extern crate self as typed_datastore;
 
+mod batch;
 mod client;
 mod clock;
 mod connect;
@@ -41,17 +42,21 @@ mod manual;
 pub mod memory;
 mod model;
 mod query;
+mod rpc;
 pub mod scale;
+mod status;
+mod tasks;
 mod traffic;
 mod transport;
+mod wire;
 
 #[doc(hidden)]
 #[path = "private.rs"]
 pub mod __private;
 
 pub use client::{
-    Committed, Datastore, Explanation, Name, Outcome, Query, QueryStream, RetryPolicy, Transaction,
-    WriteStatus, Writes,
+    Committed, Datastore, Explanation, Name, Outcome, Query, QueryStream, Transaction, WriteStatus,
+    Writes,
 };
 pub use clock::Clock;
 pub use connect::Builder;
@@ -70,6 +75,8 @@ pub use query::{
     Aggregate, Aggregates, Field, Filter, IntoFilter, Order, Page, PageToken, Projection, Row,
     Transform, markers,
 };
+pub use rpc::retry::RetryPolicy;
+pub use status::{Code, Status};
 pub use traffic::{Cost, Meter};
 pub use transport::Rpc;
 #[doc = include_str!("../docs/models.md")]

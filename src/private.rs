@@ -8,13 +8,12 @@ pub use std::vec::Vec;
 
 pub use typed_datastore_derive::checked_key;
 
-pub use crate::model::companion::{Companion, Spread};
-pub use crate::model::encode::Draft;
+pub use crate::model::codec::read::EntityReader;
+pub use crate::model::codec::write::EntityWriter;
+pub use crate::model::companion::{Companion, CompanionKind};
 pub use crate::model::entity::{Codec, FieldInfo, Index, Schema, Stamp};
 pub use crate::model::form::rules;
-use crate::model::path::Id;
-pub use crate::model::read::EntityReader;
-pub use crate::model::write::EntityWriter;
+pub use crate::model::save::draft::Draft;
 pub use crate::model::{
     ChildOf, Entity, Form, Key, KeyId, Property, Root, ValueError, ValueReader, ValueWriter,
     Writable,
@@ -23,6 +22,7 @@ pub use crate::query::field::{Field, Prefix};
 pub use crate::query::filter::Filter;
 pub use crate::query::markers::{Indexed, Nested, Scoped, Sharded, ShardedAndScoped, Unindexed};
 pub use crate::query::row::{Projection, projected, read_projected};
+use crate::wire::key::Id;
 
 pub mod names {
     pub use crate::model::names::{id, key_name, kind, legacy_kind, legacy_property, property};

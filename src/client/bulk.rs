@@ -6,15 +6,15 @@ use futures::StreamExt;
 use futures::future::{BoxFuture, join_all};
 
 use super::Datastore;
-use super::batch::writer::Mutations;
-use super::call::Call;
-use super::rpc::failure::runtime_ended;
-use super::rpc::mutation::{Condition, Mutation};
+use crate::batch::writes::Mutations;
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::encode::Draft;
-use crate::model::path::RawKey;
+use crate::model::save::draft::Draft;
 use crate::model::stored::{Origin, Revision};
 use crate::model::{AsKey, Entity, Key, Record, Root, Stored, Writable};
+use crate::rpc::call::Call;
+use crate::rpc::failure::runtime_ended;
+use crate::rpc::mutation::{Condition, Mutation};
+use crate::wire::key::RawKey;
 
 /// How many entities `update_all` edits at a time: one full commit.
 const PARALLEL_UPDATES: usize = 500;
@@ -187,7 +187,7 @@ impl Datastore {
                 Ok(written) => written.next().unwrap_or_else(|| Err(runtime_ended())).map(drop),
                 Err(error) => Err(error.clone()),
             };
-            *result = outcome.map_err(|error| error.about(&parts(item).0.raw));
+            *result = outcome.map_err(|error| error.with_key(&parts(item).0.raw));
         }
         results
     }
@@ -269,8 +269,8 @@ fn sum_up<'a, T>(
     let outcome = |(key, result): (&RawKey, Result<T>)| {
         let status = match result {
             Ok(_) => WriteStatus::Stored,
-            Err(error) if is_unknown(&&error) => WriteStatus::Unknown(error.about(key)),
-            Err(error) => WriteStatus::NotStored(error.about(key)),
+            Err(error) if is_unknown(&&error) => WriteStatus::Unknown(error.with_key(key)),
+            Err(error) => WriteStatus::NotStored(error.with_key(key)),
         };
         Outcome { key: Key::from_raw(key.clone()), status }
     };

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use tokio::time::timeout_at;
 
 use super::Datastore;
-use super::batch::lane_of;
-use super::call::Call;
-use super::rpc::failure::timeout;
-use super::rpc::mutation::{Condition, Mutation};
+use crate::batch::lane_of;
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::encode::Draft;
-use crate::model::path::RawKey;
+use crate::model::save::draft::Draft;
 use crate::model::stored::{Origin, Revision};
 use crate::model::{Entity, Key, Stored, Version, Writable};
+use crate::rpc::call::Call;
+use crate::rpc::failure::timeout;
+use crate::rpc::mutation::{Condition, Mutation};
+use crate::wire::key::RawKey;
 
 impl Datastore {
     /// Reads the entity, edits it and saves it: the usual way to change one.
@@ -49,7 +49,7 @@ impl Datastore {
         let checked = |value: &mut T, found| {
             (found == version)
                 .then(|| edit(value))
-                .ok_or_else(|| Condition::At(version).unmet().about(&key.raw))
+                .ok_or_else(|| Condition::At(version).unmet().with_key(&key.raw))
         };
         self.edit("update_if", key, || None, checked).await?
     }
@@ -117,7 +117,7 @@ impl Datastore {
                 }
             }
         };
-        call.end(edited.await.map_err(|error| error.about(&key.raw)))
+        call.end(edited.await.map_err(|error| error.with_key(&key.raw)))
     }
 
     async fn edit_once<T: Entity, E>(
@@ -198,12 +198,12 @@ impl Datastore {
                 Some(found) if self.hides::<T>(&found.entity) => {
                     Condition::At(found.revision().version)
                 }
-                Some(_) => return Err(Condition::Absent.unmet().about(&key.raw)),
+                Some(_) => return Err(Condition::Absent.unmet().with_key(&key.raw)),
                 None => Condition::Absent,
             };
             match self.write_kept(call, key, Draft::new_entity(value), condition).await {
                 Err(error) if is_lost_race(&error) && retries.pause().await => {}
-                Err(error) if is_lost_race(&error) => return Err(kept_losing().about(&key.raw)),
+                Err(error) if is_lost_race(&error) => return Err(kept_losing().with_key(&key.raw)),
                 written => return written,
             }
         }

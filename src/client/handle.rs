@@ -8,24 +8,24 @@ use std::time::{Duration, SystemTime};
 use tracing::field::Empty;
 use tracing::info_span;
 
-use super::batch::Coalescer;
-use super::batch::lookup::Want;
-use super::batch::writer::Job;
-use super::call::{Call, Scope};
-use super::extend::Locals;
 use super::ids::IdPools;
-use super::rpc::retry::{RetryPolicy, after};
-use super::rpc::service::{Backend, SYSTEM, Service};
-use super::rpc::session::View;
-use super::rpc::tasks::Tasks;
+use super::internal::Locals;
+use crate::batch::Coalescer;
+use crate::batch::lookups::Want;
+use crate::batch::writes::Job;
 use crate::clock::Clock;
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::partition::Partition;
-use crate::model::time::Micros;
 use crate::model::{Key, names};
+use crate::rpc::call::{Call, Scope};
+use crate::rpc::retry::{RetryPolicy, after};
+use crate::rpc::service::{Backend, SYSTEM, Service};
+use crate::rpc::session::View;
+use crate::tasks::Tasks;
 use crate::traffic::cost::{Meter, Meters};
 use crate::traffic::{HotSpot, Traffic};
 use crate::transport::Transport;
+use crate::wire::partition::Partition;
+use crate::wire::time::Micros;
 
 /// A handle on one namespace of one database.
 ///

@@ -8,19 +8,19 @@ use parking_lot::Mutex;
 use tokio::time::timeout_at;
 
 use super::Datastore;
-use super::call::Call;
-use super::rpc::failure::timeout;
-use super::rpc::messages;
-use super::rpc::retry::after;
-use super::rpc::service::{Errand, Service};
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::partition::Partition;
-use crate::model::path::{Element, Id, RawKey};
-use crate::model::wire::{Damaged, Put, bytes_len};
 use crate::model::{AsKey, ChildOf, Entity, Key, Kind, Record, Root};
 use crate::pb;
+use crate::rpc::call::Call;
+use crate::rpc::failure::timeout;
+use crate::rpc::reply;
+use crate::rpc::retry::after;
+use crate::rpc::service::{Errand, Service};
 use crate::traffic::Cost;
 use crate::transport::Rpc;
+use crate::wire::key::{Element, Id, RawKey};
+use crate::wire::partition::Partition;
+use crate::wire::protobuf::{Malformed, Put, bytes_len};
 
 const IDS_PER_RPC: usize = 500;
 const PARALLEL_RPCS: usize = 16;
@@ -105,14 +105,14 @@ async fn allocate(
         (0..count).for_each(|_| request.put_bytes(1, incomplete));
         let reply = service.repeat(Rpc::AllocateIds, request.into(), errand, false).await;
         let reply: pb::AllocateIdsResponse =
-            messages::decode(reply.map_err(|it| it.to_error(errand.secret))?)?;
+            reply::decode(reply.map_err(|it| it.to_error(errand.secret))?)?;
         errand.meters.charge(Cost { small_operations: count as u64, ..Cost::NOTHING });
         let id = |key: pb::Key| match key.path.last()?.id_type {
             Some(pb::key::path_element::IdType::Id(id)) => Some(id),
             _ => None,
         };
         let ids: Vec<_> = reply.keys.into_iter().filter_map(id).collect();
-        if ids.len() == count { Ok(ids) } else { Err(Error::from(Damaged)) }
+        if ids.len() == count { Ok(ids) } else { Err(Error::from(Malformed)) }
     };
     futures::stream::iter((0..count).step_by(IDS_PER_RPC))
         .map(helping)
@@ -167,7 +167,7 @@ impl Datastore {
             key.require_usable(self.partition())?;
             if matches!(key.last().id, Id::Name(_)) {
                 return Err(Error::new(ErrorKind::InvalidKey, "only a numeric ID can be reserved")
-                    .about(key));
+                    .with_key(key));
             }
         }
         let service = &self.shared.service;

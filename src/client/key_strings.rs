@@ -1,8 +1,8 @@
 //! Key strings that name a project and a namespace.
 
 use super::Datastore;
-use crate::error::{Error, ErrorKind, Result};
-use crate::model::key_string::app_engine;
+use crate::error::{Error, Result};
+use crate::model::key::text::app_engine;
 use crate::model::{Entity, Key};
 
 impl Datastore {
@@ -43,7 +43,7 @@ impl Datastore {
         };
         if !location_prefix.is_none_or(is_prefix) {
             let message = "a location prefix is letters and a `~`, such as \"s~\"";
-            return Err(Error::new(ErrorKind::Misuse, message));
+            return Err(Error::misuse(message));
         }
         let home = key.raw.home.as_ref().map(|home| home.seen_from(self.partition()));
         let partition = home.as_ref().unwrap_or(self.partition());

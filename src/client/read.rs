@@ -6,17 +6,17 @@ use futures::StreamExt;
 use futures::future::BoxFuture;
 
 use super::Datastore;
-use super::batch::Replies;
-use super::batch::lookup::{self, Found, Want};
-use super::call::Call;
-use super::rpc::failure::runtime_ended;
-use super::rpc::messages::EntityResult;
-use super::rpc::session::View;
+use crate::batch::Replies;
+use crate::batch::lookups::{self, Found, Want};
 use crate::error::Result;
-use crate::model::encode::expiry_of;
-use crate::model::path::RawKey;
-use crate::model::time::Micros;
+use crate::model::save::draft::expiry_of;
 use crate::model::{AsKey, Entity, Key, Stored};
+use crate::rpc::call::Call;
+use crate::rpc::failure::runtime_ended;
+use crate::rpc::reply::EntityResult;
+use crate::rpc::session::View;
+use crate::wire::key::RawKey;
+use crate::wire::time::Micros;
 
 /// The keys of one lookup that is not shared, few enough for 3 MiB however long they are.
 const KEYS_PER_LOOKUP: usize = 500;
@@ -107,7 +107,7 @@ impl Datastore {
             .pop()
             .flatten()
             .unwrap_or_else(|| Err(runtime_ended()))
-            .map_err(|error| error.about(key))
+            .map_err(|error| error.with_key(key))
     }
 
     /// The entities as they are stored in `view`, expired or not.
@@ -136,7 +136,7 @@ impl Datastore {
             });
             let chunks: Vec<_> = chunks.collect();
             let (service, timeout) = (&self.shared.service, self.scope.timeout);
-            let answer = |wants| lookup::answer_alone(service, wants, view, timeout);
+            let answer = |wants| lookups::answer_alone(service, wants, view, timeout);
             futures::stream::iter(chunks).for_each_concurrent(PARALLEL_LOOKUPS, answer).await;
             replies
         };

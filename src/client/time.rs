@@ -3,15 +3,15 @@
 use std::time::SystemTime;
 
 use super::Datastore;
-use super::rpc::messages;
-use super::rpc::session::View;
-use crate::error::{Error, ErrorKind, Result};
-use crate::model::path::{Element, Id, RawKey};
-use crate::model::time::Micros;
-use crate::model::wire::Put;
+use crate::error::{Error, Result};
 use crate::pb;
+use crate::rpc::reply;
+use crate::rpc::session::View;
 use crate::traffic::Cost;
 use crate::transport::Rpc;
+use crate::wire::key::{Element, Id, RawKey};
+use crate::wire::protobuf::Put;
+use crate::wire::time::Micros;
 
 impl Datastore {
     /// The time by the service's clock, for the price of one read.
@@ -28,11 +28,11 @@ impl Datastore {
             request.put_bytes(3, &key.encode(self.partition()));
             let reply =
                 service.read(Rpc::Lookup, request, &View::Latest, &call.errand(false)).await;
-            let pb::LookupResponse { read_time, .. } = messages::decode(reply?)?;
+            let pb::LookupResponse { read_time, .. } = reply::decode(reply?)?;
             call.scope.meters.charge(Cost::of_reads(1));
-            read_time.and_then(|time| Micros::from_pb(time).to_system()).ok_or_else(|| {
-                Error::new(ErrorKind::Config, "this backend does not say what time it is")
-            })
+            read_time
+                .and_then(|time| Micros::from_pb(time).to_system())
+                .ok_or_else(|| Error::config("this backend does not say what time it is"))
         };
         call.end(time.await)
     }

@@ -3,18 +3,18 @@
 use bytes::Bytes;
 
 use super::Datastore;
-use super::batch::writer::{Job, Mutations, Written};
-use super::batch::{Replies, Turn};
-use super::call::Call;
-use super::rpc::failure::{outcome_unknown, runtime_ended};
-use super::rpc::mutation::{Condition, Mutation, Patch};
 use super::transaction::is_in_closure;
+use crate::batch::writes::{Job, Mutations, Written};
+use crate::batch::{Replies, Turn};
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::encode::{Draft, touch};
-use crate::model::path::RawKey;
+use crate::model::save::draft::{Draft, touch};
 use crate::model::stored::{Origin, Revision};
 use crate::model::{ChildOf, Entity, Key, Root, Stored, Version, Writable};
 use crate::query::Transform;
+use crate::rpc::call::Call;
+use crate::rpc::failure::{outcome_unknown, runtime_ended};
+use crate::rpc::mutation::{Condition, Mutation, Patch};
+use crate::wire::key::RawKey;
 
 /// How often `create` takes another ID when someone has chosen one by hand that it was given.
 const ID_TRIES: usize = 3;
@@ -63,8 +63,8 @@ impl Datastore {
         let mut call = self.call("insert", T::KIND);
         if T::SCHEMA.expires.is_some() {
             // It may take a second write, which no later one to this key must overtake.
-            call =
-                call.end(self.take_lane(&call, &key.raw).await.map_err(|it| it.about(&key.raw)))?;
+            call = call
+                .end(self.take_lane(&call, &key.raw).await.map_err(|it| it.with_key(&key.raw)))?;
         }
         let mut written =
             self.write_kept(&call, key, Draft::new_entity(&value), Condition::Absent).await;
@@ -200,11 +200,11 @@ impl Datastore {
         let mut written = self
             .submit(call, || Ok([Mutations::from_buf([prepare()?])]))
             .await
-            .map_err(|error| error.about(key))?;
+            .map_err(|error| error.with_key(key))?;
         let revisions = written
             .next()
             .unwrap_or_else(|| Err(runtime_ended()))
-            .map_err(|error| error.about(key))?;
+            .map_err(|error| error.with_key(key))?;
         Ok(revisions.first().copied().unwrap_or_default())
     }
 
@@ -256,7 +256,7 @@ impl Datastore {
             let message = "a write through the handle inside a transaction's closure would not be part of \
                            it, and would be repeated with it: write through `tx`, or ask for this with \
                            `outside_transaction()`";
-            return Err(Error::new(ErrorKind::Misuse, message));
+            return Err(Error::misuse(message));
         }
         Ok(())
     }
@@ -295,8 +295,10 @@ impl Datastore {
         let transforms =
             transforms.iter().map(|it| it.to_pb(self.partition())).collect::<Result<_>>();
         let (properties, mask) = touch::<T>(key, self.partition(), self.clock())?;
-        let patch =
-            Patch { mask: Some(mask), transforms: transforms.map_err(|error| error.about(key))? };
+        let patch = Patch {
+            mask: Some(mask),
+            transforms: transforms.map_err(|error| error.with_key(key))?,
+        };
         Ok(Mutation {
             patch: Some(Box::new(patch)),
             ..Mutation::write(key, Condition::Present, properties)
@@ -308,7 +310,7 @@ impl Datastore {
 #[inline]
 fn possible(key: &RawKey, condition: Condition) -> Result<Condition> {
     if matches!(condition, Condition::At(Version(..=0))) {
-        Err(condition.unmet().about(key))
+        Err(condition.unmet().with_key(key))
     } else {
         Ok(condition)
     }

@@ -10,8 +10,8 @@ use super::summary::Fate;
 use super::{Batch, Flaw, Job, Scan, Summary};
 use crate::client::Datastore;
 use crate::error::{Error, Result};
-use crate::model::time::Micros;
 use crate::model::{Entity, Key, Record, Stored};
+use crate::wire::time::Micros;
 
 const EXAMPLES: usize = 5;
 /// Property names can be users' data, so there may be any number.

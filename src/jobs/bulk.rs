@@ -11,7 +11,6 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::context::Context;
-use super::share::config;
 use super::sizer::Sizer;
 use super::window::Window;
 use super::{Job, Summary};
@@ -120,7 +119,7 @@ impl<'a, V: Writable + Send + Sync + 'a> Job<BulkWrite<'a, V>> {
         let (context, BulkWrite { changes, window }) = (self.context.started()?, self.work);
         context.writable()?;
         if window == 0 {
-            return Err(config("a bulk write's `window` must be above zero"));
+            return Err(Error::config("a bulk write's `window` must be above zero"));
         }
         let (least, most) = changes.size_hint();
         context.tracker.expect((most == Some(least)).then_some(least as u64), 1);

@@ -5,7 +5,8 @@ use super::context::Context;
 use crate::Entity;
 use crate::client::Datastore;
 use crate::error::{ErrorKind, Result};
-use crate::model::{Key, KeyId, Record, Root, Stored, Version, Writable, hash};
+use crate::model::{Key, KeyId, Record, Root, Stored, Version, Writable};
+use crate::wire::hash;
 
 /// How one job splits one namespace. The first task to store it decides for all.
 #[derive(Entity, Clone)]
@@ -60,7 +61,7 @@ impl Checkpoint {
 
 pub(super) fn key_of<T: Root, const N: usize>(parts: [&str; N]) -> Key<T> {
     let name = hex::encode(hash::digest(parts));
-    Key::new(KeyId::trusted(crate::model::path::Id::Name(&name)))
+    Key::new(KeyId::trusted(crate::wire::key::Id::Name(&name)))
 }
 
 /// State that is only ever written under a version check.

@@ -7,7 +7,6 @@ use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt};
 
 use super::progress::Tracker;
-use super::share::config;
 use super::{Share, Summary};
 use crate::client::Datastore;
 use crate::error::{Error, ErrorKind, Result};
@@ -47,10 +46,10 @@ impl Context {
     /// Checks the settings, and cuts the ramp down to this task's share.
     pub fn started(mut self) -> Result<Self> {
         if self.parallel == 0 {
-            return Err(config("a job's `parallel` must be above zero"));
+            return Err(Error::config("a job's `parallel` must be above zero"));
         }
         if !(1..=10_000).contains(&self.batch_size) {
-            return Err(config("a job's `batch_size` must be from 1 to 10,000"));
+            return Err(Error::config("a job's `batch_size` must be from 1 to 10,000"));
         }
         if let Some(ramp) = self.ramp.as_mut().filter(|_| self.share != Share::WHOLE) {
             *ramp = ramp.split(self.share.index() as usize, self.share.count() as usize)?;
@@ -137,7 +136,7 @@ impl Context {
             let Some(token) = next else { return Ok(None) };
             let all = self.db.namespaces();
             let page = self.patiently(|| all.page(300, token.as_ref())).await;
-            let page = page.map_err(|error| error.within("cannot list the namespaces"))?;
+            let page = page.map_err(|error| error.context("cannot list the namespaces"))?;
             let handles = page.items.iter().filter_map(|name| self.enter(name));
             Ok::<_, Error>(Some((each(handles.collect()), page.next.map(Some))))
         });

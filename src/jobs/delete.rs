@@ -5,11 +5,11 @@ use super::scan::Scanner;
 use super::summary::Fate;
 use super::{Batch, Job, Scan, Summary};
 use crate::client::{Datastore, Query};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::{Entity, Key, Version};
+use crate::query::Row;
 use crate::query::plan::Select;
 use crate::query::row::RawRow;
-use crate::query::{Row, invalid};
 
 impl<T: Entity> Query<T> {
     /// A job that deletes every entity that matches, whether or not it decodes.
@@ -35,10 +35,14 @@ impl<T: Entity> Query<T> {
             let context = context.writable()?;
             let spec = query.spec();
             if spec.limit.is_some() || !spec.distinct.is_empty() {
-                return Err(invalid("a query with a limit or `distinct` cannot be deleted"));
+                return Err(Error::invalid_query(
+                    "a query with a limit or `distinct` cannot be deleted",
+                ));
             }
             if spec.kind.is_empty() && spec.ancestor.is_none() {
-                return Err(invalid("a query that is to be deleted needs a kind or an ancestor"));
+                return Err(Error::invalid_query(
+                    "a query that is to be deleted needs a kind or an ancestor",
+                ));
             }
             let delete_all = |Batch::<Seen<T>> { db, rows }| async move {
                 Summary::gather(&db, rows.into_iter().map(|row| row.delete(context, &db))).await

@@ -20,7 +20,7 @@ mod summary;
 mod sweep;
 mod window;
 
-pub use crate::model::flaws::Flaw;
+pub use crate::model::save::audit::Flaw;
 pub use audit::{Finding, Report};
 pub use bulk::{BulkWrite, Change, Failure, Failures};
 pub use job::{Job, Scan};

@@ -2,12 +2,12 @@
 
 use super::checkpoint::{Checkpoint, Kept, Plan};
 use super::context::Context;
-use super::share::config;
 use super::{Job, Scan, Share, Summary, split};
 use crate::client::{Datastore, Query};
 use crate::error::{Error, Result};
-use crate::model::{Entity, hash};
+use crate::model::Entity;
 use crate::query::{PageToken, Row};
+use crate::wire::hash;
 
 const MAX_NAME: usize = 500;
 
@@ -98,12 +98,12 @@ impl<'a, T: Entity, R: Row<Entity = T>> Scanner<'a, T, R> {
         F: Future<Output = Result<Summary, E>>,
     {
         if !(1..=MAX_NAME).contains(&self.name.len()) {
-            return Err(config(format!("a job's name has 1 to {MAX_NAME} bytes")).into());
+            return Err(Error::config(format!("a job's name has 1 to {MAX_NAME} bytes")).into());
         }
         if !self.is_kept() && self.context.share != Share::WHOLE {
             let message = "a job that writes nothing cannot be shared: its tasks could not store \
                            the split that they must agree on";
-            return Err(config(message).into());
+            return Err(Error::config(message).into());
         }
         self.context.run_parts(|db| self.ranges(db), |range| self.read(range, &handle)).await
     }
@@ -152,7 +152,7 @@ impl<'a, T: Entity, R: Row<Entity = T>> Scanner<'a, T, R> {
             }
         };
         if plan.work != work {
-            return Err(config(format!(
+            return Err(Error::config(format!(
                 "the job {:?} was begun with another query or for other work: choose another \
                  name, or call `forget_job`",
                 self.name

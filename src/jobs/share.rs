@@ -1,6 +1,6 @@
 //! One task's part of a job that runs on many machines.
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 
 /// The variables that give a task's index and the count: Cloud Run's, then those for Kubernetes.
 const VARIABLES: [(&str, &str); 2] = [
@@ -22,7 +22,9 @@ impl Share {
     /// Task `index`, from zero, of `count`.
     pub fn new(index: u32, count: u32) -> Result<Self> {
         if index >= count {
-            return Err(config(format!("there is no task {index} of {count}: they count from 0")));
+            return Err(Error::config(format!(
+                "there is no task {index} of {count}: they count from 0"
+            )));
         }
         Ok(Self { index, count })
     }
@@ -35,7 +37,9 @@ impl Share {
             match (number(index)?, number(count)?) {
                 (Some(index), Some(count)) => return Self::new(index, count),
                 (None, None) => {}
-                _ => return Err(config(format!("{index} and {count} must be set together"))),
+                _ => {
+                    return Err(Error::config(format!("{index} and {count} must be set together")));
+                }
             }
         }
         Ok(Self::WHOLE)
@@ -54,7 +58,7 @@ impl Share {
     /// This task's among a namespace's `parts`. Each namespace deals from another task on, so that
     /// those with one part do not all go to the first.
     pub(super) fn of(self, namespace: &str, parts: usize) -> Vec<usize> {
-        let [a, b, c, d, ..] = crate::model::hash::digest([namespace]);
+        let [a, b, c, d, ..] = crate::wire::hash::digest([namespace]);
         let (first, count) = (u64::from(u32::from_be_bytes([a, b, c, d])), u64::from(self.count));
         let is_mine = |part: &usize| (first + *part as u64) % count == u64::from(self.index);
         let mut mine: Vec<_> = (0..parts).filter(is_mine).collect();
@@ -68,10 +72,6 @@ fn number(variable: &str) -> Result<Option<u32>> {
     let Some(text) = std::env::var_os(variable) else { return Ok(None) };
     match text.to_string_lossy().parse() {
         Ok(number) => Ok(Some(number)),
-        Err(_) => Err(config(format!("{variable} must be a whole number, not {text:?}"))),
+        Err(_) => Err(Error::config(format!("{variable} must be a whole number, not {text:?}"))),
     }
-}
-
-pub(super) fn config(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Config, message)
 }

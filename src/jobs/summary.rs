@@ -62,7 +62,7 @@ impl Summary {
     ) -> impl Future<Output = Result<Self>> {
         let placed = |error: Error| match db.namespace_name() {
             "" => error,
-            name => error.within(format_args!("in the namespace {name:?}")),
+            name => error.context(format_args!("in the namespace {name:?}")),
         };
         join_all(fates).map(move |fates| {
             let summary = Self::of(fates.into_iter().collect::<Result<Vec<_>>>().map_err(placed)?);

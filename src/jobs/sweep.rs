@@ -15,14 +15,14 @@ use super::{Job, Scan, Summary};
 use crate::Entity;
 use crate::client::{Datastore, Query};
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::companion::{self, END, SHARD_DIGITS, Spread, shard_of, shard_prefix};
-use crate::model::encode::expiry_of;
-use crate::model::raw::{self, Data};
-use crate::model::time::Micros;
+use crate::model::companion::{self, CompanionKind, END, SHARD_DIGITS, shard_of, shard_prefix};
+use crate::model::save::draft::expiry_of;
 use crate::model::{Key, Kind, Record, Value};
 use crate::query::Row;
 use crate::query::plan::Select;
 use crate::query::row::RawRow;
+use crate::wire::raw::{self, Data};
+use crate::wire::time::Micros;
 
 /// A swept range is left alone for so many generations and so long, while the service clears away
 /// what was deleted there.
@@ -103,13 +103,13 @@ impl Datastore {
 
 /// The name of the model's expiry companion.
 fn index_of<T: Entity>() -> Result<String> {
-    let index = T::SCHEMA.companions.iter().find(|it| matches!(it.spread, Spread::Expiry(_)));
+    let index = T::SCHEMA.companions.iter().find(|it| matches!(it.kind, CompanionKind::Expiry(_)));
     index.map(|index| index.name()).ok_or_else(|| {
         let reason = match T::SCHEMA.expires {
             Some(_) => "its model leaves that to the service's TTL policy",
             None => "its model has no `expires` field",
         };
-        Error::new(ErrorKind::Misuse, format!("{:?} cannot be swept: {reason}", T::KIND))
+        Error::misuse(format!("{:?} cannot be swept: {reason}", T::KIND))
     })
 }
 
@@ -261,7 +261,9 @@ impl<T: Entity> Row for Entry<T> {
         let place = companion.and_then(|it| Some((shard_of(it)?, it.get(SHARD_DIGITS..)?)));
         let Some((shard, position)) = place else {
             let message = "other code has overwritten its expiry index: run `reindex`";
-            return Err(Error::new(ErrorKind::Decode, message).about(&Key::<T>::decode(row)?.raw));
+            return Err(
+                Error::new(ErrorKind::Decode, message).with_key(&Key::<T>::decode(row)?.raw)
+            );
         };
         let (expires, position) = (expiry_of::<T>(row.entity), position.to_owned());
         Ok(Self { seen: Seen::decode(row)?, expires, shard, position })

@@ -8,7 +8,7 @@ use crate::pb::key::path_element::IdType;
 use crate::pb::value::ValueType;
 use crate::query::index::shape::KEY;
 use crate::query::index::{CompositeIndex, Indexes};
-use crate::query::order::micros;
+use crate::wire::time::Micros;
 
 const MAX_NAME_BYTES: usize = 1_500;
 const MAX_INDEXED_BYTES: usize = 1_500;
@@ -195,12 +195,12 @@ pub(super) fn elements(all: &mut [pb::Value], database: &Database, depth: usize)
 
 /// The time in microseconds, rounded down.
 pub(super) fn timestamp(time: &prost_types::Timestamp) -> Result<i64> {
-    let in_range = (MIN_MICROS..=MAX_MICROS).contains(&micros(time));
+    let in_range = (MIN_MICROS..=MAX_MICROS).contains(&Micros::from_pb(*time).0);
     require!(
         in_range && (0..1_000_000_000).contains(&time.nanos),
         "The timestamp is out of range."
     );
-    Ok(micros(time))
+    Ok(Micros::from_pb(*time).0)
 }
 
 /// Checks the limits on a whole entity, as it is about to be stored.

@@ -57,7 +57,7 @@ fn add_to_file(path: &Path, needed: &Indexes) -> Result<Indexes> {
         Ok(held)
     };
     let place = format_args!("cannot record indexes in {}", path.display());
-    update().map_err(|error: Error| error.within(place))
+    update().map_err(|error: Error| error.context(place))
 }
 
 fn open_locked(path: &Path) -> std::io::Result<(File, String)> {

@@ -21,4 +21,5 @@ mod wire;
 pub use engine::Engine;
 pub use fault::Fault;
 pub use observe::{Call, Usage};
-pub use status::{Code, Status};
+
+pub use crate::status::{Code, Status};

@@ -15,7 +15,7 @@ use super::fault::{Fault, Faults};
 use super::observe::{Call, Usage};
 use super::service::Effort;
 use super::status::{Code, Status};
-use crate::transport::{Delivery, Failure, Rpc, Transport};
+use crate::transport::{Delivery, Rpc, RpcFailure, Transport};
 
 type Outcome = Result<Bytes, (Delivery, Status)>;
 
@@ -50,7 +50,7 @@ impl Network {
 
 #[async_trait]
 impl Transport for Engine {
-    async fn call(&self, rpc: Rpc, request: Bytes, deadline: Instant) -> Result<Bytes, Failure> {
+    async fn call(&self, rpc: Rpc, request: Bytes, deadline: Instant) -> Result<Bytes, RpcFailure> {
         let outcome = self.attempt(rpc, request, deadline).await;
         outcome.map_err(|(delivery, status)| status.into_failure(delivery))
     }

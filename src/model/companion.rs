@@ -6,13 +6,14 @@
 
 use std::fmt::Write;
 
+use super::ValueError;
 use super::names::MAX_BYTES;
-use super::partition::Partition;
-use super::path::RawKey;
-use super::raw::{self, Data, Flags, Raw, Slot, meaning};
-use super::scalars::exact_integer;
-use super::time::Micros;
-use super::{ValueError, hash};
+use super::types::scalars::exact_integer;
+use crate::wire::hash;
+use crate::wire::key::RawKey;
+use crate::wire::partition::Partition;
+use crate::wire::raw::{self, Data, Flags, Raw, Slot, meaning};
+use crate::wire::time::Micros;
 
 pub(crate) const SHARD_DIGITS: usize = 2;
 const SCOPE_BYTES: usize = 16;
@@ -25,13 +26,13 @@ pub(crate) const END: char = '~';
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Companion<'a> {
     pub field: &'a str,
-    pub spread: Spread<'a>,
+    pub kind: CompanionKind<'a>,
 }
 
 /// What a companion's prefix is made of.
 #[doc(hidden)]
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Spread<'a> {
+pub enum CompanionKind<'a> {
     /// One of so many shards. With zero, the entity stays in the shard that it is in.
     Shards(u16),
     /// A digest of this other property.
@@ -42,10 +43,10 @@ pub enum Spread<'a> {
 
 impl<'a> Companion<'a> {
     pub(crate) fn name(self) -> String {
-        match self.spread {
-            Spread::Shards(_) => ["~shard~", self.field].concat(),
-            Spread::Scope(scope) => ["~scope~", scope, "~", self.field].concat(),
-            Spread::Expiry(_) => ["~expiry~", self.field].concat(),
+        match self.kind {
+            CompanionKind::Shards(_) => ["~shard~", self.field].concat(),
+            CompanionKind::Scope(scope) => ["~scope~", scope, "~", self.field].concat(),
+            CompanionKind::Expiry(_) => ["~expiry~", self.field].concat(),
         }
     }
 
@@ -53,11 +54,11 @@ impl<'a> Companion<'a> {
     pub(crate) fn named(name: &'a [u8]) -> Option<Self> {
         let (kind, field) = str::from_utf8(name.strip_prefix(b"~")?).ok()?.split_once('~')?;
         match kind {
-            "shard" => Some(Self { field, spread: Spread::Shards(0) }),
-            "expiry" => Some(Self { field, spread: Spread::Expiry(0) }),
+            "shard" => Some(Self { field, kind: CompanionKind::Shards(0) }),
+            "expiry" => Some(Self { field, kind: CompanionKind::Expiry(0) }),
             "scope" => {
                 let (scope, field) = field.split_once('~')?;
-                Some(Self { field, spread: Spread::Scope(scope) })
+                Some(Self { field, kind: CompanionKind::Scope(scope) })
             }
             _ => None,
         }
@@ -67,23 +68,23 @@ impl<'a> Companion<'a> {
     fn compute(self, context: &Context<'_>, held: &str) -> Result<Option<String>, ValueError> {
         let Some(value) = context.find(self.field)? else { return Ok(None) };
         let digest = context.key.digest();
-        let mut text = match self.spread {
-            Spread::Shards(0) | Spread::Expiry(0) => {
+        let mut text = match self.kind {
+            CompanionKind::Shards(0) | CompanionKind::Expiry(0) => {
                 shard_prefix(shard_of(held).unwrap_or_default())
             }
-            Spread::Shards(count) | Spread::Expiry(count) => {
+            CompanionKind::Shards(count) | CompanionKind::Expiry(count) => {
                 let draw = u32::from_be_bytes([digest[28], digest[29], digest[30], digest[31]]);
                 shard_prefix((draw % u32::from(count)) as u16)
             }
-            Spread::Scope(scope) => {
+            CompanionKind::Scope(scope) => {
                 let scope = context.find(scope)?.map_or(Data::Null, |scope| scope.data);
                 let Some(prefix) = scope_prefix(scope, context.partition)? else { return Ok(None) };
                 prefix
             }
         };
-        let data = match (self.spread, time_of(value)?) {
-            (Spread::Expiry(_), None) => return Ok(None),
-            (Spread::Expiry(_), Some(time)) => Data::Integer(time.max(context.now).0),
+        let data = match (self.kind, time_of(value)?) {
+            (CompanionKind::Expiry(_), None) => return Ok(None),
+            (CompanionKind::Expiry(_), Some(time)) => Data::Integer(time.max(context.now).0),
             _ => value.data,
         };
         let Some(value) = ordered(data)? else { return Ok(None) };
@@ -100,10 +101,10 @@ impl<'a> Companion<'a> {
     /// is past may have been indexed at an earlier write.
     fn serves(self, context: &Context<'_>, held: &str, wanted: &str) -> Result<bool, ValueError> {
         let unsharded = |text: &str| text.get(SHARD_DIGITS..).map(str::to_owned);
-        Ok(match self.spread {
-            Spread::Scope(_) => held == wanted,
-            Spread::Shards(_) => unsharded(held) == unsharded(wanted),
-            Spread::Expiry(_) => {
+        Ok(match self.kind {
+            CompanionKind::Scope(_) => held == wanted,
+            CompanionKind::Shards(_) => unsharded(held) == unsharded(wanted),
+            CompanionKind::Expiry(_) => {
                 let earliest =
                     self.compute(&Context { now: Micros(i64::MIN), ..*context }, held)?;
                 let earliest = earliest.as_deref().and_then(unsharded);

@@ -2,11 +2,11 @@
 
 use std::error::Error as StdError;
 
+use super::codec::read::EntityReader;
+use super::codec::write::EntityWriter;
 use super::companion::Companion;
-use super::read::EntityReader;
-use super::write::EntityWriter;
 use super::{Form, Property, ValueError};
-use crate::error::{Error, ErrorKind};
+use crate::error::Error;
 
 /// A model: a type that is stored as the entities of one kind.
 ///
@@ -92,14 +92,14 @@ impl FieldInfo {
     /// A transform sets the index flag without seeing the stored one, so it could hide the entity
     /// from queries unless the model says which it is.
     pub(crate) fn require_index_said(&self) -> Result<(), Error> {
-        if self.index != Index::Unsaid {
+        if self.index != Index::Unspecified {
             return Ok(());
         }
         let message = format!(
             "a transform cannot keep an index that {:?} may have in storage: mark the field `index` or `unindexed`",
             self.name
         );
-        Err(Error::new(ErrorKind::Misuse, message))
+        Err(Error::misuse(message))
     }
 
     /// The property that names an enum's variant.
@@ -113,7 +113,7 @@ impl FieldInfo {
 pub enum Index {
     Yes,
     /// Unindexed, unless it is stored with an index already.
-    Unsaid,
+    Unspecified,
     No,
 }
 
@@ -124,7 +124,7 @@ impl Index {
         match (outer, self) {
             (Self::No, _) | (_, Self::No) => Self::No,
             (Self::Yes, Self::Yes) => Self::Yes,
-            _ => Self::Unsaid,
+            _ => Self::Unspecified,
         }
     }
 }

@@ -2,11 +2,11 @@
 //! property.
 
 use super::ValueError;
+use super::codec::read::{MAX_DEPTH, too_deep};
 use super::names::MAX_BYTES;
-use super::partition::Partition;
-use super::path::{self, RawKey};
-use super::raw::{self, Data, Raw};
-use super::read::{MAX_DEPTH, too_deep};
+use crate::wire::key::{self, RawKey};
+use crate::wire::partition::Partition;
+use crate::wire::raw::{self, Data, Raw};
 
 const MAX_ENTITY: usize = 1_048_572;
 const MAX_UNINDEXED: usize = 1_048_487;
@@ -25,7 +25,7 @@ pub(crate) fn check(entity: &[u8], key: &RawKey, partition: &Partition) -> Resul
 
 fn check_long(entity: &[u8], key: &RawKey, partition: &Partition) -> Result<(), ValueError> {
     let mut total =
-        Tally { size: 32 + path::storage_size(&partition.namespace, key.path()), entries: 0 };
+        EntitySize { size: 32 + key::storage_size(&partition.namespace, key.path()), entries: 0 };
     let (mut largest, mut most_indexed) = ((0, &[][..]), (0, &[][..]));
     for property in raw::properties(entity) {
         let (name, value) = property?;
@@ -34,7 +34,7 @@ fn check_long(entity: &[u8], key: &RawKey, partition: &Partition) -> Result<(), 
         largest = largest.max((total.size - before.size, name));
         most_indexed = most_indexed.max((total.entries - before.entries, name));
     }
-    let Tally { size, entries } = total;
+    let EntitySize { size, entries } = total;
     let (excess, (share, name)) = if size > MAX_ENTITY {
         (format!("{size} bytes, over the limit of {MAX_ENTITY}"), largest)
     } else if entries > MAX_INDEX_ENTRIES {
@@ -48,12 +48,12 @@ fn check_long(entity: &[u8], key: &RawKey, partition: &Partition) -> Result<(), 
 
 /// Bytes by the service's storage formula, and index entries.
 #[derive(Clone, Copy)]
-struct Tally {
+struct EntitySize {
     size: usize,
     entries: usize,
 }
 
-impl Tally {
+impl EntitySize {
     fn property(
         &mut self,
         name: &[u8],
@@ -95,9 +95,9 @@ impl Tally {
                 bytes.len() + usize::from(matches!(value.data, Data::Text(_)))
             }
             Data::Key(key) => {
-                let (partition, path) = path::split(key)?;
+                let (partition, path) = key::split(key)?;
                 let [.., namespace] = Partition::parts(partition)?;
-                path::storage_size(namespace, &path)
+                key::storage_size(namespace, &path)
             }
             Data::Null | Data::Bool(_) | Data::Unknown => 1,
             Data::Integer(_) | Data::Double(_) | Data::Time(_) => 8,

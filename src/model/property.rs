@@ -3,10 +3,10 @@
 use std::error::Error as StdError;
 use std::fmt;
 
-use super::path::RawKey;
-use super::wire::Damaged;
 use super::{Form, ValueReader, ValueWriter};
 use crate::error::{Error, ErrorKind};
+use crate::wire::key::RawKey;
+use crate::wire::protobuf::Malformed;
 
 /// A type that a field of a model can have.
 ///
@@ -101,7 +101,7 @@ impl ValueError {
 
     #[cold]
     pub(crate) fn into_error(self, kind: ErrorKind, key: &RawKey) -> Error {
-        Error::new(kind, self.to_string()).about(key)
+        Error::new(kind, self.to_string()).with_key(key)
     }
 }
 
@@ -116,16 +116,9 @@ impl fmt::Display for ValueError {
 
 impl StdError for ValueError {}
 
-impl From<Damaged> for ValueError {
+impl From<Malformed> for ValueError {
     #[cold]
-    fn from(_: Damaged) -> Self {
+    fn from(_: Malformed) -> Self {
         Self::custom("the stored bytes are damaged")
-    }
-}
-
-impl From<Damaged> for Error {
-    #[cold]
-    fn from(_: Damaged) -> Self {
-        Self::new(ErrorKind::Internal, "the service's reply is damaged")
     }
 }

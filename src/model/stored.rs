@@ -8,11 +8,11 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 
-use super::partition::Partition;
-use super::read::Reading;
-use super::time::Micros;
+use super::codec::read::Reading;
 use super::{Entity, Key};
 use crate::error::{Error, ErrorKind, Result};
+use crate::wire::partition::Partition;
+use crate::wire::time::Micros;
 
 /// A `T` as it is stored: with its key, its version, and every property that `T` does not declare.
 ///
@@ -181,8 +181,8 @@ impl FromStr for Version {
 
     fn from_str(text: &str) -> Result<Self> {
         let number = text.parse().ok().filter(|number| *number >= 0);
-        number.map(Self).ok_or_else(|| {
-            Error::new(ErrorKind::InvalidValue, "a version is a whole number, with no quotes")
-        })
+        number
+            .map(Self)
+            .ok_or_else(|| Error::invalid_value("a version is a whole number, with no quotes"))
     }
 }

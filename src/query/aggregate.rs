@@ -11,19 +11,19 @@ use crate::model::{Entity, Property, Value};
 
 /// One figure over a query's entities of the model `E`, whose result is an `O`.
 pub struct Aggregate<E, O> {
-    figure: Figure,
+    figure: Aggregation,
     types: PhantomData<fn() -> (E, O)>,
 }
 
 #[doc(hidden)]
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Figure {
+pub enum Aggregation {
     Count { up_to: Option<u64> },
     Sum(String),
     Average(String),
 }
 
-impl Figure {
+impl Aggregation {
     pub(crate) fn is_count(&self) -> bool {
         matches!(self, Self::Count { .. })
     }
@@ -37,7 +37,7 @@ impl Figure {
 }
 
 impl<E, O> Aggregate<E, O> {
-    fn new(figure: Figure) -> Self {
+    fn new(figure: Aggregation) -> Self {
         Self { figure, types: PhantomData }
     }
 }
@@ -45,12 +45,12 @@ impl<E, O> Aggregate<E, O> {
 impl<E> Aggregate<E, u64> {
     /// How many entities there are.
     pub fn count() -> Self {
-        Self::new(Figure::Count { up_to: None })
+        Self::new(Aggregation::Count { up_to: None })
     }
 
     /// How many entities there are, but no more than `most`, which also bounds the cost.
     pub fn count_up_to(most: u64) -> Self {
-        Self::new(Figure::Count { up_to: Some(most) })
+        Self::new(Aggregation::Count { up_to: Some(most) })
     }
 }
 
@@ -62,7 +62,7 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
         I: PlainIndex,
         V: Number,
     {
-        Aggregate::new(Figure::Sum(self.path.to_string()))
+        Aggregate::new(Aggregation::Sum(self.path.to_string()))
     }
 
     /// The mean of this field, which is `None` over no values.
@@ -71,7 +71,7 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
         I: PlainIndex,
         V: Number,
     {
-        Aggregate::new(Figure::Average(self.path.to_string()))
+        Aggregate::new(Aggregation::Average(self.path.to_string()))
     }
 }
 
@@ -81,7 +81,7 @@ pub trait Aggregates<E> {
     type Output;
 
     #[doc(hidden)]
-    fn figures(&self) -> Vec<Figure>;
+    fn figures(&self) -> Vec<Aggregation>;
 
     #[doc(hidden)]
     fn read(results: &mut dyn Iterator<Item = Value>) -> Result<Self::Output>;
@@ -90,7 +90,7 @@ pub trait Aggregates<E> {
 impl<E, O: Property> Aggregates<E> for Aggregate<E, O> {
     type Output = O;
 
-    fn figures(&self) -> Vec<Figure> {
+    fn figures(&self) -> Vec<Aggregation> {
         vec![self.figure.clone()]
     }
 
@@ -112,7 +112,7 @@ macro_rules! tuples {
         impl<E, $($member: Property),*> Aggregates<E> for ($(Aggregate<E, $member>,)*) {
             type Output = ($($member,)*);
 
-            fn figures(&self) -> Vec<Figure> {
+            fn figures(&self) -> Vec<Aggregation> {
                 vec![$(self.$at.figure.clone()),*]
             }
 

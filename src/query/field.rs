@@ -4,11 +4,12 @@ use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
 
+use super::KEY;
 use super::filter::{Arity, Comparison, Filter, Order, Target};
 use super::markers::{HasScope, InScope, Indexed, List, Nested, Operand, PlainIndex, Queryable};
-use super::{KEY, floats, invalid};
-use crate::error::Result;
-use crate::model::companion::{Companion, Spread};
+use super::plan::floats;
+use crate::error::{Error, Result};
+use crate::model::companion::{Companion, CompanionKind};
 use crate::model::entity::FieldInfo;
 use crate::model::form::Base;
 use crate::model::{Entity, Key, Property, Record, Value};
@@ -246,21 +247,21 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
         if scope.is_none() && !I::SHARDED {
             return Ok(self.plain());
         }
-        let serves = |companion: &&Companion<'_>| match companion.spread {
-            Spread::Scope(_) => scope.is_some(),
-            Spread::Shards(_) => scope.is_none(),
-            Spread::Expiry(_) => false,
+        let serves = |companion: &&Companion<'_>| match companion.kind {
+            CompanionKind::Scope(_) => scope.is_some(),
+            CompanionKind::Shards(_) => scope.is_none(),
+            CompanionKind::Expiry(_) => false,
         };
         let mut companions = E::SCHEMA.companions.iter().filter(serves);
         match companions.find(|companion| companion.field == self.path) {
             Some(companion) => Ok(Target::Companion { companion: *companion, scope }),
-            None => Err(invalid(format!("{:?} has no such index", self.path))),
+            None => Err(Error::invalid_query(format!("{:?} has no such index", self.path))),
         }
     }
 
     fn comparable(&self, value: Result<Value>) -> Result<Value> {
-        match value.map_err(|error| error.within(format_args!("filter on {:?}", self.path)))? {
-            Value::Array(_) | Value::Record(_) => Err(invalid(format!(
+        match value.map_err(|error| error.context(format_args!("filter on {:?}", self.path)))? {
+            Value::Array(_) | Value::Record(_) => Err(Error::invalid_query(format!(
                 "{:?} cannot be compared as a whole: use `contains` for a list, and `fields` for a struct",
                 self.path
             ))),
@@ -294,7 +295,7 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
         I: Queryable,
     {
         let target = match self.mixed_numbers {
-            true => Err(invalid(format!(
+            true => Err(Error::invalid_query(format!(
                 "{:?} cannot be sorted: Node stores whole floats as integers, which sort before \
                  every double; if this field holds none, say so with `doubles_only()`",
                 self.path

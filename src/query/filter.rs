@@ -4,8 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
 
-use super::invalid;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::Value;
 use crate::model::companion::Companion;
 
@@ -115,7 +114,7 @@ impl<E> Filter<E> {
         }
         if nesting > MAX_NESTING {
             let message = format!("`and` and `or` cannot be nested more than {MAX_NESTING} deep");
-            return Self::from_node(Err(invalid(message)));
+            return Self::from_node(Err(Error::invalid_query(message)));
         }
         Self {
             nesting,

@@ -6,12 +6,13 @@ use super::field::Field;
 use super::markers::PlainIndex;
 use super::plan::Select;
 use crate::error::{ErrorKind, Result};
-use crate::model::partition::Partition;
-use crate::model::path::RawKey;
-use crate::model::read::{EntityReader, Reading};
+use crate::model::codec::read::{EntityReader, Reading};
 use crate::model::stored::Revision;
-use crate::model::wire::Damaged;
-use crate::model::{Entity, Key, Property, Stored, ValueError, raw};
+use crate::model::{Entity, Key, Property, Stored, ValueError};
+use crate::wire::key::RawKey;
+use crate::wire::partition::Partition;
+use crate::wire::protobuf::Malformed;
+use crate::wire::raw;
 
 /// A query's row: a [`Stored`] entity, a [`Key`], a [`Projection`], or a `Result` of one of those.
 pub trait Row: Sized + Send + 'static {
@@ -37,7 +38,7 @@ pub struct RawRow<'a> {
 impl RawRow<'_> {
     #[inline]
     fn key<T: Entity>(&self) -> Result<Key<T>> {
-        let key = raw::key_of(self.entity)?.ok_or(Damaged)?;
+        let key = raw::key_of(self.entity)?.ok_or(Malformed)?;
         Ok(Key::from_raw(RawKey::decode(key, self.partition, false)?))
     }
 }

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use prost::Message;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::hash;
+use crate::wire::hash;
 
 const SEAL_BYTES: usize = 8;
 const MAX_TEXT: usize = 1 << 20;
@@ -95,7 +95,7 @@ impl FromStr for PageToken {
 }
 
 #[cfg(feature = "serde")]
-crate::model::json::as_text!(PageToken);
+crate::model::types::json::as_text!(PageToken);
 
 /// Shows no content, since a cursor holds key names.
 impl fmt::Debug for PageToken {

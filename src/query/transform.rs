@@ -5,15 +5,15 @@ use std::marker::PhantomData;
 
 use super::field::Field;
 use super::markers::{Arithmetic, List, Operand, Transformable};
-use super::wire;
-use crate::error::{Error, ErrorKind, Result};
-use crate::model::companion::Spread;
+use super::plan::messages;
+use crate::error::{Error, Result};
+use crate::model::companion::CompanionKind;
 use crate::model::entity::FieldInfo;
 use crate::model::form::Base;
-use crate::model::partition::Partition;
 use crate::model::{Entity, Property, Value};
 use crate::pb;
 use crate::pb::property_transform::{ServerValue, TransformType};
+use crate::wire::partition::Partition;
 
 /// A change to one field of the model `E` that needs no read, and so cannot conflict.
 ///
@@ -134,7 +134,7 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
             |value| [Value::Null, 0.into(), 0.0.into(), Value::Array(Vec::new())].contains(&value);
         let has_own_default = self.info.form.base != Base::Time
             && self.default.is_some_and(|default| !Value::of(&default()).is_ok_and(is_blank));
-        if companions.any(|it| it.field == name || it.spread == Spread::Scope(name)) {
+        if companions.any(|it| it.field == name || it.kind == CompanionKind::Scope(name)) {
             Some("a sharded, scoped or expiry index depends on it")
         } else if E::SCHEMA.validate.is_some() {
             Some("the model's `validate` would not see the result")
@@ -152,13 +152,13 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
     fn refusal(&self, reason: &str) -> Error {
         let message =
             format!("{:?} cannot be transformed, as {reason}: edit it with `update`", self.path);
-        Error::new(ErrorKind::Misuse, message)
+        Error::misuse(message)
     }
 }
 
 impl<E> Transform<E> {
     pub(crate) fn to_pb(&self, partition: &Partition) -> Result<pb::PropertyTransform> {
-        let value = |value| wire::value(value, self.field.index, partition);
+        let value = |value| messages::value(value, self.field.index, partition);
         let change = match self.change.as_ref().map_err(Error::clone)? {
             Change::Number(operation, operand) => operation(value(operand)?),
             Change::Elements(operation, values) => operation(pb::ArrayValue {

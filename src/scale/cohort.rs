@@ -2,8 +2,8 @@
 
 use std::fmt::Display;
 
-use crate::error::{Error, ErrorKind, Result};
-use crate::model::hash;
+use crate::error::{Error, Result};
+use crate::wire::hash;
 
 pub(super) const BUCKETS: u64 = 1_000_000;
 
@@ -30,7 +30,7 @@ impl Cohort {
         let percent = percent.into();
         if !(0.0..=100.0).contains(&percent) {
             let message = format!("a cohort holds from 0 to 100 percent of users, not {percent}");
-            return Err(Error::new(ErrorKind::Config, message));
+            return Err(Error::config(message));
         }
         Ok(Self { salt: salt.into(), buckets: (percent * (BUCKETS / 100) as f64).round() as u64 })
     }

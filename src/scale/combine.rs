@@ -15,7 +15,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::piece::Address;
 use super::sharded::{Merge, Sharded};
-use crate::client::extend::{outcome_unknown, timeout};
+use crate::client::internal::{outcome_unknown, timeout};
 use crate::error::{Error, ErrorKind, Result};
 
 /// Adds that wait at most, for one value. A caller that was dropped leaves its add behind, so
@@ -52,7 +52,7 @@ pub(super) async fn add<T: Merge>(to: &Sharded<T>, change: T) -> Result<()> {
         Err(_) => timeout("while adds were being stored"),
     };
     match claimed.swap(true, SeqCst) {
-        true => Err(outcome_unknown(cause).about(&to.first_key().raw)),
+        true => Err(outcome_unknown(cause).with_key(&to.first_key().raw)),
         false => Err(cause),
     }
 }

@@ -5,7 +5,7 @@ use futures::future::BoxFuture;
 use super::piece::{self, Address};
 use super::sharded::{self, Merge, Sharded};
 use crate::client::{Datastore, Transaction};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::model::{Entity, ValueError};
 
 const DEFAULT_SHARDS: usize = 16;
@@ -100,5 +100,5 @@ impl Counter {
 /// Wider than a merge, since shards can overflow part-way to a total that fits.
 fn sum(shards: impl IntoIterator<Item = Count>) -> Result<i64> {
     let total: i128 = shards.into_iter().map(|shard| i128::from(shard.count)).sum();
-    total.try_into().map_err(|_| Error::new(ErrorKind::InvalidValue, OVERFLOW))
+    total.try_into().map_err(|_| Error::invalid_value(OVERFLOW))
 }

@@ -3,12 +3,13 @@
 use std::marker::PhantomData;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::encode::Draft;
+use crate::model::codec::read::EntityReader;
+use crate::model::codec::write::EntityWriter;
 use crate::model::entity::{Codec, FieldInfo, Schema};
-use crate::model::path::Id;
-use crate::model::read::EntityReader;
-use crate::model::write::EntityWriter;
-use crate::model::{Entity, Key, Property, Root, ValueError, Writable, hash};
+use crate::model::save::draft::Draft;
+use crate::model::{Entity, Key, Property, Root, ValueError, Writable};
+use crate::wire::hash;
+use crate::wire::key::Id;
 
 const MAX_WIDTH: u16 = 256;
 const WIDTH: FieldInfo = FieldInfo::indexed("~width", u16::FORM);
@@ -117,6 +118,6 @@ impl Address {
 pub(super) fn width(count: usize, of: &str) -> Result<u16> {
     u16::try_from(count).ok().filter(|count| (1..=MAX_WIDTH).contains(count)).ok_or_else(|| {
         let message = format!("there can be from 1 to {MAX_WIDTH} {of}, not {count}");
-        Error::new(ErrorKind::Config, message)
+        Error::config(message)
     })
 }

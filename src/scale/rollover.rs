@@ -4,8 +4,8 @@ use std::ops::{Range, RangeInclusive};
 use std::time::{Duration, SystemTime};
 
 use super::cohort::{BUCKETS, bucket};
-use crate::error::{Error, ErrorKind, Result};
-use crate::model::time::Micros;
+use crate::error::{Error, Result};
+use crate::wire::time::Micros;
 
 const PREFIX_DIGITS: usize = 10;
 
@@ -42,7 +42,7 @@ impl Rollover {
     pub fn new(period: Duration, handover: Duration) -> Result<Self> {
         if !(Duration::from_secs(1)..=period).contains(&handover) {
             let message = "a rollover's handover must be at least a second, and at most its period";
-            return Err(Error::new(ErrorKind::Config, message));
+            return Err(Error::config(message));
         }
         let micros = |time: Duration| u64::try_from(time.as_micros()).unwrap_or(u64::MAX);
         Ok(Self { period: micros(period), handover: micros(handover) })

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::combine;
 use super::piece::{self, Address, Family, Piece, Unread};
-use crate::client::extend::is_lost_race;
+use crate::client::internal::is_lost_race;
 use crate::client::{Datastore, Transaction, Writes};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{Key, Record, Root, Stored, ValueError};

@@ -11,8 +11,8 @@ pub use ramp::Ramp;
 use watch::Watch;
 pub use watch::{HotSpot, Pattern};
 
-use crate::model::partition::Partition;
-use crate::model::path::RawKey;
+use crate::wire::key::RawKey;
+use crate::wire::partition::Partition;
 
 /// A read, write or delete of one entity.
 #[derive(Clone, Copy)]

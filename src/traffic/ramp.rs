@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep};
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 
 pub(crate) const START: f64 = 500.0;
 pub(crate) const GROWTH: f64 = 1.5;
@@ -108,7 +108,7 @@ impl Ramp {
             }
             _ => {
                 let message = format!("a fleet of {count} has no machine with the index {index}");
-                Err(Error::new(ErrorKind::Config, message))
+                Err(Error::config(message))
             }
         }
     }
@@ -208,7 +208,7 @@ pub(super) fn grown(allowed: f64, achieved: f64) -> f64 {
 
 fn positive(per_second: u32) -> Result<f64> {
     match per_second {
-        0 => Err(Error::new(ErrorKind::Config, "a ramp's rate must be above zero")),
+        0 => Err(Error::config("a ramp's rate must be above zero")),
         _ => Ok(per_second.into()),
     }
 }

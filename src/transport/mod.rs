@@ -5,7 +5,8 @@ mod grpc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use tokio::time::Instant;
-use tonic::Code;
+
+use crate::status::Code;
 
 pub(crate) use grpc::{Endpoint, Grpc, GrpcSettings, default_credentials};
 
@@ -57,19 +58,19 @@ pub(crate) enum Delivery {
     /// No answer came that we could read: the service may have acted, or may yet.
     Unanswered,
     /// It got no clear answer, and the client has since made sure that it never applies.
-    Annulled,
+    KnownNotApplied,
 }
 
 /// A failed attempt at an RPC.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{code:?}: {message}")]
-pub(crate) struct Failure {
+pub(crate) struct RpcFailure {
     pub delivery: Delivery,
     pub code: Code,
     pub message: String,
 }
 
-impl Failure {
+impl RpcFailure {
     pub fn never_sent(code: Code, message: impl Into<String>) -> Self {
         Self { delivery: Delivery::NeverSent, code, message: message.into() }
     }
@@ -87,5 +88,5 @@ impl Failure {
 #[async_trait]
 pub(crate) trait Transport: Send + Sync + 'static {
     /// Makes one attempt, and returns by `deadline`. The bytes are protobuf messages, unframed.
-    async fn call(&self, rpc: Rpc, request: Bytes, deadline: Instant) -> Result<Bytes, Failure>;
+    async fn call(&self, rpc: Rpc, request: Bytes, deadline: Instant) -> Result<Bytes, RpcFailure>;
 }

@@ -111,7 +111,7 @@ fn choose(
 fn info(field: &Field) -> TokenStream {
     let index = match &field.index {
         Some(index) if !index.has_companion() => quote!(Yes),
-        None if field.unindexed.is_none() => quote!(Unsaid),
+        None if field.unindexed.is_none() => quote!(Unspecified),
         _ => quote!(No),
     };
     let created = field.created.map(|_| quote!(__td::Stamp::Created));

@@ -77,16 +77,16 @@ fn schema(target: &Target) -> TokenStream {
 fn companions(target: &Target, field: &Field) -> impl Iterator<Item = TokenStream> {
     let shards = field.index.as_ref().and_then(|index| index.shards);
     let scope = target.model.scope_of(field).map(|scope| &scope.name.text);
-    let spreads = [
+    let kinds = [
         shards.map(|count| quote!(Shards(#count))),
         scope.map(|scope| quote!(Scope(#scope))),
         field.expires.and_then(|(_, shards)| shards).map(|count| quote!(Expiry(#count))),
     ];
     let name = &field.name.text;
-    spreads
+    kinds
         .into_iter()
         .flatten()
-        .map(move |spread| quote!(__td::Companion { field: #name, spread: __td::Spread::#spread }))
+        .map(move |kind| quote!(__td::Companion { field: #name, kind: __td::CompanionKind::#kind }))
 }
 
 fn restamp(target: &Target) -> Option<TokenStream> {

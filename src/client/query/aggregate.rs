@@ -6,27 +6,28 @@ use prost::Message;
 use prost_types::Timestamp;
 
 use super::Query;
+use super::cursor::Runner;
 use super::reader::Reader;
-use super::source::Runner;
-use crate::client::call::Call;
-use crate::client::rpc::messages;
-use crate::client::rpc::session::View;
 use crate::error::Result;
-use crate::model::wire::{Damaged, Put};
-use crate::model::{Entity, Property, Value, hash, raw};
+use crate::model::{Entity, Property, Value};
 use crate::pb;
-use crate::pb::aggregation_query::{Aggregation, QueryType, aggregation};
+use crate::pb::aggregation_query::{QueryType, aggregation};
 use crate::pb::value::ValueType;
-use crate::query::aggregate::Figure;
+use crate::query::aggregate::Aggregation;
 use crate::query::index::{Indexes, needed_indexes};
 use crate::query::markers::{Number, PlainIndex};
-use crate::query::plan::{Plan, Select};
-use crate::query::tally::Tally;
+use crate::query::plan::aggregation::AggregationRequest;
+use crate::query::plan::{Plan, Select, messages};
 use crate::query::token::Position;
-use crate::query::{Aggregate, Aggregates, Field, Row, wire};
+use crate::query::{Aggregate, Aggregates, Field, Row};
+use crate::rpc::call::Call;
+use crate::rpc::reply;
+use crate::rpc::session::View;
 use crate::traffic::Cost;
 use crate::traffic::cost::ENTRIES_PER_READ;
 use crate::transport::Rpc;
+use crate::wire::protobuf::{Malformed, Put};
+use crate::wire::{hash, raw};
 
 const MAX_FIGURES: usize = 5;
 
@@ -94,7 +95,7 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
 
 async fn run<T: Entity>(
     (runner, plan): (Runner, Plan),
-    figures: &[Figure],
+    figures: &[Aggregation],
     call: &Call,
 ) -> Result<Vec<Value>> {
     plan.require_exact(figures)?;
@@ -119,7 +120,7 @@ async fn count_keys<T: Entity>(runner: Runner, plan: Plan, most: u64, call: &Cal
             return Ok(seen.len() as u64);
         }
         for hit in hits {
-            seen.insert(hash::digest([raw::key_of(&hit.row.entity)?.ok_or(Damaged)?]));
+            seen.insert(hash::digest([raw::key_of(&hit.row.entity)?.ok_or(Malformed)?]));
         }
     }
 }
@@ -128,7 +129,7 @@ async fn count_keys<T: Entity>(runner: Runner, plan: Plan, most: u64, call: &Cal
 async fn add_parts(
     runner: &Runner,
     plan: &Plan,
-    figures: &[Figure],
+    figures: &[Aggregation],
     call: &Call,
 ) -> Result<Vec<Value>> {
     let (mut results, mut view, mut shards) = (Vec::new(), runner.db.scope.view.clone(), 0);
@@ -151,29 +152,32 @@ async fn add_parts(
 
 async fn ask(
     runner: &Runner,
-    tally: &Tally,
+    tally: &AggregationRequest,
     view: &View,
     call: &Call,
 ) -> Result<(Vec<Value>, Option<Timestamp>)> {
     let mut figures = tally.figures.clone();
     // The bill goes by the entries scanned, which only a count shows.
     let is_metered = !call.scope.meters.is_empty();
-    if is_metered && figures.len() < MAX_FIGURES && !figures.iter().all(Figure::is_count) {
-        figures.push(Figure::Count { up_to: None });
+    if is_metered && figures.len() < MAX_FIGURES && !figures.iter().all(Aggregation::is_count) {
+        figures.push(Aggregation::Count { up_to: None });
     }
-    let aggregation = |(at, figure): (usize, &Figure)| {
+    let aggregation = |(at, figure): (usize, &Aggregation)| {
         let operator = match figure {
-            Figure::Count { up_to } => aggregation::Operator::Count(aggregation::Count {
+            Aggregation::Count { up_to } => aggregation::Operator::Count(aggregation::Count {
                 up_to: up_to.and_then(|most| most.max(1).try_into().ok()),
             }),
-            Figure::Sum(name) => aggregation::Operator::Sum(aggregation::Sum {
-                property: Some(wire::reference(name)),
+            Aggregation::Sum(name) => aggregation::Operator::Sum(aggregation::Sum {
+                property: Some(messages::reference(name)),
             }),
-            Figure::Average(name) => aggregation::Operator::Avg(aggregation::Avg {
-                property: Some(wire::reference(name)),
+            Aggregation::Average(name) => aggregation::Operator::Avg(aggregation::Avg {
+                property: Some(messages::reference(name)),
             }),
         };
-        Aggregation { alias: format!("figure_{at}"), operator: Some(operator) }
+        pb::aggregation_query::Aggregation {
+            alias: format!("figure_{at}"),
+            operator: Some(operator),
+        }
     };
     let aggregations: Vec<_> = figures.iter().enumerate().map(aggregation).collect();
     let request = pb::AggregationQuery {
@@ -185,16 +189,17 @@ async fn ask(
     let about = (&tally.query, &tally.properties()[..]);
     let reply = runner.send(Rpc::RunAggregationQuery, &body, about, view, call).await?;
 
-    let batch = messages::decode::<pb::RunAggregationQueryResponse>(reply)?.batch.ok_or(Damaged)?;
-    let results = &batch.aggregation_results.first().ok_or(Damaged)?.aggregate_properties;
-    let value =
-        |it: &Aggregation| match results.get(&it.alias).and_then(|value| value.value_type.as_ref())
-        {
-            Some(ValueType::IntegerValue(integer)) => Ok(Value::Integer(*integer)),
-            Some(ValueType::DoubleValue(double)) => Ok(Value::Double(*double)),
-            Some(ValueType::NullValue(_)) => Ok(Value::Null),
-            _ => Err(Damaged),
-        };
+    let batch = reply::decode::<pb::RunAggregationQueryResponse>(reply)?.batch.ok_or(Malformed)?;
+    let results = &batch.aggregation_results.first().ok_or(Malformed)?.aggregate_properties;
+    let value = |it: &pb::aggregation_query::Aggregation| match results
+        .get(&it.alias)
+        .and_then(|value| value.value_type.as_ref())
+    {
+        Some(ValueType::IntegerValue(integer)) => Ok(Value::Integer(*integer)),
+        Some(ValueType::DoubleValue(double)) => Ok(Value::Double(*double)),
+        Some(ValueType::NullValue(_)) => Ok(Value::Null),
+        _ => Err(Malformed),
+    };
     let values = request.aggregations.iter().map(value).collect::<Result<Vec<_>, _>>()?;
     let counts = figures.iter().zip(&values).filter(|(figure, _)| figure.is_count());
     let entries: u64 = counts.filter_map(|(_, count)| count.to().ok()).max().unwrap_or(0);

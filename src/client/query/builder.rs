@@ -3,15 +3,15 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use super::source::Runner;
+use super::cursor::Runner;
 use crate::client::Datastore;
-use crate::client::rpc::session::View;
 use crate::error::{Error, Result};
 use crate::model::{Entity, Key, Kind, Property, Record, Stored};
 use crate::query::index::Indexes;
 use crate::query::markers::PlainIndex;
 use crate::query::plan::{Plan, Select, Spec};
-use crate::query::{Field, IntoFilter, Order, Projection, Row, invalid};
+use crate::query::{Field, IntoFilter, Order, Projection, Row};
+use crate::rpc::session::View;
 
 /// A query on the model `T`, whose rows are `R`s.
 ///
@@ -93,7 +93,9 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     /// Keeps only the entities at or below `key`, at any depth.
     pub fn ancestor<A>(mut self, key: &Key<A>) -> Self {
         let first = self.spec.ancestor.replace(key.raw.clone()).is_none();
-        self.noting(first.then_some(()).ok_or_else(|| invalid("a query has one ancestor")))
+        self.noting(
+            first.then_some(()).ok_or_else(|| Error::invalid_query("a query has one ancestor")),
+        )
     }
 
     /// Keeps only the first row for each value of `field`, or of all the fields so named. They must
@@ -168,7 +170,7 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
         }
         let sees_expiry = select == Select::Entities && self.spec.distinct.is_empty();
         if T::SCHEMA.expires.is_some() && !sees_expiry && !self.db.scope.include_expired {
-            return Err(invalid(
+            return Err(Error::invalid_query(
                 "keys, projections, `distinct` and aggregations cannot leave out expired entities: \
                  add `including_expired()`, or read whole entities",
             ));

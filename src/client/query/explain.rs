@@ -6,12 +6,12 @@ use bytes::Bytes;
 use prost_types::value::Kind;
 
 use super::Query;
-use super::source::Source;
-use crate::client::call::Call;
+use super::cursor::Source;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::Entity;
 use crate::pb;
 use crate::query::Row;
+use crate::rpc::call::Call;
 
 /// How the service runs a query. The figures are zero unless it was [analysed](Query::explain_analyze).
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

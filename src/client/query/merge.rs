@@ -7,21 +7,21 @@ use futures::future::join_all;
 use prost::Message;
 use smallvec::{SmallVec, smallvec};
 
-use super::source::{Runner, Source, companion_of};
-use crate::client::call::Call;
-use crate::client::rpc::messages::EntityResult;
-use crate::client::rpc::session::View;
+use super::cursor::{Runner, Source, companion_of};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::companion::SHARD_DIGITS;
-use crate::model::raw::{self, Data, Raw};
-use crate::model::wire::Damaged;
 use crate::pb;
 use crate::pb::property_order::Direction;
 use crate::query::KEY;
 use crate::query::index::shape::name_of;
-use crate::query::order::{invert, key_sort_key, sort_key};
+use crate::query::plan::companion_range::Range;
 use crate::query::plan::unmergeable;
-use crate::query::range::Range;
+use crate::query::sort_key::{invert, key_sort_key, sort_key};
+use crate::rpc::call::Call;
+use crate::rpc::reply::EntityResult;
+use crate::rpc::session::View;
+use crate::wire::protobuf::Malformed;
+use crate::wire::raw::{self, Data, Raw};
 
 /// The fewest whole entities to ask a part for.
 const FIRST_HELPING: usize = 8;
@@ -141,8 +141,10 @@ impl Part {
         for mut row in source.fetch(runner, self.helping, view, call).await? {
             let (order, part) = match shards {
                 Some(range) => {
-                    let position =
-                        companion_of(&row, range)?.as_bytes().get(SHARD_DIGITS..).ok_or(Damaged)?;
+                    let position = companion_of(&row, range)?
+                        .as_bytes()
+                        .get(SHARD_DIGITS..)
+                        .ok_or(Malformed)?;
                     let order = directed(position.to_vec(), range.descending);
                     row.cursor = row.entity.slice_ref(position);
                     (order, 0)
@@ -172,9 +174,8 @@ fn order_of(entity: &[u8], orders: &[pb::PropertyOrder]) -> Result<Vec<u8>> {
     let mut whole = Vec::new();
     for order in orders {
         let bytes = match name_of(&order.property) {
-            KEY => {
-                pb::Key::decode(raw::key_of(entity)?.ok_or(Damaged)?).map(|key| key_sort_key(&key))
-            }
+            KEY => pb::Key::decode(raw::key_of(entity)?.ok_or(Malformed)?)
+                .map(|key| key_sort_key(&key)),
             path => match value_at(entity, path)? {
                 // The service found a value, so if none is here, it is inside a list of structs.
                 None | Some(Raw { data: Data::Array(_), .. }) => return Err(unmergeable(path)),
@@ -182,7 +183,7 @@ fn order_of(entity: &[u8], orders: &[pb::PropertyOrder]) -> Result<Vec<u8>> {
             },
         };
         whole.extend(directed(
-            bytes.map_err(|_| Damaged)?,
+            bytes.map_err(|_| Malformed)?,
             order.direction() == Direction::Descending,
         ));
     }
@@ -190,7 +191,7 @@ fn order_of(entity: &[u8], orders: &[pb::PropertyOrder]) -> Result<Vec<u8>> {
 }
 
 /// A dot in `path` is part of a name, or leads into an embedded entity.
-fn value_at<'a>(entity: &'a [u8], path: &str) -> Result<Option<Raw<'a>>, Damaged> {
+fn value_at<'a>(entity: &'a [u8], path: &str) -> Result<Option<Raw<'a>>, Malformed> {
     for (dot, _) in path.match_indices('.') {
         if let Some(Raw { data: Data::Entity(inner), .. }) =
             raw::find(entity, &path.as_bytes()[..dot])?

@@ -6,11 +6,11 @@ use std::ops::Deref;
 use super::Query;
 use crate::client::Datastore;
 use crate::error::Result;
-use crate::model::path::{Element, Id, RawKey};
 use crate::model::{Key, Kind, Record};
 use crate::query::Row;
 use crate::query::plan::Select;
 use crate::query::row::RawRow;
+use crate::wire::key::{Element, Id, RawKey};
 
 /// The name of a namespace, a kind or a property: the row of a query that lists those.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -2,13 +2,13 @@
 
 mod aggregate;
 mod builder;
+mod cursor;
 mod explain;
 mod merge;
 mod metadata;
 mod page;
 mod parts;
 mod reader;
-mod source;
 mod stream;
 
 pub use builder::Query;

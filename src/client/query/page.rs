@@ -4,11 +4,11 @@ use bytes::Bytes;
 
 use super::Query;
 use super::reader::{Reader, decode};
-use crate::client::call::Call;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::Entity;
 use crate::query::token::Position;
-use crate::query::{Page, PageToken, Row, invalid};
+use crate::query::{Page, PageToken, Row};
+use crate::rpc::call::Call;
 
 const MAX_PAGE: usize = 10_000;
 
@@ -49,7 +49,7 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
         call: &Call,
     ) -> Result<Page<R>> {
         if !(1..=MAX_PAGE).contains(&size) {
-            return Err(invalid(format!(
+            return Err(Error::invalid_query(format!(
                 "a page has 1 to {MAX_PAGE} rows, not {size}: for more, use `stream`"
             )));
         }

@@ -5,10 +5,11 @@ use std::time::Duration;
 use super::Query;
 use crate::client::Datastore;
 use crate::error::Result;
-use crate::model::{Entity, hash};
+use crate::model::Entity;
 use crate::query::filter::{Comparison, Node, Target};
 use crate::query::plan::{Select, Spec};
 use crate::query::{KEY, Row};
+use crate::wire::hash;
 
 const COUNT_TIMEOUT: Duration = Duration::from_secs(10);
 

@@ -5,21 +5,21 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::Instant;
 
+use super::cursor::{Runner, Source};
 use super::merge::{Hit, Merge};
-use super::source::{Runner, Source};
 use crate::client::Datastore;
-use crate::client::call::Call;
-use crate::client::rpc::session::View;
 use crate::error::Result;
-use crate::model::partition::Partition;
-use crate::model::path::RawKey;
-use crate::model::raw::Raw;
-use crate::model::wire::Damaged;
-use crate::model::{Entity, raw};
+use crate::model::Entity;
 use crate::query::Row;
 use crate::query::plan::{Plan, Select};
 use crate::query::row::RawRow;
 use crate::query::token::{Position, invalid_token};
+use crate::rpc::call::Call;
+use crate::rpc::session::View;
+use crate::wire::key::RawKey;
+use crate::wire::partition::Partition;
+use crate::wire::protobuf::Malformed;
+use crate::wire::raw::{self, Raw};
 
 /// How long a stream keeps to one snapshot of a sharded index. The service keeps one for an hour.
 const SNAPSHOT_LIFE: Duration = Duration::from_secs(60);
@@ -185,8 +185,8 @@ async fn fetch_sharded(
     Ok(Some(hits))
 }
 
-fn key_of(hit: &Hit, partition: &Partition, secret: bool) -> Result<RawKey, Damaged> {
-    RawKey::decode(raw::key_of(&hit.row.entity)?.ok_or(Damaged)?, partition, secret)
+fn key_of(hit: &Hit, partition: &Partition, secret: bool) -> Result<RawKey, Malformed> {
+    RawKey::decode(raw::key_of(&hit.row.entity)?.ok_or(Malformed)?, partition, secret)
 }
 
 #[inline]

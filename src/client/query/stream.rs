@@ -12,12 +12,12 @@ use super::Query;
 use super::merge::Hit;
 use super::reader::{Reader, decode};
 use crate::client::Datastore;
-use crate::client::rpc::session::View;
-use crate::client::rpc::tasks::{Spawned, Tasks};
 use crate::error::{ErrorKind, Result};
 use crate::model::Entity;
 use crate::query::Row;
 use crate::query::token::Position;
+use crate::rpc::session::View;
+use crate::tasks::{Spawned, Tasks};
 
 /// The most rows to ask for at once. The service usually stops at 300.
 const BATCH: usize = 1000;

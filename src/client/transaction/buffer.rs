@@ -4,10 +4,10 @@ use bytes::Bytes;
 use foldhash::HashMap;
 
 use crate::client::Datastore;
-use crate::client::rpc::mutation::{Condition, Mutation};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::Version;
-use crate::model::path::RawKey;
+use crate::rpc::mutation::{Condition, Mutation};
+use crate::wire::key::RawKey;
 
 /// Whether a stored entity counts as absent for a handle.
 pub(super) type Hides = fn(&Datastore, &[u8]) -> bool;
@@ -59,7 +59,7 @@ impl Buffer {
         match &entry.mutation {
             Mutation { patch: Some(_), .. } => {
                 let message = "the result of a transform is not known until the commit: read first";
-                Err(Error::new(ErrorKind::Misuse, message).about(key))
+                Err(Error::misuse(message).with_key(key))
             }
             Mutation { properties: None, .. } => Ok(Some(Pending::Deleted)),
             Mutation { properties: Some(properties), .. } => {
@@ -83,7 +83,7 @@ impl Buffer {
         }
         let message = "this version was read before another write to the entity in the same commit, \
                        which this one would undo: read it again";
-        Err(Error::new(ErrorKind::Conflict, message).about(key))
+        Err(Error::new(ErrorKind::Conflict, message).with_key(key))
     }
 
     /// Adds a write. `Present` on one that is not a transform stands for a value that was read
@@ -97,7 +97,7 @@ impl Buffer {
         new.key = new.key.local();
         if let (Condition::At(version), Some(read)) = (new.condition, self.read.get(&new.key)) {
             if *read != Some(version) {
-                return Err(new.condition.unmet().about(&new.key));
+                return Err(new.condition.unmet().with_key(&new.key));
             }
             // The transaction guards what it read, and a race must look like contention.
             new.condition = Condition::None;
@@ -130,7 +130,7 @@ fn combine(earlier: &mut Mutation, later: Mutation) -> Result<()> {
         Condition::Present if !exists => Some(Condition::At(Version::default())),
         _ => None,
     };
-    unmet.map_or(Ok(()), |condition| Err(condition.unmet().about(&later.key)))?;
+    unmet.map_or(Ok(()), |condition| Err(condition.unmet().with_key(&later.key)))?;
     match (later.patch, &mut earlier.patch) {
         (None, _) => (earlier.properties, earlier.patch) = (later.properties, None),
         (Some(patch), Some(first)) => first.transforms.extend(patch.transforms),

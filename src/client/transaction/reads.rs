@@ -7,10 +7,10 @@ use futures::future::BoxFuture;
 use super::Writes;
 use super::buffer::Pending;
 use crate::client::Query;
-use crate::client::rpc::mutation::Condition;
 use crate::error::Result;
 use crate::model::stored::Revision;
 use crate::model::{AsKey, Entity, Key, Kind, Record, Stored};
+use crate::rpc::mutation::Condition;
 
 /// One attempt at a transaction; see [`Datastore::transaction`](crate::Datastore::transaction).
 ///
@@ -48,7 +48,7 @@ impl Transaction {
         edit: impl FnOnce(&mut T),
     ) -> Result<Stored<T>> {
         let mut stored =
-            self.get(key).await?.ok_or_else(|| Condition::Present.unmet().about(&key.raw))?;
+            self.get(key).await?.ok_or_else(|| Condition::Present.unmet().with_key(&key.raw))?;
         edit(&mut stored);
         self.save(&stored).map(|()| stored)
     }

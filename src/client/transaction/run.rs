@@ -8,19 +8,19 @@ use tokio::time::timeout_at;
 use tracing::Instrument;
 
 use super::Transaction;
+use crate::batch::lane_of;
+use crate::batch::writes::unknown;
 use crate::client::Datastore;
-use crate::client::batch::lane_of;
-use crate::client::batch::writer::unknown;
-use crate::client::call::Call;
-use crate::client::rpc::commit::{Care, Mode, blame};
-use crate::client::rpc::failure::{Verdict, outcome_unknown, timeout};
-use crate::client::rpc::mutation::Mutation;
-use crate::client::rpc::service::Errand;
-use crate::client::rpc::session::{Session, View};
-use crate::client::rpc::tasks::Spawned;
 use crate::error::{Error, Result};
 use crate::pb::transaction_options::{Mode as Access, ReadOnly, ReadWrite};
-use crate::transport::Failure;
+use crate::rpc::call::Call;
+use crate::rpc::commit::{Care, Mode, blame};
+use crate::rpc::failure::{Verdict, outcome_unknown, timeout};
+use crate::rpc::mutation::Mutation;
+use crate::rpc::service::Errand;
+use crate::rpc::session::{Session, View};
+use crate::tasks::Spawned;
+use crate::transport::RpcFailure;
 
 /// How long a failed transaction waits for its rollback, which goes on without it after that.
 const ROLLBACK_PATIENCE: Duration = Duration::from_secs(1);
@@ -49,7 +49,7 @@ enum Setback {
     /// Nothing was applied, and another run of the closure may succeed.
     Rerun(Error),
     /// The same, but the service is in trouble, so the rerun counts as a retry.
-    Retry(Error, Failure),
+    Retry(Error, RpcFailure),
     Final(Error),
 }
 
@@ -188,7 +188,7 @@ impl Datastore {
         committing.task = None;
         committed.unwrap_or_else(|ended| {
             let error = outcome_unknown(ended);
-            Err(Setback::Final(first.iter().fold(error, Error::about)))
+            Err(Setback::Final(first.iter().fold(error, Error::with_key)))
         })
     }
 

@@ -6,16 +6,16 @@ use parking_lot::Mutex;
 
 use super::buffer::{self, Buffer, CopyId, Hides};
 use crate::client::Datastore;
-use crate::client::call::Call;
-use crate::client::rpc::commit::require_small;
-use crate::client::rpc::failure::runtime_ended;
-use crate::client::rpc::mutation::{Condition, Mutation};
-use crate::client::rpc::session::View;
 use crate::error::Result;
-use crate::model::encode::Draft;
-use crate::model::path::RawKey;
+use crate::model::save::draft::Draft;
 use crate::model::{AsKey, ChildOf, Entity, Key, Root, Stored, Version, Writable};
 use crate::query::Transform;
+use crate::rpc::call::Call;
+use crate::rpc::commit::require_small;
+use crate::rpc::failure::runtime_ended;
+use crate::rpc::mutation::{Condition, Mutation};
+use crate::rpc::session::View;
+use crate::wire::key::RawKey;
 
 /// Writes that are applied together or not at all.
 ///

@@ -164,7 +164,7 @@ impl<M: Mapping> Migration<M> {
                 "the migration {:?} moves {:?} to {:?}: choose another name",
                 self.name, state.old_kind, state.new_kind
             );
-            return Err(Error::new(ErrorKind::Config, message));
+            return Err(Error::config(message));
         }
         self.learn(Some(state)).map(drop)
     }
@@ -181,7 +181,7 @@ impl<M: Mapping> Migration<M> {
     fn learn(&self, state: Option<State>) -> Result<State> {
         let state = state.ok_or_else(|| {
             let message = format!("the phase of the migration {:?} has been deleted", self.name);
-            Error::new(ErrorKind::Config, message)
+            Error::config(message)
         })?;
         self.finished.fetch_or(state.is_finished(), Relaxed);
         Ok(state)

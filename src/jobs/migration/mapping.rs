@@ -2,9 +2,10 @@
 
 use super::Migration;
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::encode::difference;
 use crate::model::entity::{Codec, FieldInfo};
-use crate::model::{Converted, Entity, Key, Record, Stored, raw};
+use crate::model::save::draft::difference;
+use crate::model::{Converted, Entity, Key, Record, Stored};
+use crate::wire::raw;
 
 /// Why a [`Mapping`] cannot convert a value. Any error or text turns into one with `?` or `into`.
 pub type ConversionError = Box<dyn std::error::Error + Send + Sync>;
@@ -145,7 +146,7 @@ impl<M: Mapping> Migration<M> {
                     "the new model would overwrite the stored property {name:?}: declare it in the \
                      old model, and convert it"
                 );
-                return Err(Error::new(ErrorKind::InvalidValue, message).about(&old.key().raw));
+                return Err(Error::invalid_value(message).with_key(&old.key().raw));
             }
         }
         Ok(old.convert(self.value_of(old)?))
@@ -168,7 +169,7 @@ impl<M: Mapping> Migration<M> {
                 let message = format!(
                     "the old model cannot hold this value of {name:?}, and the entity has not moved"
                 );
-                Err(Error::new(ErrorKind::InvalidValue, message).about(&key.raw))
+                Err(Error::invalid_value(message).with_key(&key.raw))
             }
         }
     }
@@ -180,11 +181,11 @@ fn names(fields: &'static [FieldInfo]) -> impl Iterator<Item = &'static str> {
 
 fn bad_key<T>(key: &Key<T>, reason: impl std::fmt::Display) -> Error {
     let message = format!("the key mapping is not one-to-one: {reason}");
-    Error::new(ErrorKind::InvalidKey, message).about(&key.raw)
+    Error::new(ErrorKind::InvalidKey, message).with_key(&key.raw)
 }
 
 fn unconverted<T>(kind: ErrorKind, method: &str, reason: ConversionError, key: &Key<T>) -> Error {
-    Error::new(kind, format!("`{method}` failed: {reason}")).caused_by(reason).about(&key.raw)
+    Error::new(kind, format!("`{method}` failed: {reason}")).caused_by(reason).with_key(&key.raw)
 }
 
 /// Marks a key that was read without its model, if either model keeps its keys out of errors.

@@ -22,8 +22,8 @@ pub use state::{MigrationStatus, Phase};
 pub use users::UserStatus;
 pub use verify::Verification;
 
-use crate::error::{Error, ErrorKind};
+use crate::error::Error;
 
 fn refusal(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Misuse, message)
+    Error::misuse(message)
 }

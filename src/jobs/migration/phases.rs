@@ -75,7 +75,7 @@ impl<M: Mapping> Migration<M> {
     pub async fn grow_to(&self, percent: impl Into<f64>, peak: u32) -> Result<()> {
         let target = Cohort::new("", percent)?.percent();
         if peak == 0 {
-            return Err(Error::new(ErrorKind::Config, "the peak rate must be above zero"));
+            return Err(Error::config("the peak rate must be above zero"));
         }
         let (phase, first) = (self.state().await?.phase, EVERYONE * START / f64::from(peak));
         if phase == Phase::OldOnly {
@@ -113,7 +113,7 @@ impl<M: Mapping> Migration<M> {
         while let Some(mut key) = keys.try_next().await? {
             keep_secret::<M>(&mut key);
             if self.side_of(&key) == side {
-                return Err(refusal(reason).about(&key.raw));
+                return Err(refusal(reason).with_key(&key.raw));
             }
         }
         Ok(())

@@ -9,7 +9,7 @@ use crate::client::Query;
 use crate::error::{Error, Result};
 use crate::model::{Entity, Key, Record, Stored};
 use crate::query::token::{Position, invalid_token};
-use crate::query::{Page, PageToken, invalid};
+use crate::query::{Page, PageToken};
 
 /// One question, put to each model; see [`Migration::query`].
 #[must_use = "a query does nothing until it is run"]
@@ -100,7 +100,7 @@ impl<M: Mapping> MigrationQuery<M> {
             }
         }
         if !state.complete {
-            return Err(invalid(
+            return Err(Error::invalid_query(
                 "some entities have moved and others may have no copy, so neither side can answer \
                  a query: finish `backfill`, and `verify`",
             ));
@@ -142,7 +142,9 @@ fn is_mixed<M: Mapping>(state: &State) -> bool {
 }
 
 fn mixed(what: &str) -> Error {
-    invalid(format!("the kind holds entities under both key schemes, so {what} would be wrong"))
+    Error::invalid_query(format!(
+        "the kind holds entities under both key schemes, so {what} would be wrong"
+    ))
 }
 
 /// Within one kind the two queries can be equal, and would take each other's tokens.

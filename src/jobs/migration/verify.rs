@@ -8,7 +8,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::jobs::context::Context;
 use crate::jobs::summary::Fate;
 use crate::jobs::{Batch, Job, Scan, Summary};
-use crate::model::encode::difference;
+use crate::model::save::draft::difference;
 use crate::model::{Converted, Key, Record, Stored, Writable};
 
 /// What [`Migration::verify`] found.
@@ -146,5 +146,5 @@ impl<M: Mapping> Migration<M> {
 }
 
 fn problem<T>(key: &Key<T>, what: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Conflict, what).about(&key.raw)
+    Error::new(ErrorKind::Conflict, what).with_key(&key.raw)
 }

@@ -6,9 +6,9 @@ use super::mapping::Pair;
 use super::state::State;
 use super::{Mapping, Migration, Phase};
 use crate::client::Transaction;
-use crate::client::extend::Condition;
+use crate::client::internal::Condition;
 use crate::error::Result;
-use crate::model::encode::Draft;
+use crate::model::save::draft::Draft;
 use crate::model::{Entity, Key, Stored, Writable};
 
 /// Where the write of one entity goes.
@@ -99,7 +99,7 @@ impl<M: Mapping> Migration<M> {
         match self.route(tx, key).await? {
             Route::Old { pair, is_copied } => {
                 let old = tx.get(&pair.old).await?;
-                let mut old = old.ok_or_else(|| Condition::Present.unmet().about(&key.raw))?;
+                let mut old = old.ok_or_else(|| Condition::Present.unmet().with_key(&key.raw))?;
                 let mut value = self.value_of(&old)?;
                 edit(&mut value);
                 *old = self.old_form(key, &value, Some(&old))?;
@@ -139,7 +139,7 @@ impl<M: Mapping> Migration<M> {
             Route::New => tx.get(key).await?.is_some(),
         };
         if is_taken {
-            return Err(Condition::Absent.unmet().about(&key.raw));
+            return Err(Condition::Absent.unmet().with_key(&key.raw));
         }
         if let Route::Old { pair, is_copied } = route {
             let old = self.old_form(key, value, None)?;

@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 
 use super::plan::Plan;
 use super::rows::Rows;
-use crate::memory::check;
 use crate::memory::number::Number;
 use crate::memory::status::{Result, Status, require};
 use crate::memory::store::read_value;
-use crate::memory::wire;
+use crate::memory::{check, wire};
 use crate::pb;
 use crate::pb::aggregation_query::Aggregation;
 use crate::pb::aggregation_query::aggregation::Operator;

@@ -7,7 +7,7 @@ use foldhash::quality::FixedState;
 use super::after;
 use crate::memory::status::{Result, Status, require};
 use crate::memory::store::{Column, Span};
-use crate::query::order::invert;
+use crate::query::sort_key::invert;
 
 /// The cursor lies after its position, not before it.
 const AFTER: u8 = 1;

@@ -2,16 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use crate::memory::check;
 use crate::memory::status::{Result, Status, require};
 use crate::memory::store::{Database, Source};
-use crate::memory::wire;
+use crate::memory::{check, wire};
 use crate::pb;
 use crate::pb::filter::FilterType;
 use crate::pb::property_filter::Operator;
 use crate::pb::value::ValueType;
 use crate::query::index::shape::{self, KEY, is_inequality, name_of};
-use crate::query::order::{key_sort_key, sort_key};
+use crate::query::sort_key::{key_sort_key, sort_key};
 
 const MAX_BRANCHES: usize = 30;
 const MAX_IN: usize = 30;

@@ -10,7 +10,7 @@ use crate::pb;
 use crate::pb::key::PathElement;
 use crate::pb::key::path_element::IdType;
 use crate::pb::value::ValueType;
-use crate::query::order::key_sort_key;
+use crate::query::sort_key::key_sort_key;
 
 const NAMESPACE: &str = "__namespace__";
 const KIND: &str = "__kind__";

@@ -9,7 +9,7 @@ use super::filter::{Branch, Condition};
 use super::plan::Plan;
 use crate::memory::store::{Address, Column, Record, Source, Span, Store};
 use crate::pb::property_filter::Operator;
-use crate::query::order::invert;
+use crate::query::sort_key::invert;
 
 pub(super) struct Scan<'a> {
     /// The index: columns that the branch fixes, and then the plan's.

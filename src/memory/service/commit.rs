@@ -9,14 +9,12 @@ use super::Service;
 use super::mutation::{Draft, Mutation, Verb};
 use super::transaction::Transaction;
 use super::transform::Transform;
-use crate::memory::check;
 use crate::memory::observe::Usage;
 use crate::memory::status::{Code, Result, Status, require};
 use crate::memory::store::{Address, Database};
-use crate::memory::wire;
-use crate::pb;
+use crate::memory::{check, wire};
 use crate::pb::commit_request::{Mode, TransactionSelector};
-use crate::pb::transaction_options;
+use crate::pb::{self, transaction_options};
 
 const MAX_TRANSFORMS: usize = 500;
 

@@ -13,9 +13,8 @@ use crate::memory::query::{
 use crate::memory::status::{Code, Result, Status, require};
 use crate::memory::store::Database;
 use crate::memory::wire::{self, field};
-use crate::pb;
 use crate::pb::query_result_batch::MoreResultsType;
-use crate::pb::{aggregation_query, run_aggregation_query_request, run_query_request};
+use crate::pb::{self, aggregation_query, run_aggregation_query_request, run_query_request};
 use crate::query::index::needed_indexes;
 
 const ENTRIES_PER_READ: u64 = 1_000;

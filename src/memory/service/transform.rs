@@ -11,7 +11,7 @@ use crate::memory::wire::{self, Properties};
 use crate::pb;
 use crate::pb::property_transform::{ServerValue, TransformType};
 use crate::pb::value::ValueType;
-use crate::query::order::sort_key;
+use crate::query::sort_key::sort_key;
 
 pub(super) struct Transform {
     path: Path,

@@ -9,7 +9,7 @@ use crate::memory::wire::{self, Properties, embedded};
 use crate::pb;
 use crate::pb::value::ValueType;
 use crate::query::index::shape::KEY;
-use crate::query::order::{invert, key_sort_key, sort_key};
+use crate::query::sort_key::{invert, key_sort_key, sort_key};
 
 const SCATTER: &str = "__scatter__";
 

@@ -16,7 +16,7 @@ pub(super) use record::Record;
 pub(super) use table::Table;
 
 use crate::pb;
-use crate::query::order::key_sort_key;
+use crate::query::sort_key::key_sort_key;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Database {

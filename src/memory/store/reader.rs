@@ -3,7 +3,7 @@
 use crate::pb;
 use crate::pb::key::path_element::IdType;
 use crate::pb::value::ValueType;
-use crate::query::order::{END, ESCAPED, MORE, SIGN, tag};
+use crate::query::sort_key::{END, ESCAPED, MORE, SIGN, tag};
 
 /// The value that a property column's bytes stand for. A timestamp comes back as an integer.
 pub(in crate::memory) fn read_value(bytes: &[u8], descending: bool) -> Option<ValueType> {

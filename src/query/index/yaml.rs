@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::composite::{CompositeIndex, Direction};
 use super::set::Indexes;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -78,7 +78,7 @@ impl Entry {
 }
 
 fn bad_file(cause: impl fmt::Display) -> Error {
-    Error::new(ErrorKind::Config, format!("not a valid index.yaml: {cause}"))
+    Error::config(format!("not a valid index.yaml: {cause}"))
 }
 
 impl fmt::Display for Indexes {

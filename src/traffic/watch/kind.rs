@@ -9,9 +9,9 @@ use super::frequent::Frequent;
 use super::trend::{Rank, Trend, rank};
 use super::{Pattern, SAMPLING, hash};
 use crate::model::companion::Companion;
-use crate::model::path::RawKey;
-use crate::model::raw::{self, Data, Raw};
 use crate::traffic::{Action, Operation, ramp};
+use crate::wire::key::RawKey;
+use crate::wire::raw::{self, Data, Raw};
 
 /// Counts start again after this long.
 const WINDOW: Duration = Duration::from_secs(10);
@@ -34,9 +34,9 @@ const fn samples_at(per_second: u64, window: Duration) -> u32 {
 pub(super) type Report<'a> = dyn FnMut(Pattern, Option<&[u8]>) + 'a;
 
 pub(super) struct KindWatch {
-    window: Tally,
-    long_window: Tally,
-    step: Tally,
+    window: SampleCount,
+    long_window: SampleCount,
+    step: SampleCount,
     /// The rate that a standard ramp would have reached.
     allowed: f64,
     reads: Frequent<(), MAX_ENTITIES>,
@@ -51,12 +51,12 @@ pub(super) struct KindWatch {
     landmarks: Vec<RawKey>,
 }
 
-struct Tally {
+struct SampleCount {
     since: Instant,
     samples: u64,
 }
 
-impl Tally {
+impl SampleCount {
     /// Counts a sample. If `length` has passed it starts again first, and returns the rate until then.
     fn count(&mut self, now: Instant, length: Duration) -> Option<f64> {
         let passed = now.saturating_duration_since(self.since);
@@ -76,9 +76,9 @@ impl Tally {
 impl KindWatch {
     pub fn new(now: Instant) -> Self {
         Self {
-            window: Tally { since: now, samples: 0 },
-            long_window: Tally { since: now, samples: 0 },
-            step: Tally { since: now, samples: 0 },
+            window: SampleCount { since: now, samples: 0 },
+            long_window: SampleCount { since: now, samples: 0 },
+            step: SampleCount { since: now, samples: 0 },
             allowed: ramp::START,
             reads: Frequent::default(),
             writes: Frequent::default(),

@@ -3,8 +3,8 @@
 use std::cmp::Ordering;
 use std::collections::VecDeque;
 
-use crate::model::raw::Data;
-use crate::model::time::Micros;
+use crate::wire::raw::Data;
+use crate::wire::time::Micros;
 
 /// A sample is compared with the one so many before it, which sees past the shuffling that
 /// concurrent callers cause.

@@ -13,9 +13,9 @@ use http::header::AUTHORIZATION;
 use http::{Extensions, HeaderMap};
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use tonic::Code;
 
-use crate::transport::Failure;
+use crate::status::Code;
+use crate::transport::RpcFailure;
 use crate::{Error, ErrorKind, Result};
 
 const SCOPE: &str = "https://www.googleapis.com/auth/datastore";
@@ -103,7 +103,7 @@ impl Auth {
         Self { credentials, cached: Mutex::new(None) }
     }
 
-    pub async fn headers(&self) -> Result<Arc<HeaderMap>, Failure> {
+    pub async fn headers(&self) -> Result<Arc<HeaderMap>, RpcFailure> {
         let (tag, cached) = self.cached.lock().clone().unzip();
         let mut extensions = Extensions::new();
         if let Some(tag) = tag {
@@ -117,7 +117,7 @@ impl Auth {
                 Ok(headers)
             }
             CacheableResource::NotModified => cached.ok_or_else(|| {
-                Failure::never_sent(Code::Unauthenticated, "the credentials gave no headers")
+                RpcFailure::never_sent(Code::Unauthenticated, "the credentials gave no headers")
             }),
         }
     }
@@ -149,7 +149,7 @@ const CAUSES: &[(&str, &str)] = &[
     ("HTTP status client error", "the token endpoint refused the credentials"),
 ];
 
-fn failure(error: &CredentialsError) -> Failure {
+fn failure(error: &CredentialsError) -> RpcFailure {
     let chain = std::iter::successors(Some(error as &dyn StdError), |&error| error.source());
     let text: String = chain.map(ToString::to_string).collect();
     let cause = CAUSES.iter().find(|(sign, _)| text.contains(sign)).map_or(
@@ -157,11 +157,11 @@ fn failure(error: &CredentialsError) -> Failure {
         |(_, cause)| cause,
     );
     let code = if error.is_transient() { Code::Unavailable } else { Code::Unauthenticated };
-    Failure::never_sent(code, format!("no access token: {cause}"))
+    RpcFailure::never_sent(code, format!("no access token: {cause}"))
 }
 
 /// Takes the secrets that were sent out of a message, in case the peer quoted them.
-pub(super) fn redact(mut failure: Failure, sent: &HeaderMap) -> Failure {
+pub(super) fn redact(mut failure: RpcFailure, sent: &HeaderMap) -> RpcFailure {
     let values = sent.get_all(AUTHORIZATION).iter().chain(sent.get("x-goog-api-key"));
     for secret in values.filter_map(|value| value.to_str().ok()?.split_whitespace().last()) {
         failure.message = failure.message.replace(secret, "[redacted]");

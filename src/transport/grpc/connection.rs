@@ -11,8 +11,8 @@ use bytes::{Bytes, BytesMut};
 use h2::client::{Builder, SendRequest};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::task::AbortOnDropHandle;
 
-use super::OwnedTask;
 use super::cork::Cork;
 use super::health::Health;
 
@@ -35,7 +35,7 @@ pub(super) struct Connection {
     pub health: Arc<Health>,
     /// The buffer of the last reply that came in pieces, to be used again once that reply is dropped.
     pub spare: Mutex<BytesMut>,
-    _driver: OwnedTask,
+    _driver: AbortOnDropHandle<()>,
 }
 
 impl Connection {
@@ -68,14 +68,14 @@ impl Connection {
         let health = Arc::new(health);
         health.heard();
         let watched = health.clone();
-        let driver = OwnedTask::spawn(async move {
+        let driver = AbortOnDropHandle::new(tokio::spawn(async move {
             tokio::select! {
                 biased;
                 end = h2 => tracing::debug!(error = ?end.err(), "connection closed"),
                 () = watched.watch(pings) => tracing::debug!("connection dropped: no answer to a ping"),
             }
             watched.retire();
-        });
+        }));
         Ok(Self { sender, health, spare: Mutex::default(), _driver: driver })
     }
 

@@ -15,13 +15,14 @@ use tokio_rustls::rustls::crypto::{CryptoProvider, aws_lc_rs};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
-use tonic::Code;
 
+use super::Endpoint;
 use super::connection::Connection;
 use super::health::Health;
-use super::{Endpoint, config};
 use crate::Result;
-use crate::transport::Failure;
+use crate::error::Error;
+use crate::status::Code;
+use crate::transport::RpcFailure;
 
 pub(super) const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -40,21 +41,21 @@ impl Dialer {
             None
         } else {
             let name = ServerName::try_from(endpoint.host.clone())
-                .map_err(|error| config(format!("the endpoint {endpoint}: {error}")))?;
+                .map_err(|error| Error::config(format!("the endpoint {endpoint}: {error}")))?;
             Some((Arc::new(tls_config(roots)?).into(), name))
         };
         Ok(Self { endpoint, tls, keepalive })
     }
 
     /// `changed` is notified whenever the new connection becomes fit or unfit for calls.
-    pub async fn dial(&self, changed: Arc<Notify>) -> Result<Connection, Failure> {
+    pub async fn dial(&self, changed: Arc<Notify>) -> Result<Connection, RpcFailure> {
         let cause = match timeout(DIAL_TIMEOUT, self.open(changed)).await {
             Ok(Ok(connection)) => return Ok(connection),
             Ok(Err(error)) => error.to_string(),
             Err(_) => format!("no answer in {DIAL_TIMEOUT:?}"),
         };
         let message = format!("cannot connect to {}: {cause}", self.endpoint);
-        Err(Failure::never_sent(Code::Unavailable, message))
+        Err(RpcFailure::never_sent(Code::Unavailable, message))
     }
 
     async fn open(&self, changed: Arc<Notify>) -> io::Result<Connection> {
@@ -86,7 +87,7 @@ impl Dialer {
 }
 
 fn tls_config(roots: &[Vec<u8>]) -> Result<ClientConfig> {
-    let cannot = |error| config(format!("cannot set up TLS: {error}"));
+    let cannot = |error| Error::config(format!("cannot set up TLS: {error}"));
     let provider = CryptoProvider::get_default()
         .map_or_else(|| Arc::new(aws_lc_rs::default_provider()), Arc::clone);
     let builder = ClientConfig::builder_with_provider(provider)
@@ -103,14 +104,14 @@ fn tls_config(roots: &[Vec<u8>]) -> Result<ClientConfig> {
 
 fn root_store(roots: &[Vec<u8>]) -> Result<RootCertStore> {
     // The parser's error is left out: it quotes its input, which could be a private key.
-    let not_pem = || config("a root certificate is not a certificate in PEM");
+    let not_pem = || Error::config("a root certificate is not a certificate in PEM");
     let mut store = RootCertStore::empty();
     for pem in roots {
         let before = store.len();
         for certificate in CertificateDer::pem_slice_iter(pem) {
-            store
-                .add(certificate.map_err(|_| not_pem())?)
-                .map_err(|error| config(format!("a root certificate is not valid: {error}")))?;
+            store.add(certificate.map_err(|_| not_pem())?).map_err(|error| {
+                Error::config(format!("a root certificate is not valid: {error}"))
+            })?;
         }
         if store.len() == before {
             return Err(not_pem());

@@ -5,8 +5,8 @@ use std::net::Ipv6Addr;
 
 use http::Uri;
 
-use super::config;
 use crate::Result;
+use crate::error::Error;
 
 /// A host and port, with or without TLS.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -29,7 +29,9 @@ impl Endpoint {
     pub fn parse(url: &str) -> Result<Self> {
         Self::from_url(url).ok_or_else(|| {
             let url = without_password(url);
-            config(format!("the endpoint {url:?} is not https://host[:port] or http://host:port"))
+            Error::config(format!(
+                "the endpoint {url:?} is not https://host[:port] or http://host:port"
+            ))
         })
     }
 
@@ -46,7 +48,7 @@ impl Endpoint {
         };
         Self::from_url(&url).ok_or_else(|| {
             let value = without_password(host_port);
-            config(format!("DATASTORE_EMULATOR_HOST is {value:?}, which is not host:port"))
+            Error::config(format!("DATASTORE_EMULATOR_HOST is {value:?}, which is not host:port"))
         })
     }
 

@@ -7,10 +7,10 @@ use h2::{Reason, RecvStream};
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, Request, StatusCode};
 use percent_encoding::percent_decode;
-use tonic::Code;
 
 use super::connection::{Connection, PREFIX};
-use crate::transport::Failure;
+use crate::status::Code;
+use crate::transport::RpcFailure;
 
 /// The service names no limit. This one only keeps a damaged length from taking all memory.
 const MAX_REPLY: usize = 256 << 20;
@@ -21,9 +21,9 @@ pub(super) async fn run(
     connection: &Connection,
     head: Request<()>,
     message: Bytes,
-) -> Result<Bytes, Failure> {
+) -> Result<Bytes, RpcFailure> {
     let [a, b, c, d] = u32::try_from(message.len())
-        .map_err(|_| Failure::never_sent(Code::InvalidArgument, "the request is over 4 GiB"))?
+        .map_err(|_| RpcFailure::never_sent(Code::InvalidArgument, "the request is over 4 GiB"))?
         .to_be_bytes();
     let (response, mut stream) =
         connection.sender.clone().send_request(head, false).map_err(not_taken)?;
@@ -56,7 +56,7 @@ pub(super) async fn run(
 async fn read_message(
     connection: &Connection,
     body: &mut RecvStream,
-) -> Result<Option<Bytes>, Failure> {
+) -> Result<Option<Bytes>, RpcFailure> {
     let Some(mut first) = next_piece(connection, body).await? else { return Ok(None) };
     let total = loop {
         if let Some(&prefix) = first.first_chunk() {
@@ -93,7 +93,7 @@ async fn read_message(
 async fn next_piece(
     connection: &Connection,
     body: &mut RecvStream,
-) -> Result<Option<Bytes>, Failure> {
+) -> Result<Option<Bytes>, RpcFailure> {
     while let Some(piece) = body.data().await.transpose().map_err(broken)? {
         connection.health.heard();
         body.flow_control().release_capacity(piece.len()).map_err(broken)?;
@@ -104,7 +104,7 @@ async fn next_piece(
     Ok(None)
 }
 
-fn message_length([compressed, length @ ..]: [u8; PREFIX]) -> Result<usize, Failure> {
+fn message_length([compressed, length @ ..]: [u8; PREFIX]) -> Result<usize, RpcFailure> {
     if compressed != 0 {
         return Err(unreadable("it is compressed, which was not asked for"));
     }
@@ -114,14 +114,13 @@ fn message_length([compressed, length @ ..]: [u8; PREFIX]) -> Result<usize, Fail
         .ok_or_else(|| unreadable("it is over 256 MiB"))
 }
 
-/// Not tonic's `Status::from_header_map`, which panics on damaged details and copies the headers.
-fn status_in(headers: &HeaderMap) -> Option<Result<(), Failure>> {
+fn status_in(headers: &HeaderMap) -> Option<Result<(), RpcFailure>> {
     let number = headers.get("grpc-status")?.to_str().ok().and_then(|text| text.parse().ok());
-    Some(match number.map(Code::from_i32) {
-        Some(Code::Ok) => Ok(()),
-        Some(code) => {
+    Some(match number.map(Code::from_number) {
+        Some(None) => Ok(()),
+        Some(Some(code)) => {
             let message = headers.get("grpc-message").map_or(&[][..], |value| value.as_bytes());
-            Err(Failure::answered(code, percent_decode(message).decode_utf8_lossy()))
+            Err(RpcFailure::answered(code, percent_decode(message).decode_utf8_lossy()))
         }
         None => Err(unreadable("its status is not a number")),
     })
@@ -133,20 +132,20 @@ fn was_turned_away(error: &h2::Error) -> bool {
     error.is_remote() && (error.is_go_away() || error.reason() == Some(Reason::REFUSED_STREAM))
 }
 
-fn not_taken(error: h2::Error) -> Failure {
-    Failure::never_sent(Code::Unavailable, format!("the request was not taken: {error}"))
+fn not_taken(error: h2::Error) -> RpcFailure {
+    RpcFailure::never_sent(Code::Unavailable, format!("the request was not taken: {error}"))
 }
 
-fn broken(error: h2::Error) -> Failure {
-    Failure::unanswered(Code::Unavailable, format!("the call was cut off: {error}"))
+fn broken(error: h2::Error) -> RpcFailure {
+    RpcFailure::unanswered(Code::Unavailable, format!("the call was cut off: {error}"))
 }
 
-fn unreadable(why: &str) -> Failure {
-    Failure::unanswered(Code::Internal, format!("the reply cannot be read: {why}"))
+fn unreadable(why: &str) -> RpcFailure {
+    RpcFailure::unanswered(Code::Internal, format!("the reply cannot be read: {why}"))
 }
 
 /// An HTTP status with no gRPC one is not the service's own word, so it settles nothing.
-fn from_proxy(status: StatusCode) -> Failure {
+fn from_proxy(status: StatusCode) -> RpcFailure {
     let code = match status.as_u16() {
         401 => Code::Unauthenticated,
         403 => Code::PermissionDenied,
@@ -154,5 +153,5 @@ fn from_proxy(status: StatusCode) -> Failure {
         408 | 429 | 500.. => Code::Unavailable,
         _ => Code::Internal,
     };
-    Failure::unanswered(code, format!("the reply was HTTP {status}, with no gRPC status"))
+    RpcFailure::unanswered(code, format!("the reply was HTTP {status}, with no gRPC status"))
 }

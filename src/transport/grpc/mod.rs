@@ -16,7 +16,6 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use google_cloud_auth::credentials::Credentials;
 use tokio::time::{Instant, sleep_until};
-use tonic::Code;
 
 use self::auth::Auth;
 pub(crate) use self::auth::default_credentials;
@@ -24,8 +23,9 @@ use self::dial::Dialer;
 pub(crate) use self::endpoint::Endpoint;
 use self::pool::Pool;
 use self::request::RequestHeads;
-use super::{Failure, Rpc, Transport};
-use crate::{Error, ErrorKind, Result};
+use super::{Rpc, RpcFailure, Transport};
+use crate::error::{Error, ErrorKind, Result};
+use crate::status::Code;
 
 /// Where and how to connect. Not `Debug`, since credentials of the user's own could print a token.
 pub(crate) struct GrpcSettings {
@@ -53,7 +53,7 @@ impl Grpc {
     pub async fn connect(settings: GrpcSettings) -> Result<Self> {
         let GrpcSettings { project, database, endpoint, credentials, .. } = settings;
         if credentials.is_some() && endpoint.is_plain_text() {
-            return Err(config(format!(
+            return Err(Error::config(format!(
                 "credentials are never sent in plain text, and {endpoint} has no TLS"
             )));
         }
@@ -69,10 +69,10 @@ impl Grpc {
 
 #[async_trait]
 impl Transport for Grpc {
-    async fn call(&self, rpc: Rpc, request: Bytes, deadline: Instant) -> Result<Bytes, Failure> {
+    async fn call(&self, rpc: Rpc, request: Bytes, deadline: Instant) -> Result<Bytes, RpcFailure> {
         let too_late = |waiting_for| {
             let message = format!("time ran out while waiting for {waiting_for}");
-            Failure::never_sent(Code::DeadlineExceeded, message)
+            RpcFailure::never_sent(Code::DeadlineExceeded, message)
         };
         let mut time_up = std::pin::pin!(sleep_until(deadline));
 
@@ -100,36 +100,12 @@ impl Transport for Grpc {
             outcome = exchange::run(lease.connection(), head, request) => outcome,
             () = &mut time_up => {
                 lease.connection().health.doubt();
-                Err(Failure::unanswered(Code::DeadlineExceeded, "no reply came in time"))
+                Err(RpcFailure::unanswered(Code::DeadlineExceeded, "no reply came in time"))
             }
         };
         match authorization {
             Some(headers) => outcome.map_err(|failure| auth::redact(failure, &headers)),
             None => outcome,
         }
-    }
-}
-
-fn config(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Config, message)
-}
-
-/// A background task that ends with its owner.
-struct OwnedTask(tokio::task::JoinHandle<()>);
-
-impl OwnedTask {
-    fn spawn(task: impl Future<Output = ()> + Send + 'static) -> Self {
-        Self(tokio::spawn(task))
-    }
-
-    /// Also true once the task's runtime has ended.
-    fn is_finished(&self) -> bool {
-        self.0.is_finished()
-    }
-}
-
-impl Drop for OwnedTask {
-    fn drop(&mut self) {
-        self.0.abort();
     }
 }

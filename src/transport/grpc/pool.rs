@@ -7,12 +7,12 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
-use super::OwnedTask;
 use super::connection::Connection;
 use super::dial::{DIAL_TIMEOUT, Dialer};
 use super::health::{Fitness, PATIENCE};
-use crate::transport::Failure;
+use crate::transport::RpcFailure;
 
 /// After a failed dial, how long the pool makes do with the connections that it has.
 const GROWTH_PAUSE: Duration = Duration::from_secs(1);
@@ -27,9 +27,9 @@ pub(super) struct Pool {
 struct State {
     connections: Vec<Arc<Connection>>,
     /// The one dial under way, and its start.
-    dial: Option<(OwnedTask, Instant)>,
+    dial: Option<(AbortOnDropHandle<()>, Instant)>,
     /// Why the last dial failed, if it did, and when.
-    failed: Option<(Failure, Instant)>,
+    failed: Option<(RpcFailure, Instant)>,
 }
 
 /// Room for one call on a connection.
@@ -53,7 +53,7 @@ impl Drop for Lease {
 }
 
 impl Pool {
-    pub async fn open(dialer: Dialer, max_connections: usize) -> Result<Self, Failure> {
+    pub async fn open(dialer: Dialer, max_connections: usize) -> Result<Self, RpcFailure> {
         let changed = Arc::new(Notify::new());
         let connections = vec![Arc::new(dialer.dial(changed.clone()).await?)];
         let state = Arc::new(Mutex::new(State { connections, dial: None, failed: None }));
@@ -61,7 +61,7 @@ impl Pool {
     }
 
     /// Waits for room. Fails if there is no connection and a dial fails meanwhile.
-    pub async fn lease(&self) -> Result<Lease, Failure> {
+    pub async fn lease(&self) -> Result<Lease, RpcFailure> {
         let asked = Instant::now();
         if let Some(lease) = self.try_lease(asked, asked)? {
             return Ok(lease);
@@ -77,7 +77,7 @@ impl Pool {
         }
     }
 
-    fn try_lease(&self, asked: Instant, now: Instant) -> Result<Option<Lease>, Failure> {
+    fn try_lease(&self, asked: Instant, now: Instant) -> Result<Option<Lease>, RpcFailure> {
         let mut state = self.state.lock();
         state.connections.retain(|it| it.health.fitness(now) != Fitness::Retired && it.is_open());
 
@@ -116,7 +116,7 @@ impl Pool {
     /// Dials in a task of its own, which no caller's cancellation takes from the others.
     fn start_dial(&self, mut state: MutexGuard<'_, State>, now: Instant) {
         // A dial that outlasts its own timeout is on a runtime that nobody drives.
-        let under_way = |(task, started): &(OwnedTask, Instant)| {
+        let under_way = |(task, started): &(AbortOnDropHandle<()>, Instant)| {
             !task.is_finished() && now < *started + DIAL_TIMEOUT + PATIENCE
         };
         if state.dial.as_ref().is_some_and(under_way) {
@@ -124,7 +124,7 @@ impl Pool {
         }
         let (dialer, changed) = (self.dialer.clone(), self.changed.clone());
         let pool = Arc::downgrade(&self.state);
-        let task = OwnedTask::spawn(async move {
+        let task = AbortOnDropHandle::new(tokio::spawn(async move {
             let dialed = dialer.dial(changed.clone()).await;
             let Some(pool) = pool.upgrade() else { return };
             let mut state = pool.lock();
@@ -137,7 +137,7 @@ impl Pool {
                 Err(failure) => Some((failure, Instant::now())),
             };
             changed.notify_waiters();
-        });
+        }));
         state.dial = Some((task, now));
     }
 }

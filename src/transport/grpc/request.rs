@@ -6,8 +6,9 @@ use http::header::{CONTENT_TYPE, TE, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Uri, Version};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::{Endpoint, config};
+use super::Endpoint;
 use crate::Result;
+use crate::error::Error;
 use crate::transport::Rpc;
 
 const ROUTING: HeaderName = HeaderName::from_static("x-goog-request-params");
@@ -36,7 +37,10 @@ impl RequestHeads {
         ];
         let uri_of = |rpc: Rpc| {
             let uri = format!("{endpoint}/google.datastore.v1.Datastore/{}", rpc.name()).parse();
-            Ok((rpc, uri.map_err(|error| config(format!("the endpoint {endpoint}: {error}")))?))
+            Ok((
+                rpc,
+                uri.map_err(|error| Error::config(format!("the endpoint {endpoint}: {error}")))?,
+            ))
         };
 
         let mut routing = format!("project_id={}", utf8_percent_encode(project, RESERVED));
@@ -44,7 +48,7 @@ impl RequestHeads {
             routing += &format!("&database_id={}", utf8_percent_encode(database, RESERVED));
         }
         let routing = HeaderValue::try_from(routing)
-            .map_err(|error| config(format!("the project or database name: {error}")))?;
+            .map_err(|error| Error::config(format!("the project or database name: {error}")))?;
 
         // With room for the timeout and the credentials, which every clone is given.
         let mut headers = HeaderMap::with_capacity(8);

@@ -1,0 +1,5 @@
+//! Reads a model's fields straight from protobuf bytes, and writes them straight back.
+
+pub(crate) mod dotted;
+pub(crate) mod read;
+pub(crate) mod write;

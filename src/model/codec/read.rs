@@ -1,0 +1,290 @@
+//! Reads fields straight from protobuf bytes.
+
+use std::borrow::Cow;
+use std::cell::Cell;
+use std::io::Read;
+
+use super::dotted;
+use crate::model::entity::{Codec, FieldInfo};
+use crate::model::{Property, ValueError};
+use crate::wire::partition::Partition;
+use crate::wire::raw::{self, Data, Raw, meaning};
+use crate::wire::time::Micros;
+
+/// Twice what the service stores, counting arrays and entities alike. It bounds the stack.
+pub(crate) const MAX_DEPTH: u8 = 84;
+/// What the compressed blobs of one entity may inflate to, in all.
+pub(crate) const MAX_INFLATED: usize = 32 << 20;
+
+/// What stays the same throughout one entity.
+pub(crate) struct Reading<'a> {
+    partition: &'a Partition,
+    inflated: Cell<usize>,
+}
+
+impl<'a> Reading<'a> {
+    pub fn new(partition: &'a Partition) -> Self {
+        Self { partition, inflated: Cell::new(0) }
+    }
+
+    pub fn entity(&'a self, bytes: &'a [u8]) -> EntityReader<'a> {
+        EntityReader { bytes, reading: self, depth: 0 }
+    }
+
+    pub fn value(&'a self, raw: Raw<'a>) -> ValueReader<'a> {
+        ValueReader { raw, reading: self, depth: 0 }
+    }
+}
+
+/// The properties of one entity, at the top or embedded.
+#[doc(hidden)]
+#[derive(Clone, Copy)]
+pub struct EntityReader<'a> {
+    bytes: &'a [u8],
+    reading: &'a Reading<'a>,
+    depth: u8,
+}
+
+/// A field's encoded value, and which of its names it was found under: 0 is the current one.
+#[doc(hidden)]
+pub type Located<'a> = Option<(u8, &'a [u8])>;
+
+impl<'a> EntityReader<'a> {
+    /// Finds every field in one pass. `place` gives a name's field and age. The oldest name wins,
+    /// since only older code can have written it, and newer code would have removed it.
+    #[inline(always)]
+    pub fn locate(
+        self,
+        found: &mut [Located<'a>],
+        place: impl Fn(&[u8]) -> Option<(usize, u8)>,
+    ) -> Result<(), ValueError> {
+        for property in raw::properties(self.bytes) {
+            let (name, value) = property?;
+            if let Some((field, age)) = place(name)
+                && let Some(slot) = found.get_mut(field)
+                && slot.is_none_or(|(other, _)| age >= other)
+            {
+                *slot = Some((age, value));
+            }
+        }
+        Ok(())
+    }
+
+    /// Finds one field.
+    pub fn locate_one(self, info: &FieldInfo) -> Result<Located<'a>, ValueError> {
+        let mut found = [None];
+        self.locate(&mut found, |name| {
+            let mut names = std::iter::once(&info.name).chain(info.aliases);
+            names.position(|known| known.as_bytes() == name).map(|age| (0, age as u8))
+        })?;
+        Ok(found[0])
+    }
+
+    #[inline(never)]
+    pub fn field<V: Property>(
+        self,
+        info: &FieldInfo,
+        found: Located<'a>,
+        default: Option<fn() -> V>,
+    ) -> Result<V, ValueError> {
+        self.read_field(info, found, default)
+            .map_err(|error| error.in_property(info.name.as_bytes()))
+    }
+
+    #[inline(always)]
+    fn read_field<V: Property>(
+        self,
+        info: &FieldInfo,
+        found: Located<'a>,
+        default: Option<fn() -> V>,
+    ) -> Result<V, ValueError> {
+        let mut raw = match found {
+            Some((_, bytes)) => Some(Raw::parse(bytes)?),
+            None => None,
+        };
+        let gathered;
+        if V::FORM.is_embedded() {
+            let names = info.aliases.iter().rev().chain([&info.name]).map(|name| name.as_bytes());
+            gathered = dotted::gather(self.bytes, names, raw, V::FORM.list)?;
+            if let Some(gathered) = &gathered {
+                raw = Some(gathered.value()?);
+            }
+        }
+        match (raw, default) {
+            // Null is a value of an `Option`, so its default cannot stand in for that.
+            (Some(Raw { data: Data::Null, .. }), Some(default)) if !V::FORM.nullable => {
+                Ok(default())
+            }
+            (Some(raw), _) => V::read(self.value(raw)),
+            (None, Some(default)) => Ok(default()),
+            (None, None) => V::missing().ok_or_else(missing),
+        }
+    }
+
+    /// Overwrites `value` with what was just written for it. That write has happened, so a value
+    /// that does not read back cannot fail it.
+    pub fn refresh<V: Property>(self, info: &FieldInfo, value: &mut V) {
+        if let Ok(written) = self.locate_one(info).and_then(|found| self.field(info, found, None)) {
+            *value = written;
+        }
+    }
+
+    /// Which of `variants` an enum's tag names. Of a list of classes, the last one counts.
+    pub fn tag(self, info: &FieldInfo, variants: &[&str]) -> Result<usize, ValueError> {
+        let variant = || {
+            let (_, bytes) = self.locate_one(info)?.ok_or_else(missing)?;
+            let name = Raw::parse(bytes)?.as_list()?.pop().ok_or_else(missing)?;
+            self.value(name).variant(variants)
+        };
+        variant().map_err(|error| error.in_property(info.name.as_bytes()))
+    }
+
+    /// The key of an embedded entity, which few have.
+    pub(crate) fn embedded_key(self) -> Result<Option<&'a [u8]>, ValueError> {
+        Ok(if self.depth == 0 { None } else { raw::key_of(self.bytes)? })
+    }
+
+    /// Visits every property, for a type whose names are data.
+    pub(crate) fn entries(
+        self,
+        mut visit: impl FnMut(&str, ValueReader<'_>) -> Result<(), ValueError>,
+    ) -> Result<(), ValueError> {
+        for property in raw::properties(self.bytes) {
+            let (name, value) = property?;
+            let text = str::from_utf8(name).map_err(ValueError::custom)?;
+            visit(text, self.value(Raw::parse(value)?)).map_err(|error| error.in_property(name))?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn value<'v>(self, raw: Raw<'v>) -> ValueReader<'v>
+    where
+        'a: 'v,
+    {
+        ValueReader { raw, reading: self.reading, depth: self.depth }
+    }
+}
+
+#[cold]
+fn missing() -> ValueError {
+    ValueError::custom("it is missing, and the field is no `Option` and has no `default`")
+}
+
+/// One stored value. Pass it on to the [`Property`] that your type is stored as.
+///
+/// It can be copied, to try one stored type and then another.
+#[derive(Clone, Copy)]
+pub struct ValueReader<'a> {
+    pub(crate) raw: Raw<'a>,
+    reading: &'a Reading<'a>,
+    depth: u8,
+}
+
+impl<'a> ValueReader<'a> {
+    pub(crate) fn partition(self) -> &'a Partition {
+        self.reading.partition
+    }
+
+    #[cold]
+    pub(crate) fn mismatch(self, wanted: &str) -> ValueError {
+        ValueError::custom(format!("wanted {wanted}, found {}", self.raw.data.type_name()))
+    }
+
+    /// The content of a string or blob, inflated if it is marked as compressed.
+    #[inline(always)]
+    pub(crate) fn bytes(self, wanted: &str) -> Result<Cow<'a, [u8]>, ValueError> {
+        match self.raw.data {
+            Data::Blob(bytes) if self.raw.flags.meaning == meaning::ZLIB => {
+                self.inflate(bytes).map(Cow::Owned)
+            }
+            Data::Text(bytes) | Data::Blob(bytes) => Ok(Cow::Borrowed(bytes)),
+            _ => Err(self.mismatch(wanted)),
+        }
+    }
+
+    pub(crate) fn inflate(self, compressed: &[u8]) -> Result<Vec<u8>, ValueError> {
+        let allowed = MAX_INFLATED.saturating_sub(self.reading.inflated.get());
+        let mut bytes = Vec::new();
+        flate2::bufread::ZlibDecoder::new(compressed)
+            .take(allowed as u64 + 1)
+            .read_to_end(&mut bytes)
+            .map_err(ValueError::custom)?;
+        self.reading.inflated.update(|total| total + bytes.len());
+        if bytes.len() > allowed {
+            return Err(ValueError::custom("the entity's compressed values inflate past 32 MiB"));
+        }
+        Ok(bytes)
+    }
+
+    #[inline]
+    pub(crate) fn time(self) -> Result<Micros, ValueError> {
+        match (self.raw.data, self.raw.flags.meaning) {
+            (Data::Time(bytes), _) => Ok(Micros::decode(bytes)?),
+            (Data::Integer(micros), meaning::PROJECTED | meaning::FAR_TIME) => Ok(Micros(micros)),
+            _ => Err(self.mismatch("a timestamp")),
+        }
+    }
+
+    /// Which of `variants` this string is.
+    #[doc(hidden)]
+    pub fn variant(self, variants: &[&str]) -> Result<usize, ValueError> {
+        let name = self.bytes("a string")?;
+        variants.iter().position(|known| known.as_bytes() == &*name).ok_or_else(|| {
+            let name = String::from_utf8_lossy(name.get(..64).unwrap_or(&name));
+            ValueError::custom(format!("wanted one of {variants:?}, found {name:?}"))
+        })
+    }
+
+    /// Visits an array's elements. Null counts as empty, and a single value as a list of one.
+    #[inline]
+    pub(crate) fn list(
+        self,
+        mut visit: impl FnMut(ValueReader<'_>) -> Result<(), ValueError>,
+    ) -> Result<(), ValueError> {
+        let depth = self.deeper()?;
+        match self.raw.data {
+            Data::Null => Ok(()),
+            Data::Array(array) => raw::elements(array).enumerate().try_for_each(|(at, raw)| {
+                let mut raw = raw?;
+                // NDB takes a meaning on the array to be that of each element.
+                if self.raw.flags.meaning == meaning::ZLIB {
+                    raw.flags.meaning = meaning::ZLIB;
+                }
+                visit(Self { raw, depth, ..self }).map_err(|error| error.in_element(at))
+            }),
+            _ => visit(Self { depth, ..self }),
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn embedded<T: Codec>(self) -> Result<T, ValueError> {
+        let Data::Blob(_) = self.raw.data else { return T::read_fields(self.entity()?) };
+        // NDB can store a `LocalStructuredProperty` as a serialized entity.
+        let bytes = &*self.bytes("an embedded entity")?;
+        if !raw::is_entity(bytes) {
+            return Err(self.mismatch("an embedded entity"));
+        }
+        T::read_fields(EntityReader { bytes, reading: self.reading, depth: self.deeper()? })
+    }
+
+    #[inline]
+    pub(crate) fn entity(self) -> Result<EntityReader<'a>, ValueError> {
+        match self.raw.data {
+            Data::Entity(bytes) => {
+                Ok(EntityReader { bytes, reading: self.reading, depth: self.deeper()? })
+            }
+            _ => Err(self.mismatch("an embedded entity")),
+        }
+    }
+
+    #[inline(always)]
+    fn deeper(self) -> Result<u8, ValueError> {
+        if self.depth < MAX_DEPTH { Ok(self.depth + 1) } else { Err(too_deep()) }
+    }
+}
+
+#[cold]
+pub(crate) fn too_deep() -> ValueError {
+    ValueError::custom("it is nested deeper than the service allows")
+}

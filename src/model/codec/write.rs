@@ -1,0 +1,309 @@
+//! Writes fields straight to protobuf bytes.
+
+use std::cell::Cell;
+use std::ops::RangeInclusive;
+
+use super::dotted;
+use crate::model::entity::{Codec, FieldInfo, Index, Stamp};
+use crate::model::{Property, ValueError, names};
+use crate::wire::partition::Partition;
+use crate::wire::protobuf::Put;
+use crate::wire::raw::{self, ARRAY, Data, ENTITY, Flags, Slot, note};
+use crate::wire::time::Micros;
+
+/// How deep the service lets embedded entities go.
+const MAX_DEPTH: u8 = 20;
+/// The years 1 to 9999.
+const STORABLE_TIMES: RangeInclusive<i64> = -62_135_596_800_000_000..=253_402_300_799_999_999;
+
+impl Micros {
+    #[inline]
+    pub(crate) fn storable(self) -> Result<Self, ValueError> {
+        if !STORABLE_TIMES.contains(&self.0) {
+            return Err(ValueError::custom("a timestamp must lie in the years 1 to 9999"));
+        }
+        Ok(self)
+    }
+}
+
+/// What stays the same throughout one entity.
+pub(crate) struct Writing<'a> {
+    pub partition: &'a Partition,
+    /// Whether the bytes are for the merge, which needs notes, rather than for the service.
+    pub for_merge: bool,
+    pub stamps: Option<Stamps>,
+    /// What the compressed values so far will inflate to.
+    pub inflated: Cell<usize>,
+}
+
+/// Which of `created` and `updated` a write sets, and to what.
+#[derive(Clone, Copy)]
+pub(crate) struct Stamps {
+    pub now: Micros,
+    pub created: Created,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Created {
+    Now,
+    /// Now, if the field holds `None` or the epoch.
+    IfUnset,
+    Keep,
+}
+
+impl<'a> Writing<'a> {
+    pub fn plain(partition: &'a Partition) -> Self {
+        Self { partition, for_merge: false, stamps: None, inflated: Cell::new(0) }
+    }
+
+    pub fn for_merge(partition: &'a Partition) -> Self {
+        Self { for_merge: true, ..Self::plain(partition) }
+    }
+
+    /// The properties of `value`, as the fields of an `Entity` message.
+    pub fn entity(&self, value: &impl Codec, capacity: usize) -> Result<Vec<u8>, ValueError> {
+        let mut out = Vec::with_capacity(capacity);
+        value.write_fields(&mut self.writer(&mut out))?;
+        Ok(out)
+    }
+
+    pub fn writer<'w>(&'w self, out: &'w mut Vec<u8>) -> EntityWriter<'w> {
+        EntityWriter { out, writing: self, index: Index::Yes, depth: 0 }
+    }
+
+    /// One `Value` message.
+    pub fn value(&self, value: &impl Property, index: Index) -> Result<Vec<u8>, ValueError> {
+        let mut out = Vec::new();
+        value.write(self.writer(&mut out).value(b"", index))?;
+        Ok(raw::find(&out, b"")?.map(|raw| raw.bytes.to_vec()).unwrap_or_default())
+    }
+}
+
+/// Takes the fields of one entity, at the top or embedded.
+#[doc(hidden)]
+pub struct EntityWriter<'a> {
+    out: &'a mut Vec<u8>,
+    writing: &'a Writing<'a>,
+    index: Index,
+    depth: u8,
+}
+
+impl EntityWriter<'_> {
+    /// One copy for each field type, not for each field, keeps a wide model quick to compile.
+    #[inline(never)]
+    pub fn field<V: Property>(&mut self, info: &FieldInfo, value: &V) -> Result<(), ValueError> {
+        let written = if info.stamp.is_some() || info.dotted {
+            self.unusual_field(info, &|out| value.write(out))
+        } else {
+            value.write(self.declared(info))
+        };
+        written.map_err(|error| error.in_property(info.name.as_bytes()))
+    }
+
+    /// A writer to the same entity that indexes nothing, whatever the fields say.
+    pub(crate) fn unindexed(&mut self) -> EntityWriter<'_> {
+        EntityWriter { out: self.out, writing: self.writing, index: Index::No, depth: self.depth }
+    }
+
+    /// Writes an enum's tag: its variant's name, or a list of classes that ends in it.
+    pub fn tag(&mut self, info: &FieldInfo, classes: &[&str]) -> Result<(), ValueError> {
+        match classes {
+            [name] if !info.form.list => self.declared(info).text(name),
+            _ => self.declared(info).list(classes, |name, out| out.text(name)),
+        }
+    }
+
+    /// Writes an embedded entity's key.
+    pub(crate) fn key(&mut self, key: &[u8]) {
+        if self.depth > 0 {
+            self.out.put_bytes(raw::ENTITY_KEY, key);
+        }
+    }
+
+    /// Writes a property whose name is data, such as a map's key.
+    pub(crate) fn entry(
+        &mut self,
+        name: &str,
+        index: Index,
+        write: impl FnOnce(ValueWriter<'_>) -> Result<(), ValueError>,
+    ) -> Result<(), ValueError> {
+        let mut out = self.value(name.as_bytes(), index);
+        match names::property(name) {
+            Err(rule) if !out.writing.for_merge => Err(ValueError::custom(rule)),
+            Err(_) => {
+                out.notes |= note::LEGACY_NAME;
+                write(out)
+            }
+            Ok(()) => write(out),
+        }
+        .map_err(|error| error.in_property(name.as_bytes()))
+    }
+
+    #[inline(always)]
+    pub(crate) fn value<'v>(&'v mut self, name: &'v [u8], index: Index) -> ValueWriter<'v> {
+        ValueWriter {
+            out: self.out,
+            writing: self.writing,
+            slot: Slot::Property(name),
+            index: index.inside(self.index),
+            depth: self.depth,
+            meaning: 0,
+            notes: 0,
+            aliases: &[],
+        }
+    }
+
+    #[inline(always)]
+    fn declared(&mut self, info: &FieldInfo) -> ValueWriter<'_> {
+        let when = |holds: bool, note: u8| if holds { note } else { 0 };
+        let notes = when(info.form.is_embedded(), note::EMBEDDED)
+            | when(info.form.is_embedded() && info.form.list, note::LIST)
+            | when(info.dotted, note::DOTTED);
+        ValueWriter { notes, aliases: info.aliases, ..self.value(info.name.as_bytes(), info.index) }
+    }
+
+    /// Writes a field as usual, then replaces that if it is to be stamped or dotted.
+    fn unusual_field(
+        &mut self,
+        info: &FieldInfo,
+        write: &dyn Fn(ValueWriter<'_>) -> Result<(), ValueError>,
+    ) -> Result<(), ValueError> {
+        let start = self.out.len();
+        write(self.declared(info))?;
+        let written = self.out.split_off(start);
+        let Some(value) = raw::find(&written, info.name.as_bytes())? else { return Ok(()) };
+        let stamps = self.writing.stamps.filter(|_| self.depth == 0);
+        let unset = matches!(value.data, Data::Null | Data::Time([]));
+        match (info.stamp, stamps) {
+            (Some(Stamp::Updated), Some(Stamps { now, .. }))
+            | (Some(Stamp::Created), Some(Stamps { now, created: Created::Now })) => {
+                self.declared(info).time(now)
+            }
+            (Some(Stamp::Created), Some(Stamps { now, created: Created::IfUnset })) if unset => {
+                self.declared(info).time(now)
+            }
+            _ if info.dotted && !self.writing.for_merge => {
+                dotted::scatter(self.out, info.name.as_bytes(), value, &[])
+            }
+            _ => {
+                self.out.extend_from_slice(&written);
+                Ok(())
+            }
+        }
+    }
+}
+
+/// Takes one value. Pass it on to the [`Property`] that your type is stored as.
+pub struct ValueWriter<'a> {
+    out: &'a mut Vec<u8>,
+    writing: &'a Writing<'a>,
+    slot: Slot<'a>,
+    index: Index,
+    depth: u8,
+    meaning: i32,
+    notes: u8,
+    aliases: &'static [&'static str],
+}
+
+impl ValueWriter<'_> {
+    pub(crate) fn partition(&self) -> &Partition {
+        self.writing.partition
+    }
+
+    pub(crate) fn with_note(self, note: u8) -> Self {
+        Self { notes: self.notes | note, ..self }
+    }
+
+    /// Counts a value that is about to be compressed, and returns the entity's total.
+    pub(crate) fn note_inflated(&self, len: usize) -> usize {
+        self.writing.inflated.update(|total| total.saturating_add(len));
+        self.writing.inflated.get()
+    }
+
+    /// Sets the value's `meaning`, or each element's.
+    pub(crate) fn with_meaning(self, meaning: i32) -> Self {
+        Self { meaning, ..self }
+    }
+
+    #[inline(always)]
+    fn flags(&self) -> Flags {
+        Flags { meaning: self.meaning, excluded: self.index != Index::Yes }
+    }
+
+    #[inline(always)]
+    fn notes(&self) -> Vec<u8> {
+        if !self.writing.for_merge {
+            return Vec::new();
+        }
+        let unindexed = if self.index == Index::No { note::UNINDEXED } else { 0 };
+        raw::encode_notes(self.notes | unindexed, self.aliases)
+    }
+
+    #[inline(always)]
+    pub(crate) fn scalar(self, data: Data<'_>) -> Result<(), ValueError> {
+        if self.writing.for_merge {
+            self.noted_scalar(data);
+        } else {
+            let flags = self.flags();
+            self.slot.put(self.out, data, flags, &[]);
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn noted_scalar(self, data: Data<'_>) {
+        let (flags, notes) = (self.flags(), self.notes());
+        self.slot.put(self.out, data, flags, &notes);
+    }
+
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn text(self, text: &str) -> Result<(), ValueError> {
+        self.scalar(Data::Text(text.as_bytes()))
+    }
+
+    pub(crate) fn time(self, time: Micros) -> Result<(), ValueError> {
+        // App Engine can store any time, so the merge checks only those that it writes.
+        let time = if self.writing.for_merge { time } else { time.storable()? };
+        self.scalar(Data::Time(time.encode(&mut [0; 32])))
+    }
+
+    pub(crate) fn list<I: IntoIterator>(
+        self,
+        items: I,
+        write: impl Fn(I::Item, ValueWriter<'_>) -> Result<(), ValueError>,
+    ) -> Result<(), ValueError> {
+        if matches!(self.slot, Slot::Element) {
+            return Err(ValueError::custom("the service cannot store an array in an array"));
+        }
+        let notes = self.notes();
+        let array = self.slot.open(self.out, ARRAY);
+        for (position, item) in items.into_iter().enumerate() {
+            let out = &mut *self.out;
+            let element = ValueWriter { out, slot: Slot::Element, notes: 0, aliases: &[], ..self };
+            write(item, element).map_err(|error| error.in_element(position))?;
+        }
+        array.close(self.out, Flags::default(), &notes);
+        Ok(())
+    }
+
+    #[doc(hidden)]
+    pub fn embedded(self, value: &impl Codec) -> Result<(), ValueError> {
+        self.entity(|out| value.write_fields(out))
+    }
+
+    pub(crate) fn entity(
+        self,
+        write: impl FnOnce(&mut EntityWriter<'_>) -> Result<(), ValueError>,
+    ) -> Result<(), ValueError> {
+        if self.depth == MAX_DEPTH {
+            return Err(ValueError::custom("embedded entities cannot be nested more than 20 deep"));
+        }
+        let (flags, notes) = (self.flags(), self.notes());
+        let entity = self.slot.open(self.out, ENTITY);
+        let Self { out, writing, index, depth, .. } = self;
+        write(&mut EntityWriter { out, writing, index, depth: depth + 1 })?;
+        entity.close(out, flags, &notes);
+        Ok(())
+    }
+}

@@ -1,0 +1,160 @@
+//! How a stored entity differs from what its model would write.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::mem::discriminant;
+
+use super::draft::encode_base;
+use super::stored_fields::Properties;
+use crate::error::{ErrorKind, Result};
+use crate::model::companion::{Companion, Context};
+use crate::model::limits::fits_index;
+use crate::model::{Entity, Stored, ValueError};
+use crate::wire::raw::{self, Data, Raw};
+use crate::wire::time::Micros;
+
+/// A way in which a stored entity differs from its model.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Flaw {
+    /// The entity cannot be read with the model.
+    Undecodable,
+    /// An indexed field has no index entry for its value, so queries on it miss the entity.
+    NotIndexed,
+    /// An indexed field is stored as another type, such as an integer for a float. It can be read,
+    /// but filters miss it. Reindexing leaves it so.
+    OtherType,
+    /// The companion of a sharded, scoped or expiry index is missing or out of date.
+    StaleCompanion,
+    /// A declared property is missing, or is null where the field has a default.
+    Missing,
+    /// A property is stored under an alias.
+    OldName,
+    /// The model does not declare a property. That is harmless, and every save keeps it.
+    Undeclared,
+}
+
+impl fmt::Display for Flaw {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Undecodable => "undecodable",
+            Self::NotIndexed => "not indexed",
+            Self::OtherType => "other type",
+            Self::StaleCompanion => "stale companion",
+            Self::Missing => "missing",
+            Self::OldName => "old name",
+            Self::Undeclared => "undeclared",
+        })
+    }
+}
+
+/// Each flaw with the path of its property.
+pub(crate) type Flaws = BTreeSet<(Flaw, String)>;
+
+impl<T: Entity> Stored<T> {
+    /// The flaws of the entity as it was stored.
+    pub(crate) fn flaws(&self, now: Micros) -> Result<Flaws> {
+        let (key, partition, entity) = (&self.key.raw, &self.origin.partition, &self.origin.entity);
+        let inspect = || {
+            let declared = &encode_base::<T>(&self.origin)?;
+            let mut inspector = Inspector { flaws: Flaws::new(), shared: T::SCHEMA.shared };
+            inspector.entity(entity, declared, "", false)?;
+            let refreshed =
+                Context { key, partition, now, declared, entity }.refresh(T::SCHEMA.companions)?;
+            let stale = refreshed.into_iter().flat_map(|(_, names)| names);
+            inspector.flaws.extend(stale.map(|name| (Flaw::StaleCompanion, name)));
+            Ok(inspector.flaws)
+        };
+        inspect().map_err(|error: ValueError| error.into_error(ErrorKind::Decode, key))
+    }
+}
+
+/// Walks the stored bytes beside the model's own encoding of them.
+struct Inspector {
+    flaws: Flaws,
+    shared: bool,
+}
+
+impl Inspector {
+    /// With `hidden`, no query by the model's names reaches this entity's values.
+    fn entity(
+        &mut self,
+        entity: &[u8],
+        declared: &[u8],
+        prefix: &str,
+        hidden: bool,
+    ) -> Result<(), ValueError> {
+        let path_of = |name| format!("{prefix}{}", String::from_utf8_lossy(name));
+        let mut stored = Properties::of(entity)?;
+        for property in raw::properties(declared) {
+            let (name, declared) = property?;
+            let (path, declared) = (path_of(name), Raw::parse(declared)?);
+            let source = stored.take_field(name, declared)?;
+            if source.renamed {
+                self.note(Flaw::OldName, &path);
+            }
+            self.value(source.value()?, declared, &path, hidden || source.renamed)?;
+        }
+        for (name, _) in stored.rest() {
+            if !prefix.is_empty() || Companion::named(name).is_none() {
+                self.note(Flaw::Undeclared, &path_of(name));
+            }
+        }
+        Ok(())
+    }
+
+    fn value(
+        &mut self,
+        stored: Option<Raw<'_>>,
+        declared: Raw<'_>,
+        path: &str,
+        hidden: bool,
+    ) -> Result<(), ValueError> {
+        let is_blank = matches!(declared.data, Data::Null | Data::Array([]));
+        let Some(stored) = stored.filter(|it| is_blank || it.data != Data::Null) else {
+            self.note(Flaw::Missing, path);
+            if has_index_entry(declared)? {
+                self.note(Flaw::NotIndexed, path);
+            }
+            return Ok(());
+        };
+        let hidden = hidden || stored.flags.excluded;
+        match (stored.data, declared.data) {
+            (Data::Entity(stored), Data::Entity(declared)) => {
+                self.entity(stored, declared, &format!("{path}."), hidden)?
+            }
+            (_, Data::Array(_)) => {
+                let (stored, declared) = (stored.as_list()?, declared.as_list()?);
+                for (stored, declared) in stored.into_iter().zip(declared) {
+                    self.value(Some(stored), declared, path, hidden)?;
+                }
+            }
+            _ if !has_index_entry(declared)? => {}
+            _ if hidden => self.note(Flaw::NotIndexed, path),
+            // A shared model's filters ask for both.
+            (Data::Integer(_), Data::Double(_)) if self.shared => {}
+            (stored, declared) if discriminant(&stored) != discriminant(&declared) => {
+                self.note(Flaw::OtherType, path)
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, flaw: Flaw, path: &str) {
+        self.flaws.insert((flaw, path.to_owned()));
+    }
+}
+
+/// Whether a value, or anything in it, is indexed.
+fn has_index_entry(value: Raw<'_>) -> Result<bool, ValueError> {
+    let inside: Vec<_> = match value.data {
+        _ if value.flags.excluded => return Ok(false),
+        Data::Array(_) => value.as_list()?,
+        Data::Entity(entity) => {
+            raw::properties(entity).map(|it| Raw::parse(it?.1)).collect::<Result<_, _>>()?
+        }
+        data => return Ok(fits_index(data)),
+    };
+    inside.into_iter().try_fold(false, |found, value| Ok(found || has_index_entry(value)?))
+}

@@ -1,0 +1,319 @@
+//! Turns a value into the properties that a write sends.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::merge::{Additions, merge};
+use crate::clock::Clock;
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::codec::read::Reading;
+use crate::model::codec::write::{Created, Stamps, Writing};
+use crate::model::companion::{self, CompanionKind, time_of};
+use crate::model::entity::{FieldInfo, Stamp};
+use crate::model::stored::{Origin, Revision};
+use crate::model::{Entity, Key, Record, Stored, ValueError, limits};
+use crate::wire::key::RawKey;
+use crate::wire::partition::Partition;
+use crate::wire::raw::{self, Raw};
+use crate::wire::time::Micros;
+
+/// What `put` takes: a model's value, a [`Stored`] one, or a reference to either.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be put",
+    note = "a bare value of a `shared` model would erase what other languages stored: use \
+            `insert`, `update`, or `save` with the `Stored` value",
+    note = "any other type needs `#[derive(Entity)]`"
+)]
+pub trait Writable {
+    /// The model.
+    type Entity: Entity;
+
+    #[doc(hidden)]
+    fn draft(&self) -> Draft<'_, Self::Entity>;
+}
+
+/// A value to write, and the stored bytes to merge it into, if it has any.
+#[doc(hidden)]
+pub struct Draft<'a, T> {
+    value: &'a T,
+    origin: Option<(&'a Origin, EncodeBase)>,
+    created: Created,
+    additions: Additions,
+    touch: bool,
+}
+
+/// Encodes stored bytes again as the model that read them does.
+type EncodeBase = fn(&Origin) -> Result<Vec<u8>, ValueError>;
+
+pub(super) fn encode_base<T: Entity>(
+    Origin { entity, partition }: &Origin,
+) -> Result<Vec<u8>, ValueError> {
+    let value = T::read_fields(Reading::new(partition).entity(entity))?;
+    Writing::for_merge(partition).entity(&value, entity.len())
+}
+
+/// A value's properties, as the fields of an `Entity` message.
+pub(crate) struct Encoded {
+    pub properties: Vec<u8>,
+    /// Whether the properties differ from those stored, if only by what the model adds.
+    pub changed: bool,
+}
+
+impl<'a, T: Entity> Draft<'a, T> {
+    pub fn bare(value: &'a T) -> Self {
+        // A record declares nothing.
+        let is_guest = T::SCHEMA.shared || T::KIND.is_empty();
+        let additions = if is_guest { Additions::None } else { Additions::Missing };
+        Self { value, origin: None, created: Created::IfUnset, additions, touch: true }
+    }
+
+    /// For an entity that cannot exist yet.
+    pub(crate) fn new_entity(value: &'a T) -> Self {
+        Self { created: Created::Now, ..Self::bare(value) }
+    }
+
+    /// Makes it add all that the model declares, also in a shared model, and leave `updated` alone.
+    pub(crate) fn repairing(self) -> Self {
+        Self { additions: Additions::Defaults, touch: false, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn encode(
+        &self,
+        key: &RawKey,
+        partition: &Partition,
+        clock: &Clock,
+    ) -> Result<Encoded> {
+        self.finish(self.compare(key, partition)?, key, partition, clock)
+    }
+
+    /// What a read would give after it was written, but with no version.
+    pub(crate) fn preview(
+        &self,
+        key: &Key<T>,
+        partition: &Arc<Partition>,
+        clock: &Clock,
+    ) -> Result<Stored<T>> {
+        let Encoded { properties, .. } = self.encode(&key.raw, partition, clock)?;
+        Stored::decode(key.local(), &properties, Revision::default(), partition)
+    }
+
+    /// `None` if the value equals the one that was read.
+    pub(crate) fn encode_if_edited(
+        &self,
+        key: &RawKey,
+        partition: &Partition,
+        clock: &Clock,
+    ) -> Result<Option<Encoded>> {
+        match self.compare(key, partition)? {
+            Some(Sides { base, new, .. }) if base == new => Ok(None),
+            sides => self.finish(sides, key, partition, clock).map(Some),
+        }
+    }
+
+    #[inline]
+    fn compare(&self, key: &RawKey, partition: &Partition) -> Result<Option<Sides<'a>>> {
+        key.require_usable(partition)?;
+        let Some((origin, encode_base)) = self.origin else { return Ok(None) };
+        partition
+            .require_same(&origin.partition, "this `Stored` value")
+            .map_err(|error| error.with_key(key))?;
+        let sides = encode_base(origin).and_then(|base| {
+            let new = Writing::for_merge(partition).entity(self.value, base.len() + 32)?;
+            Ok(Some(Sides { stored: &origin.entity, base, new }))
+        });
+        sides.map_err(|error| error.into_error(ErrorKind::InvalidValue, key))
+    }
+
+    #[inline]
+    fn finish(
+        &self,
+        sides: Option<Sides<'_>>,
+        key: &RawKey,
+        partition: &Partition,
+        clock: &Clock,
+    ) -> Result<Encoded> {
+        if let Some(validate) = T::SCHEMA.validate {
+            validate(self.value).map_err(|reason| {
+                let message = format!("validation failed: {reason}");
+                Error::invalid_value(message).caused_by(reason).with_key(key)
+            })?;
+        }
+        self.finish_valid(sides, key, partition, clock)
+            .map_err(|error| error.into_error(ErrorKind::InvalidValue, key))
+    }
+
+    #[inline]
+    fn finish_valid(
+        &self,
+        sides: Option<Sides<'_>>,
+        key: &RawKey,
+        partition: &Partition,
+        clock: &Clock,
+    ) -> Result<Encoded, ValueError> {
+        let now = || Micros::of(clock.now());
+        let stamps = || T::SCHEMA.restamp.map(|_| Stamps { now: now(), created: self.created });
+        let (mut encoded, declared) = match sides {
+            None => {
+                let writing = Writing { stamps: stamps(), ..Writing::plain(partition) };
+                let properties = writing.entity(self.value, 48 * T::FIELDS.len())?;
+                (Encoded { properties, changed: true }, Vec::new())
+            }
+            Some(Sides { stored, base, mut new }) => {
+                if self.touch && updated_fields::<T>().next().is_some() && new != base {
+                    new = Writing { stamps: stamps(), ..Writing::for_merge(partition) }
+                        .entity(self.value, new.len())?;
+                }
+                let (properties, changed) = merge(stored, &base, &new, self.additions)?;
+                (Encoded { properties, changed }, new)
+            }
+        };
+        // A record or stored bytes can hold companions that no model declares.
+        if !T::SCHEMA.companions.is_empty() || self.origin.is_some() || T::KIND.is_empty() {
+            let entity = &encoded.properties;
+            let context =
+                companion::Context { key, partition, now: now(), declared: &declared, entity };
+            if let Some((properties, stale)) = context.refresh(T::SCHEMA.companions)? {
+                encoded = Encoded { properties, changed: encoded.changed || !stale.is_empty() };
+            }
+        }
+        limits::check(&encoded.properties, key, partition)?;
+        Ok(encoded)
+    }
+}
+
+/// The three encodings that the merge takes.
+struct Sides<'a> {
+    stored: &'a [u8],
+    base: Vec<u8>,
+    new: Vec<u8>,
+}
+
+/// The name of a property that two values would store differently, if there is one.
+pub(crate) fn difference<T: Entity>(
+    one: &T,
+    other: &T,
+    key: &RawKey,
+    partition: &Partition,
+) -> Result<Option<String>> {
+    let encode = |value| {
+        let encoded = Writing::for_merge(partition).entity(value, 48 * T::FIELDS.len());
+        encoded.map_err(|error| error.into_error(ErrorKind::InvalidValue, key))
+    };
+    let (one, other) = (encode(one)?, encode(other)?);
+    if one == other {
+        return Ok(None);
+    }
+    let properties = |entity| raw::properties(entity).collect::<Result<BTreeSet<_>, _>>();
+    let (one, other) = (properties(&one)?, properties(&other)?);
+    let first = one.symmetric_difference(&other).next();
+    Ok(first.map(|(name, _)| String::from_utf8_lossy(name).into_owned()))
+}
+
+fn updated_fields<T: Entity>() -> impl Iterator<Item = &'static FieldInfo> {
+    T::FIELDS.iter().filter(|field| field.stamp == Some(Stamp::Updated))
+}
+
+/// What a transform must write beside its own changes: the `updated` times and their companions.
+/// It returns those properties and their names.
+pub(crate) fn touch<T: Entity>(
+    key: &RawKey,
+    partition: &Partition,
+    clock: &Clock,
+) -> Result<(Vec<u8>, Vec<String>)> {
+    updated_fields::<T>().try_for_each(FieldInfo::require_index_said)?;
+    let is_updated = |name: &str| updated_fields::<T>().any(|field| field.name == name);
+    let mut companions = T::SCHEMA.companions.to_vec();
+    companions.retain(|it| {
+        is_updated(it.field) || matches!(it.kind, CompanionKind::Scope(scope) if is_updated(scope))
+    });
+    let is_tangled =
+        |field: &FieldInfo| !field.aliases.is_empty() || field.name.contains(['.', '\\']);
+    if companions.iter().any(|it| matches!(it.kind, CompanionKind::Scope(_)))
+        || updated_fields::<T>().any(is_tangled)
+    {
+        let message = "a transform cannot set an `updated` time that has a scoped index, an alias or a dotted name: use `update`";
+        return Err(Error::misuse(message).with_key(key));
+    }
+    let (now, mut entity) = (clock.now(), Vec::new());
+    let writing = Writing::plain(partition);
+    let written =
+        updated_fields::<T>().try_for_each(|field| writing.writer(&mut entity).field(field, &now));
+    let context =
+        companion::Context { key, partition, now: Micros::of(now), declared: &[], entity: &entity };
+    let refreshed = written.and_then(|()| context.refresh(&companions));
+    let refreshed = refreshed.map_err(|error| error.into_error(ErrorKind::InvalidValue, key))?;
+    let names = updated_fields::<T>()
+        .map(|field| field.name.to_owned())
+        .chain(companions.iter().map(|it| it.name()));
+    Ok((refreshed.map_or(entity, |(properties, _)| properties), names.collect()))
+}
+
+/// When the stored `entity` expires, if its model has such a field and it holds a time.
+pub(crate) fn expiry_of<T: Entity>(entity: &[u8]) -> Option<Micros> {
+    let field = T::SCHEMA.expires?;
+    let nowhere = Partition::default();
+    let reading = Reading::new(&nowhere);
+    // What is damaged is reported by the decoding that follows.
+    let (_, value) = reading.entity(entity).locate_one(field).ok()??;
+    time_of(Raw::parse(value).ok()?).ok()?
+}
+
+impl<T: Entity> Writable for Stored<T> {
+    type Entity = T;
+
+    fn draft(&self) -> Draft<'_, T> {
+        let origin = Some((&self.origin, encode_base::<T> as EncodeBase));
+        Draft { origin, created: Created::Keep, ..Draft::bare(&self.value) }
+    }
+}
+
+impl Writable for Record {
+    type Entity = Self;
+
+    fn draft(&self) -> Draft<'_, Self> {
+        Draft::bare(self)
+    }
+}
+
+macro_rules! through_pointers {
+    ($($pointer:ty),*) => {$(
+        impl<V: Writable> Writable for $pointer {
+            type Entity = V::Entity;
+
+            fn draft(&self) -> Draft<'_, V::Entity> {
+                V::draft(self)
+            }
+        }
+    )*};
+}
+
+through_pointers!(&V, &mut V, Box<V>, Arc<V>);
+
+/// A value of one model that carries the undeclared properties of an entity read with another.
+///
+/// It comes from [`Stored::convert`], and is written with `put`.
+#[derive(Clone)]
+pub struct Converted<T> {
+    value: T,
+    origin: Origin,
+    encode_base: EncodeBase,
+}
+
+impl<T: Entity> Stored<T> {
+    /// Pairs `value` with this entity's undeclared properties, to move them to another model.
+    ///
+    /// What `T` declares and `U` does not is left behind, and `updated` times are not touched.
+    pub fn convert<U: Entity>(&self, value: U) -> Converted<U> {
+        Converted { value, origin: self.origin.clone(), encode_base: encode_base::<T> }
+    }
+}
+
+impl<T: Entity> Writable for Converted<T> {
+    type Entity = T;
+
+    fn draft(&self) -> Draft<'_, T> {
+        let origin = Some((&self.origin, self.encode_base));
+        Draft { origin, created: Created::Keep, ..Draft::bare(&self.value) }.repairing()
+    }
+}

@@ -1,0 +1,11 @@
+//! The types that a field can have.
+
+#[cfg(any(feature = "chrono", feature = "jiff", feature = "time"))]
+mod calendars;
+mod collections;
+pub(super) mod compressed;
+#[cfg(feature = "serde")]
+pub(crate) mod json;
+pub(super) mod record;
+pub(super) mod scalars;
+pub(super) mod value;

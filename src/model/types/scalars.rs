@@ -1,0 +1,215 @@
+//! The field types that hold a single value.
+
+use std::time::SystemTime;
+
+use uuid::Uuid;
+
+use crate::model::form::Base;
+use crate::model::property::ByteString;
+use crate::model::{Entity, Form, Key, Property, ValueError, ValueReader, ValueWriter};
+use crate::wire::key::RawKey;
+use crate::wire::protobuf::{Fields, Payload, Put};
+use crate::wire::raw::{Data, note};
+use crate::wire::time::Micros;
+
+impl Property for bool {
+    const FORM: Form = Form::of(Base::Other);
+
+    #[inline(always)]
+    fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError> {
+        out.scalar(Data::Bool(*self))
+    }
+
+    #[inline(always)]
+    fn read(value: ValueReader<'_>) -> Result<Self, ValueError> {
+        match value.raw.data {
+            Data::Bool(value) => Ok(value),
+            _ => Err(value.mismatch("a boolean")),
+        }
+    }
+}
+
+/// The integer that equals `double`, if there is one.
+pub(crate) fn exact_integer(double: f64) -> Option<i64> {
+    // Through `i128`, since a cast to `i64` would saturate and make 2^63 look exact.
+    (double.fract() == 0.0).then(|| i64::try_from(double as i128).ok()).flatten()
+}
+
+#[inline(always)]
+fn read_integer(value: ValueReader<'_>) -> Result<i64, ValueError> {
+    match value.raw.data {
+        Data::Integer(integer) => Some(integer),
+        Data::Double(bits) => exact_integer(f64::from_bits(bits)),
+        _ => None,
+    }
+    .ok_or_else(|| value.mismatch("an integer"))
+}
+
+#[cold]
+fn out_of_range(target: &str) -> ValueError {
+    ValueError::custom(format!("the number does not fit in {target}"))
+}
+
+macro_rules! integers {
+    ($($integer:ty $({ $extra:item })?),*) => {$(
+        impl Property for $integer {
+            const FORM: Form = Form::of(Base::Integer);
+
+            $($extra)?
+
+            #[inline(always)]
+            fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError> {
+                let wide = i64::try_from(*self).map_err(|_| out_of_range("the service's i64"))?;
+                out.scalar(Data::Integer(wide))
+            }
+
+            #[inline(always)]
+            fn read(value: ValueReader<'_>) -> Result<Self, ValueError> {
+                Self::try_from(read_integer(value)?).map_err(|_| out_of_range(stringify!($integer)))
+            }
+        }
+    )*};
+}
+
+integers!(i8, i16, i32, i64, i128, isize, u16, u32, u64, u128, usize);
+integers!(u8 {
+    const BYTES: Option<ByteString<u8>> =
+        Some(ByteString { as_bytes: |bytes| bytes, from_bytes: |bytes| bytes });
+});
+
+impl Property for f64 {
+    const FORM: Form = Form::of(Base::Float);
+
+    #[inline(always)]
+    fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError> {
+        out.scalar(Data::Double(self.to_bits()))
+    }
+
+    #[inline(always)]
+    fn read(value: ValueReader<'_>) -> Result<Self, ValueError> {
+        match value.raw.data {
+            Data::Double(bits) => Ok(Self::from_bits(bits)),
+            Data::Integer(integer) if exact_integer(integer as Self) == Some(integer) => {
+                Ok(integer as Self)
+            }
+            Data::Integer(_) => Err(out_of_range("f64 without rounding")),
+            _ => Err(value.mismatch("a double")),
+        }
+    }
+}
+
+impl Property for f32 {
+    const FORM: Form = f64::FORM;
+
+    fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError> {
+        f64::from(*self).write(out)
+    }
+
+    fn read(value: ValueReader<'_>) -> Result<Self, ValueError> {
+        match f64::read(value)? {
+            wide if wide.is_nan() || f64::from(wide as Self) == wide => Ok(wide as Self),
+            _ => Err(out_of_range("f32 without rounding")),
+        }
+    }
+}
+
+impl Property for String {
+    const FORM: Form = Form::of(Base::Text);
+
+    #[inline(always)]
+    fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError> {
+        out.text(self)
+    }
+
+    #[inline(always)]
+    fn read(value: ValueReader<'_>) -> Result<Self, ValueError> {
+        Self::from_utf8(value.bytes("a string")?.into_owned())
+            .map_err(|_| ValueError::custom("wanted a string, found bytes that are not UTF-8"))
+    }
+}
+
+/// Rounded down to microseconds, as the service does.
+impl Property for SystemTime {
+    const FORM: Form = Form::of(Base::Time);
+
+    #[inline(always)]
+    fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError> {
+        out.time(Micros::of(*self))
+    }
+
+    #[inline(always)]
+    fn read(value: ValueReader<'_>) -> Result<Self, ValueError> {
+        value.time()?.to_system().ok_or_else(|| out_of_range("this platform's SystemTime"))
+    }
+}
+
+/// Stored as its hyphenated lowercase string.
+impl Property for Uuid {
+    const FORM: Form = String::FORM;
+
+    fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError> {
+        out.text(self.hyphenated().encode_lower(&mut Self::encode_buffer()))
+    }
+
+    fn read(value: ValueReader<'_>) -> Result<Self, ValueError> {
+        match value.raw.data {
+            Data::Blob(bytes) if bytes.len() == 16 => Self::from_slice(bytes),
+            _ => Self::try_parse_ascii(&value.bytes("a UUID")?),
+        }
+        .map_err(ValueError::custom)
+    }
+}
+
+impl<T: Entity> Property for Key<T> {
+    const FORM: Form = Form::of(Base::Other);
+
+    fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError> {
+        let key = self.raw.encode(out.partition());
+        out.with_note(if self.raw.secret { note::SECRET } else { 0 }).scalar(Data::Key(&key))
+    }
+
+    fn read(value: ValueReader<'_>) -> Result<Self, ValueError> {
+        let Data::Key(bytes) = value.raw.data else { return Err(value.mismatch("a key")) };
+        let secret = value.raw.notes & note::SECRET != 0;
+        Self::checked(RawKey::decode(bytes, value.partition(), secret)?).map_err(ValueError::custom)
+    }
+}
+
+/// A point on the earth, in degrees. One that is off the map fails the write.
+#[derive(Debug, Clone, Copy, PartialEq, Default)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub struct GeoPoint {
+    /// From -90 to 90.
+    pub latitude: f64,
+    /// From -180 to 180.
+    pub longitude: f64,
+}
+
+impl Property for GeoPoint {
+    const FORM: Form = Form::of(Base::Other);
+
+    fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError> {
+        if !(self.latitude.abs() <= 90.0 && self.longitude.abs() <= 180.0) {
+            return Err(ValueError::custom(
+                "a latitude lies within ±90, and a longitude within ±180",
+            ));
+        }
+        let mut point = Vec::with_capacity(18);
+        point.put_double(1, self.latitude.to_bits());
+        point.put_double(2, self.longitude.to_bits());
+        out.scalar(Data::Geo(&point))
+    }
+
+    fn read(value: ValueReader<'_>) -> Result<Self, ValueError> {
+        let Data::Geo(bytes) = value.raw.data else { return Err(value.mismatch("a geo point")) };
+        let mut point = Self::default();
+        for field in Fields(bytes) {
+            match field? {
+                (1, Payload::Fixed64(bits)) => point.latitude = f64::from_bits(bits),
+                (2, Payload::Fixed64(bits)) => point.longitude = f64::from_bits(bits),
+                _ => {}
+            }
+        }
+        Ok(point)
+    }
+}

@@ -1,0 +1,4 @@
+//! Finds out what became of a commit that got no clear answer.
+
+pub(super) mod receipt;
+mod revisions;

@@ -1,0 +1,167 @@
+//! One change to one entity, and its wire form.
+
+use prost::Message;
+
+use crate::error::{Error, ErrorKind};
+use crate::model::Version;
+use crate::pb;
+use crate::traffic::{Action, Cost, Operation};
+use crate::wire::key::RawKey;
+use crate::wire::partition::Partition;
+use crate::wire::protobuf::{Put, bytes_len, varint_len};
+use crate::wire::raw::ENTITY_KEY;
+
+const MUTATIONS: u32 = 6;
+const INSERT: u32 = 4;
+const UPDATE: u32 = 5;
+const UPSERT: u32 = 6;
+const DELETE: u32 = 7;
+const BASE_VERSION: u32 = 8;
+const STRATEGY: u32 = 10;
+
+#[derive(Clone)]
+pub(crate) struct Mutation {
+    pub key: RawKey,
+    pub condition: Condition,
+    /// The entity's properties, or `None` to delete it.
+    pub properties: Option<Vec<u8>>,
+    pub patch: Option<Box<Patch>>,
+}
+
+/// What must be true of the stored entity.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Condition {
+    None,
+    Absent,
+    Present,
+    At(Version),
+}
+
+/// Makes a write partial, or has the service change values after it.
+#[derive(Clone)]
+pub(crate) struct Patch {
+    /// The only properties that are written. With `None`, the entity is replaced.
+    pub mask: Option<Vec<String>>,
+    pub transforms: Vec<pb::PropertyTransform>,
+}
+
+impl Mutation {
+    pub fn write(key: &RawKey, condition: Condition, properties: Vec<u8>) -> Self {
+        Self { key: key.clone(), condition, properties: Some(properties), patch: None }
+    }
+
+    pub fn delete(key: &RawKey, condition: Condition) -> Self {
+        Self { key: key.clone(), condition, properties: None, patch: None }
+    }
+
+    /// Whether applying it twice in a row is the same as once, and nothing stored can refuse it.
+    pub fn is_blind(&self) -> bool {
+        self.condition == Condition::None && self.patch.is_none()
+    }
+
+    /// Whether its own first landing would stop a second one, or leave that nothing to do.
+    pub fn lands_once(&self) -> bool {
+        matches!(self.condition, Condition::At(_)) && self.patch.is_none()
+    }
+
+    /// About the bytes that it holds, and that it adds to a request.
+    #[inline]
+    pub fn size(&self) -> usize {
+        let transforms =
+            self.patch.iter().flat_map(|patch| &patch.transforms).map(Message::encoded_len);
+        self.key.path().len()
+            + self.properties.as_ref().map_or(0, Vec::len)
+            + transforms.sum::<usize>()
+            + 128
+    }
+
+    #[inline]
+    pub fn operation<'a>(&'a self, partition: &'a Partition) -> Operation<'a> {
+        let action = self.properties.as_deref().map_or(Action::Delete, Action::Write);
+        Operation { partition, key: &self.key, action }
+    }
+
+    pub fn cost(&self) -> Cost {
+        let is_write = self.properties.is_some();
+        Cost {
+            reads: self.patch.is_some().into(),
+            writes: is_write.into(),
+            deletes: (!is_write).into(),
+            ..Cost::NOTHING
+        }
+    }
+
+    /// Appends it to a `CommitRequest`.
+    pub fn put(&self, partition: &Partition, out: &mut Vec<u8>) {
+        let key_len = self.key.len_in(partition);
+        let (operation, len) = match (&self.properties, self.condition) {
+            (None, _) => (DELETE, key_len),
+            (Some(properties), condition) => {
+                let operation = match condition {
+                    Condition::None => UPSERT,
+                    Condition::Absent => INSERT,
+                    Condition::Present | Condition::At(_) => UPDATE,
+                };
+                (operation, bytes_len(ENTITY_KEY, key_len) + properties.len())
+            }
+        };
+        let version = if let Condition::At(Version(version)) = self.condition {
+            Some(version as u64)
+        } else {
+            None
+        };
+        let patch = self.patch.as_deref().map(Patch::encode).unwrap_or_default();
+        let check_len = version.map_or(0, |version| 3 + varint_len(version));
+        out.put_header(MUTATIONS, bytes_len(operation, len) + check_len + patch.len());
+        out.put_header(operation, len);
+        if self.properties.is_some() {
+            out.put_header(ENTITY_KEY, key_len);
+        }
+        self.key.put_in(partition, out);
+        out.extend_from_slice(self.properties.as_deref().unwrap_or_default());
+        if let Some(version) = version {
+            out.put_number(BASE_VERSION, version);
+            // By default the service skips a stale write and still answers OK.
+            out.put_number(STRATEGY, pb::mutation::ConflictResolutionStrategy::Fail as u64);
+        }
+        out.extend_from_slice(&patch);
+    }
+}
+
+impl Patch {
+    fn encode(&self) -> Vec<u8> {
+        let mut mutation = pb::Mutation {
+            property_mask: self.mask.clone().map(|paths| pb::PropertyMask { paths }),
+            property_transforms: self.transforms.clone(),
+            ..Default::default()
+        };
+        mutation.property_mask.iter_mut().flat_map(|mask| &mut mask.paths).for_each(quote);
+        mutation.property_transforms.iter_mut().for_each(|it| quote(&mut it.property));
+        mutation.encode_to_vec()
+    }
+}
+
+/// Makes a property's name a path, in which all but an identifier stands between backticks.
+fn quote(name: &mut String) {
+    let is_identifier = !name.starts_with(|first: char| first.is_ascii_digit())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    if !is_identifier {
+        *name = format!("`{}`", name.replace('\\', "\\\\").replace('`', "\\`"));
+    }
+}
+
+impl Condition {
+    /// The error for a write that did not meet it.
+    pub fn unmet(self) -> Error {
+        match self {
+            Self::Absent => Error::new(ErrorKind::AlreadyExists, "the entity exists already"),
+            Self::None | Self::Present => {
+                Error::new(ErrorKind::NotFound, "the entity does not exist")
+            }
+            Self::At(_) => Error::new(
+                ErrorKind::Conflict,
+                "the entity was changed or deleted since that version was read",
+            ),
+        }
+    }
+}

@@ -1,0 +1,266 @@
+//! A key without its type, kept in the form in which it is sent.
+
+use std::cmp::Ordering;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use super::hash;
+use super::partition::Partition;
+use super::protobuf::{Fields, Malformed, Payload, Put, bytes_len, varint_len};
+use crate::error::{Error, ErrorKind, Result};
+
+const PARTITION: u32 = 1;
+const ELEMENT: u32 = 2;
+pub(crate) const MAX_ELEMENTS: usize = 100;
+const MAX_SIZE: usize = 6 * 1024;
+
+/// The variants are in the service's order: IDs come before names.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Id<'a> {
+    Number(i64),
+    Name(&'a str),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Element<'a> {
+    pub kind: &'a str,
+    pub id: Id<'a>,
+}
+
+impl<'a> Element<'a> {
+    #[inline]
+    fn parse(bytes: &'a [u8]) -> Result<Self, Malformed> {
+        let text = |bytes| str::from_utf8(bytes).map_err(|_| Malformed);
+        let (mut kind, mut id) = ("", None);
+        for field in Fields(bytes) {
+            match field? {
+                (1, Payload::Bytes(bytes)) => kind = text(bytes)?,
+                (2, Payload::Varint(number)) => id = Some(Id::Number(number as i64)),
+                (3, Payload::Bytes(bytes)) => id = Some(Id::Name(text(bytes)?)),
+                _ => {}
+            }
+        }
+        Ok(Self { kind, id: id.ok_or(Malformed)? })
+    }
+
+    #[inline]
+    fn len(self) -> usize {
+        bytes_len(1, self.kind.len())
+            + match self.id {
+                Id::Number(number) => 1 + varint_len(number as u64),
+                Id::Name(name) => bytes_len(3, name.len()),
+            }
+    }
+
+    pub fn put(self, out: &mut Vec<u8>) {
+        out.put_header(ELEMENT, self.len());
+        out.put_bytes(1, self.kind.as_bytes());
+        match self.id {
+            Id::Number(number) => out.put_number(2, number as u64),
+            Id::Name(name) => out.put_bytes(3, name.as_bytes()),
+        }
+    }
+}
+
+/// The `PartitionId` of a `Key` message, and its path.
+///
+/// A path is compared bytewise, so it has one spelling. The service uses that spelling, and then
+/// nothing is copied.
+pub(crate) fn split(key: &[u8]) -> Result<(&[u8], std::borrow::Cow<'_, [u8]>), Malformed> {
+    let (mut partition, mut path) = (&[][..], key);
+    let mut fields = Fields(key);
+    if let Some(Ok((PARTITION, Payload::Bytes(bytes)))) = fields.next() {
+        (partition, path) = (bytes, fields.0);
+    }
+    let (mut len, mut kind_first) = (0, true);
+    for element in Fields(path).repeated(ELEMENT) {
+        let element = element?;
+        len += bytes_len(ELEMENT, Element::parse(element)?.len());
+        kind_first &= element.first() == Some(&0x0a);
+    }
+    if len == 0 {
+        return Err(Malformed);
+    }
+    if len == path.len() && kind_first {
+        return Ok((partition, path.into()));
+    }
+    let mut respelled = Vec::with_capacity(len);
+    elements(path).for_each(|element| element.put(&mut respelled));
+    let partition = Fields(key).repeated(PARTITION).last().transpose()?;
+    Ok((partition.unwrap_or_default(), respelled.into()))
+}
+
+/// The elements of a path that is known to be whole.
+pub(crate) fn elements(path: &[u8]) -> impl Iterator<Item = Element<'_>> {
+    Fields(path).repeated(ELEMENT).filter_map(|element| Element::parse(element.ok()?).ok())
+}
+
+/// A complete key: a path of one element or more, and a home if it is not the handle's.
+#[derive(Clone)]
+pub(crate) struct RawKey {
+    path: Arc<[u8]>,
+    pub home: Option<Arc<Partition>>,
+    /// Whether its names and IDs must stay out of `Debug` and errors.
+    pub secret: bool,
+}
+
+impl RawKey {
+    pub fn new(parent: Option<&Self>, element: Element<'_>) -> Self {
+        let above = parent.map_or(&[][..], |parent| &parent.path);
+        let mut path = Vec::with_capacity(above.len() + bytes_len(ELEMENT, element.len()));
+        path.extend_from_slice(above);
+        element.put(&mut path);
+        Self {
+            path: path.into(),
+            home: parent.and_then(|parent| parent.home.clone()),
+            secret: parent.is_some_and(|parent| parent.secret),
+        }
+    }
+
+    /// Reads a `Key` message, relative to `handle`.
+    pub fn decode(key: &[u8], handle: &Partition, secret: bool) -> Result<Self, Malformed> {
+        let (partition, path) = split(key)?;
+        Ok(Self { path: Arc::from(&*path), home: handle.elsewhere(partition)?, secret })
+    }
+
+    /// The `path` fields of its `Key` message.
+    pub fn path(&self) -> &[u8] {
+        &self.path
+    }
+
+    pub fn elements(&self) -> impl Iterator<Item = Element<'_>> {
+        elements(&self.path)
+    }
+
+    pub fn last(&self) -> Element<'_> {
+        let last = Fields(&self.path).repeated(ELEMENT).flatten().last();
+        last.and_then(|bytes| Element::parse(bytes).ok())
+            .unwrap_or(Element { kind: "", id: Id::Number(0) })
+    }
+
+    pub fn parent(&self) -> Option<Self> {
+        let above = self.path.len().checked_sub(bytes_len(ELEMENT, self.last().len()))?;
+        let path = self.path.get(..above).filter(|path| !path.is_empty())?;
+        Some(Self { path: path.into(), home: self.home.clone(), secret: self.secret })
+    }
+
+    /// The size of the `Key` message that [`put_in`](Self::put_in) writes.
+    #[inline]
+    pub fn len_in(&self, partition: &Partition) -> usize {
+        bytes_len(PARTITION, partition.encoded().len()) + self.path.len()
+    }
+
+    /// Appends the `Key` message for this path in `partition`.
+    #[inline]
+    pub fn put_in(&self, partition: &Partition, out: &mut Vec<u8>) {
+        out.put_bytes(PARTITION, partition.encoded());
+        out.extend_from_slice(&self.path);
+    }
+
+    /// Whether `key` is the very message that [`put_in`](Self::put_in) writes.
+    #[inline]
+    pub fn is_encoded_as(&self, key: &[u8], partition: &Partition) -> bool {
+        let mut fields = Fields(key);
+        matches!(fields.next(), Some(Ok((PARTITION, Payload::Bytes(it)))) if it == partition.encoded())
+            && *fields.0 == *self.path
+    }
+
+    /// The same path, relative to the handle. For a key that has passed `require_usable`.
+    #[inline]
+    pub fn local(&self) -> Self {
+        Self { path: self.path.clone(), home: None, secret: self.secret }
+    }
+
+    /// The `Key` message for a reference, which may point away from `handle`.
+    pub fn encode(&self, handle: &Partition) -> Vec<u8> {
+        let home = self.home.as_ref().map(|home| home.seen_from(handle));
+        let partition = home.as_ref().unwrap_or(handle);
+        let mut out = Vec::with_capacity(self.len_in(partition));
+        self.put_in(partition, &mut out);
+        out
+    }
+
+    /// Refuses a key that `handle` cannot address.
+    #[inline]
+    pub fn require_usable(&self, handle: &Partition) -> Result<()> {
+        if let Some(home) = &self.home {
+            handle.require_same(home, format_args!("the key {self:?}"))?;
+        }
+        // No path this short can break a limit.
+        if self.path.len() < 7 * MAX_ELEMENTS { Ok(()) } else { self.require_small(handle) }
+    }
+
+    fn require_small(&self, handle: &Partition) -> Result<()> {
+        let size = storage_size(&handle.namespace, &self.path);
+        let excess = match self.elements().count() {
+            count if count > MAX_ELEMENTS => format!("{count} levels; the limit is {MAX_ELEMENTS}"),
+            _ if size > MAX_SIZE => format!("{size} bytes; the limit is {MAX_SIZE}"),
+            _ => return Ok(()),
+        };
+        let kind = self.last().kind;
+        Err(Error::new(ErrorKind::InvalidKey, format!("a key of kind {kind:?} has {excess}")))
+    }
+
+    /// The hash of the path: over each element's kind, then `#` and its ID in decimal or `'` and
+    /// its name.
+    pub fn digest(&self) -> [u8; 32] {
+        hash::digest(self.elements().flat_map(|Element { kind, id }| {
+            let id = match id {
+                Id::Number(number) => format!("#{number}"),
+                Id::Name(name) => ["'", name].concat(),
+            };
+            [kind.to_owned(), id]
+        }))
+    }
+}
+
+/// A key's size by the service's formula.
+pub(crate) fn storage_size(namespace: &str, path: &[u8]) -> usize {
+    let element = |Element { kind, id }| match id {
+        Id::Number(_) => kind.len() + 1 + 8,
+        Id::Name(name) => kind.len() + 1 + name.len() + 1,
+    };
+    let namespace = if namespace.is_empty() { 0 } else { namespace.len() + 1 };
+    16 + namespace + elements(path).map(element).sum::<usize>()
+}
+
+impl PartialEq for RawKey {
+    fn eq(&self, other: &Self) -> bool {
+        self.path == other.path && self.home == other.home
+    }
+}
+
+impl Eq for RawKey {}
+
+impl Hash for RawKey {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.path.hash(state);
+    }
+}
+
+impl Ord for RawKey {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.home.cmp(&other.home).then_with(|| self.elements().cmp(other.elements()))
+    }
+}
+
+impl PartialOrd for RawKey {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl fmt::Debug for RawKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (depth, Element { kind, id }) in self.elements().enumerate() {
+            write!(f, "{}{}", if depth == 0 { "" } else { "/" }, kind.escape_debug())?;
+            match id {
+                _ if self.secret => f.write_str("(<secret>)")?,
+                Id::Number(number) => write!(f, "({number})")?,
+                Id::Name(name) => write!(f, "({name:?})")?,
+            }
+        }
+        self.home.as_ref().map_or(Ok(()), |home| write!(f, " in {home}"))
+    }
+}

@@ -1,0 +1,234 @@
+//! The little of protobuf that the hand-written codec needs.
+
+use crate::error::{Error, ErrorKind};
+
+/// Bytes that are not the protobuf message that they should be.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Malformed;
+
+impl From<Malformed> for Error {
+    #[cold]
+    fn from(_: Malformed) -> Self {
+        Self::new(ErrorKind::Internal, "the service's reply is damaged")
+    }
+}
+
+/// A field's payload, by wire type.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Payload<'a> {
+    Varint(u64),
+    Fixed64(u64),
+    Bytes(&'a [u8]),
+    Fixed32,
+}
+
+/// The numbered fields of one message. It ends after the first damaged one.
+#[derive(Debug, Clone)]
+pub(crate) struct Fields<'a>(pub &'a [u8]);
+
+impl<'a> Fields<'a> {
+    /// The payloads of a repeated message field.
+    pub fn repeated(
+        self,
+        number: u32,
+    ) -> impl Iterator<Item = Result<&'a [u8], Malformed>> + Clone {
+        self.filter_map(move |field| match field {
+            Ok((found, Payload::Bytes(bytes))) if found == number => Some(Ok(bytes)),
+            Ok((found, _)) if found != number => None,
+            _ => Some(Err(Malformed)),
+        })
+    }
+
+    #[inline(always)]
+    fn varint(&mut self) -> Result<u64, Malformed> {
+        match self.0 {
+            [byte @ ..0x80, rest @ ..] => {
+                self.0 = rest;
+                Ok(u64::from(*byte))
+            }
+            [low, high @ ..0x80, rest @ ..] => {
+                self.0 = rest;
+                Ok(u64::from(low & 0x7f) | u64::from(*high) << 7)
+            }
+            bytes => {
+                let (value, rest) = long_varint(bytes)?;
+                self.0 = rest;
+                Ok(value)
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn take(&mut self, len: u64) -> Result<&'a [u8], Malformed> {
+        self.0.split_off(..usize::try_from(len).map_err(|_| Malformed)?).ok_or(Malformed)
+    }
+
+    #[inline(always)]
+    fn field(&mut self) -> Result<(u32, Payload<'a>), Malformed> {
+        let tag = u32::try_from(self.varint()?).map_err(|_| Malformed)?;
+        let payload = match tag & 7 {
+            2 => {
+                let len = self.varint()?;
+                Payload::Bytes(self.take(len)?)
+            }
+            0 => Payload::Varint(self.varint()?),
+            1 => {
+                Payload::Fixed64(u64::from_le_bytes(*self.take(8)?.first_chunk().ok_or(Malformed)?))
+            }
+            5 => self.take(4).map(|_| Payload::Fixed32)?,
+            _ => return Err(Malformed),
+        };
+        Ok((tag >> 3, payload))
+    }
+}
+
+impl<'a> Iterator for Fields<'a> {
+    type Item = Result<(u32, Payload<'a>), Malformed>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.0.is_empty() {
+            return None;
+        }
+        Some(self.field().inspect_err(|_| self.0 = &[]))
+    }
+}
+
+/// The bit of each byte of a varint that says that another follows.
+const MORE: u64 = 0x8080_8080_8080_8080;
+
+/// A varint and what follows it.
+#[inline]
+pub(crate) fn long_varint(bytes: &[u8]) -> Result<(u64, &[u8]), Malformed> {
+    // IDs, versions and times fit in one word, which is packed without a loop.
+    if let Some(word) = bytes.first_chunk().map(|word| u64::from_le_bytes(*word))
+        && let ends @ 1.. = !word & MORE
+    {
+        let mut value = word & !MORE & (ends ^ (ends - 1));
+        value = value & 0x007f_007f_007f_007f | (value & 0x7f00_7f00_7f00_7f00) >> 1;
+        value = value & 0x0000_3fff_0000_3fff | (value & 0x3fff_0000_3fff_0000) >> 2;
+        value = value & 0x0fff_ffff | (value & 0x0fff_ffff_0000_0000) >> 4;
+        return Ok((value, &bytes[ends.trailing_zeros() as usize / 8 + 1..]));
+    }
+    let mut value = 0;
+    for (at, &byte) in bytes.iter().enumerate().take(10) {
+        value |= u64::from(byte & 0x7f) << (7 * at);
+        if byte < 0x80 {
+            return Ok((value, &bytes[at + 1..]));
+        }
+    }
+    Err(Malformed)
+}
+
+#[inline(always)]
+pub(crate) const fn varint_len(value: u64) -> usize {
+    if value < 0x80 { 1 } else { (70 - value.leading_zeros() as usize) / 7 }
+}
+
+/// The size of a length-delimited field whose payload has `len` bytes.
+#[inline(always)]
+pub(crate) const fn bytes_len(number: u32, len: usize) -> usize {
+    varint_len((number as u64) << 3) + varint_len(len as u64) + len
+}
+
+/// Appending fields to a message.
+pub(crate) trait Put {
+    fn put_number(&mut self, number: u32, value: u64);
+    fn put_double(&mut self, number: u32, bits: u64);
+    /// The tag and length of a field whose payload the caller appends.
+    fn put_header(&mut self, number: u32, len: usize);
+    fn put_bytes(&mut self, number: u32, bytes: &[u8]);
+    /// Starts a field whose length is not yet known. Pass the result to [`close`](Self::close).
+    fn open(&mut self, number: u32) -> Opened;
+    fn close(&mut self, opened: Opened);
+}
+
+/// Where an open field's payload starts.
+#[must_use]
+pub(crate) struct Opened(usize);
+
+/// A tag and a varint. The usual short ones take one check of the capacity and one store.
+#[inline(always)]
+fn put_tagged(out: &mut Vec<u8>, tag: u32, value: u64) {
+    let low = |number: u64| number as u8 | 0x80;
+    match (u64::from(tag), value) {
+        (tag @ ..0x80, ..0x80) => out.extend_from_slice(&[tag as u8, value as u8]),
+        (tag @ ..0x80, ..0x4000) => {
+            out.extend_from_slice(&[tag as u8, low(value), (value >> 7) as u8])
+        }
+        (tag @ ..0x4000, ..0x80) => {
+            out.extend_from_slice(&[low(tag), (tag >> 7) as u8, value as u8])
+        }
+        (tag, _) => put_long(out, tag, value),
+    }
+}
+
+#[inline(never)]
+fn put_long(out: &mut Vec<u8>, tag: u64, value: u64) {
+    for value in [tag, value] {
+        let (bytes, len) = varint(value);
+        // Appending a fixed length and cutting back is cheaper than a copy of a varying one.
+        let end = out.len() + len;
+        out.extend_from_slice(&bytes);
+        out.truncate(end);
+    }
+}
+
+/// A varint's bytes, and how many of them it takes. It stays in registers, since bytes that are
+/// stored one by one stall the load that copies them.
+#[inline(always)]
+pub(crate) fn varint(value: u64) -> ([u8; 16], usize) {
+    let mut low = value & 0x0fff_ffff | (value & 0x00ff_ffff_f000_0000) << 4;
+    low = low & 0x0000_3fff_0000_3fff | (low & 0x0fff_c000_0fff_c000) << 2;
+    low = low & 0x007f_007f_007f_007f | (low & 0x3f80_3f80_3f80_3f80) << 1;
+    let high = value >> 56 | (value >> 63) << 8;
+    let len = varint_len(value);
+    let more = MORE.checked_shr(8 * 9u32.saturating_sub(len as u32)).unwrap_or(0);
+    ((u128::from(high) << 64 | u128::from(low | more)).to_le_bytes(), len)
+}
+
+impl Put for Vec<u8> {
+    #[inline(always)]
+    fn put_number(&mut self, number: u32, value: u64) {
+        put_tagged(self, number << 3, value);
+    }
+
+    #[inline(always)]
+    fn put_double(&mut self, number: u32, bits: u64) {
+        // Every double of the service's has a field number under 16, and so a tag of one byte.
+        self.push((number << 3 | 1) as u8);
+        self.extend_from_slice(&bits.to_le_bytes());
+    }
+
+    #[inline(always)]
+    fn put_header(&mut self, number: u32, len: usize) {
+        put_tagged(self, number << 3 | 2, len as u64);
+    }
+
+    #[inline(always)]
+    fn put_bytes(&mut self, number: u32, bytes: &[u8]) {
+        self.put_header(number, bytes.len());
+        self.extend_from_slice(bytes);
+    }
+
+    #[inline]
+    fn open(&mut self, number: u32) -> Opened {
+        self.put_header(number, 0);
+        Opened(self.len())
+    }
+
+    #[inline]
+    fn close(&mut self, Opened(start): Opened) {
+        let len = self.len() - start;
+        if len < 0x80 {
+            return self[start - 1] = len as u8;
+        }
+        // One byte was reserved for the length; a longer one moves the payload up.
+        let extra = varint_len(len as u64) - 1;
+        self.resize(start + extra + len, 0);
+        self.copy_within(start..start + len, start + extra);
+        for at in 0..=extra {
+            self[start - 1 + at] = (len >> (7 * at)) as u8 & 0x7f | u8::from(at < extra) << 7;
+        }
+    }
+}

@@ -1,0 +1,352 @@
+//! The service's `Entity` and `Value` messages, seen in place and written without a copy between.
+
+use super::protobuf::{Fields, Malformed, Opened, Payload, Put, bytes_len, varint_len};
+
+pub(crate) const ENTITY_KEY: u32 = 1;
+const ENTITY_PROPERTY: u32 = 3;
+const ARRAY_ELEMENT: u32 = 1;
+pub(crate) const ENTITY: u32 = 6;
+pub(crate) const ARRAY: u32 = 9;
+const MEANING: u32 = 14;
+const EXCLUDED: u32 = 19;
+/// Fields that only the merge sees. The service has no such numbers, and they are never sent.
+const NOTES: u32 = 100;
+const ALIAS: u32 = 101;
+
+/// The `meaning` numbers that change how a value is read.
+pub(crate) mod meaning {
+    pub const FAR_TIME: i32 = 7;
+    pub const PROJECTED: i32 = 18;
+    pub const ZLIB: i32 = 22;
+}
+
+/// What the model knows of a value beyond its wire form.
+pub(crate) mod note {
+    /// The field says `unindexed` or `sharded`, as opposed to saying nothing.
+    pub const UNINDEXED: u8 = 1;
+    /// The field holds embedded entities, so it may be stored under dotted names.
+    pub const EMBEDDED: u8 = 2;
+    pub const LIST: u8 = 4;
+    /// The field asks for dotted names.
+    pub const DOTTED: u8 = 8;
+    /// The name is allowed only if it is stored already.
+    pub const LEGACY_NAME: u8 = 16;
+    /// It is a key whose names stay out of `Debug`.
+    pub const SECRET: u8 = 32;
+}
+
+/// A value's content. Messages inside it are still encoded.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Data<'a> {
+    Null,
+    Bool(bool),
+    Integer(i64),
+    /// The bits, so that a NaN equals itself.
+    Double(u64),
+    Time(&'a [u8]),
+    Key(&'a [u8]),
+    Text(&'a [u8]),
+    Blob(&'a [u8]),
+    Geo(&'a [u8]),
+    Entity(&'a [u8]),
+    Array(&'a [u8]),
+    /// A type that the service did not have when this was written.
+    Unknown,
+}
+
+impl<'a> Data<'a> {
+    pub fn type_name(self) -> &'static str {
+        match self {
+            Self::Null => "null",
+            Self::Bool(_) => "a boolean",
+            Self::Integer(_) => "an integer",
+            Self::Double(_) => "a double",
+            Self::Time(_) => "a timestamp",
+            Self::Key(_) => "a key",
+            Self::Text(_) => "a string",
+            Self::Blob(_) => "bytes",
+            Self::Geo(_) => "a geo point",
+            Self::Entity(_) => "an embedded entity",
+            Self::Array(_) => "an array",
+            Self::Unknown => "a value of an unknown type",
+        }
+    }
+
+    #[inline(always)]
+    fn field(self) -> (u32, Payload<'a>) {
+        match self {
+            Self::Null | Self::Unknown => (11, Payload::Varint(0)),
+            Self::Bool(value) => (1, Payload::Varint(value.into())),
+            Self::Integer(value) => (2, Payload::Varint(value as u64)),
+            Self::Double(bits) => (3, Payload::Fixed64(bits)),
+            Self::Time(bytes) => (10, Payload::Bytes(bytes)),
+            Self::Key(bytes) => (5, Payload::Bytes(bytes)),
+            Self::Text(bytes) => (17, Payload::Bytes(bytes)),
+            Self::Blob(bytes) => (18, Payload::Bytes(bytes)),
+            Self::Geo(bytes) => (8, Payload::Bytes(bytes)),
+            Self::Entity(bytes) => (ENTITY, Payload::Bytes(bytes)),
+            Self::Array(bytes) => (ARRAY, Payload::Bytes(bytes)),
+        }
+    }
+}
+
+/// What a value carries beside its content.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Flags {
+    pub meaning: i32,
+    pub excluded: bool,
+}
+
+impl Flags {
+    pub fn indexed(indexed: bool) -> Self {
+        Self { meaning: 0, excluded: !indexed }
+    }
+
+    #[inline(always)]
+    fn len(self) -> usize {
+        let meaning = if self.meaning == 0 { 0 } else { 1 + varint_len(self.meaning as u64) };
+        meaning + if self.excluded { 3 } else { 0 }
+    }
+
+    #[inline(always)]
+    pub fn put(self, out: &mut Vec<u8>) {
+        if self.meaning != 0 {
+            out.put_number(MEANING, self.meaning as u64);
+        }
+        if self.excluded {
+            out.put_number(EXCLUDED, 1);
+        }
+    }
+}
+
+/// One parsed `Value` message.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Raw<'a> {
+    pub data: Data<'a>,
+    pub flags: Flags,
+    pub notes: u8,
+    pub bytes: &'a [u8],
+}
+
+impl<'a> Raw<'a> {
+    #[inline(always)]
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, Malformed> {
+        let mut raw = Self { data: Data::Unknown, flags: Flags::default(), notes: 0, bytes };
+        for field in Fields(bytes) {
+            match field? {
+                (17, Payload::Bytes(bytes)) => raw.data = Data::Text(bytes),
+                (EXCLUDED, Payload::Varint(flag)) => raw.flags.excluded = flag != 0,
+                (2, Payload::Varint(value)) => raw.data = Data::Integer(value as i64),
+                (1, Payload::Varint(value)) => raw.data = Data::Bool(value != 0),
+                (3, Payload::Fixed64(bits)) => raw.data = Data::Double(bits),
+                (10, Payload::Bytes(bytes)) => raw.data = Data::Time(bytes),
+                (11, Payload::Varint(_)) => raw.data = Data::Null,
+                (5, Payload::Bytes(bytes)) => raw.data = Data::Key(bytes),
+                (18, Payload::Bytes(bytes)) => raw.data = Data::Blob(bytes),
+                (8, Payload::Bytes(bytes)) => raw.data = Data::Geo(bytes),
+                (ENTITY, Payload::Bytes(bytes)) => raw.data = Data::Entity(bytes),
+                (ARRAY, Payload::Bytes(bytes)) => raw.data = Data::Array(bytes),
+                (MEANING, Payload::Varint(meaning)) => raw.flags.meaning = meaning as i32,
+                (NOTES, Payload::Varint(notes)) => raw.notes = notes as u8,
+                _ => {}
+            }
+        }
+        Ok(raw)
+    }
+
+    /// The field's earlier names, newest first.
+    pub fn aliases(self) -> impl Iterator<Item = &'a [u8]> {
+        Fields(self.bytes).repeated(ALIAS).flatten()
+    }
+
+    /// An array's elements. Null has none, and any other value is its own only element.
+    pub fn as_list(self) -> Result<Vec<Raw<'a>>, Malformed> {
+        match self.data {
+            Data::Array(bytes) => elements(bytes).collect(),
+            Data::Null => Ok(Vec::new()),
+            _ => Ok(vec![self]),
+        }
+    }
+
+    pub fn is_blank(self) -> bool {
+        matches!(self.data, Data::Null | Data::Array([]))
+    }
+
+    /// Only a vector is an array with the exclusion flag on itself.
+    pub fn is_vector(self) -> bool {
+        self.flags.excluded && matches!(self.data, Data::Array(_))
+    }
+
+    /// Whether it has an index entry, as far as its own flags go.
+    pub fn is_indexed(self) -> bool {
+        match self.data {
+            Data::Array(bytes) => elements(bytes).flatten().any(|it| !it.flags.excluded),
+            _ => !self.flags.excluded,
+        }
+    }
+}
+
+/// An entity's property names and encoded values.
+#[inline(always)]
+pub(crate) fn properties(entity: &[u8]) -> impl Iterator<Item = Result<(&[u8], &[u8]), Malformed>> {
+    Fields(entity).repeated(ENTITY_PROPERTY).map(|entry| name_and_value(entry?))
+}
+
+#[inline(always)]
+fn name_and_value(entry: &[u8]) -> Result<(&[u8], &[u8]), Malformed> {
+    let (mut name, mut value) = (&[][..], &[][..]);
+    for field in Fields(entry) {
+        match field? {
+            (1, Payload::Bytes(bytes)) => name = bytes,
+            (2, Payload::Bytes(bytes)) => value = bytes,
+            _ => {}
+        }
+    }
+    Ok((name, value))
+}
+
+/// The value of the property with this name.
+pub(crate) fn find<'a>(entity: &'a [u8], name: &[u8]) -> Result<Option<Raw<'a>>, Malformed> {
+    for property in properties(entity) {
+        let (found, value) = property?;
+        if found == name {
+            return Raw::parse(value).map(Some);
+        }
+    }
+    Ok(None)
+}
+
+/// Whether these bytes could be an `Entity` message and nothing else.
+pub(crate) fn is_entity(bytes: &[u8]) -> bool {
+    Fields(bytes)
+        .all(|field| matches!(field, Ok((ENTITY_KEY | ENTITY_PROPERTY, Payload::Bytes(_)))))
+}
+
+/// An entity's encoded key.
+#[inline]
+pub(crate) fn key_of(entity: &[u8]) -> Result<Option<&[u8]>, Malformed> {
+    Fields(entity).repeated(ENTITY_KEY).next().transpose()
+}
+
+#[inline]
+pub(crate) fn elements(array: &[u8]) -> impl Iterator<Item = Result<Raw<'_>, Malformed>> {
+    Fields(array).repeated(ARRAY_ELEMENT).map(|element| Raw::parse(element?))
+}
+
+/// Where a value goes: under a name in an entity, or at the end of an array.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Slot<'a> {
+    Property(&'a [u8]),
+    Element,
+}
+
+impl Slot<'_> {
+    /// Everything that comes before a `Value` message of `len` bytes.
+    #[inline(always)]
+    fn put_header(self, out: &mut Vec<u8>, len: usize) {
+        match self {
+            Self::Property(name) => {
+                out.put_header(ENTITY_PROPERTY, bytes_len(1, name.len()) + bytes_len(2, len));
+                out.put_bytes(1, name);
+                out.put_header(2, len);
+            }
+            Self::Element => out.put_header(ARRAY_ELEMENT, len),
+        }
+    }
+
+    /// Writes an encoded `Value` message as it is.
+    pub fn copy(self, out: &mut Vec<u8>, value: &[u8]) {
+        self.put_header(out, value.len());
+        out.extend_from_slice(value);
+    }
+
+    /// Writes a stored value with its exclusion flag set, on each element if it is an array.
+    pub fn copy_excluded(self, out: &mut Vec<u8>, value: Raw<'_>) -> Result<(), Malformed> {
+        let exclude = |slot: Slot<'_>, out: &mut Vec<u8>, value: Raw<'_>| {
+            let flag = Flags::indexed(value.flags.excluded);
+            slot.put_header(out, value.bytes.len() + flag.len());
+            out.extend_from_slice(value.bytes);
+            flag.put(out);
+        };
+        match value.data {
+            // An array that has the flag itself is a vector, whose elements have none.
+            Data::Array(array) if !value.flags.excluded => {
+                let opened = self.open(out, ARRAY);
+                for element in elements(array) {
+                    exclude(Slot::Element, out, element?);
+                }
+                opened.close(out, value.flags, &[]);
+            }
+            _ => exclude(self, out, value),
+        }
+        Ok(())
+    }
+
+    /// Writes a value whose content is at hand. `notes` is empty or comes from [`encode_notes`].
+    #[inline(always)]
+    pub fn put(self, out: &mut Vec<u8>, data: Data<'_>, flags: Flags, notes: &[u8]) {
+        let (number, payload) = data.field();
+        let len = match payload {
+            Payload::Varint(value) => 1 + varint_len(value),
+            Payload::Bytes(bytes) => bytes_len(number, bytes.len()),
+            Payload::Fixed64(_) | Payload::Fixed32 => 9,
+        };
+        self.put_header(out, len + flags.len() + notes.len());
+        match payload {
+            Payload::Varint(value) => out.put_number(number, value),
+            Payload::Bytes(bytes) => out.put_bytes(number, bytes),
+            Payload::Fixed64(bits) => out.put_double(number, bits),
+            Payload::Fixed32 => {}
+        }
+        flags.put(out);
+        if !notes.is_empty() {
+            out.extend_from_slice(notes);
+        }
+    }
+
+    /// Starts an [`ENTITY`] or [`ARRAY`] value, whose content the caller appends.
+    #[inline]
+    pub fn open(self, out: &mut Vec<u8>, number: u32) -> Container {
+        let (entry, value) = match self {
+            Self::Property(name) => {
+                let entry = out.open(ENTITY_PROPERTY);
+                out.put_bytes(1, name);
+                (Some(entry), out.open(2))
+            }
+            Self::Element => (None, out.open(ARRAY_ELEMENT)),
+        };
+        Container { entry, value, content: out.open(number) }
+    }
+}
+
+/// An embedded entity or array that is being written.
+#[must_use]
+pub(crate) struct Container {
+    entry: Option<Opened>,
+    value: Opened,
+    content: Opened,
+}
+
+impl Container {
+    #[inline]
+    pub fn close(self, out: &mut Vec<u8>, flags: Flags, notes: &[u8]) {
+        out.close(self.content);
+        flags.put(out);
+        out.extend_from_slice(notes);
+        out.close(self.value);
+        if let Some(entry) = self.entry {
+            out.close(entry);
+        }
+    }
+}
+
+pub(crate) fn encode_notes(notes: u8, aliases: &[&str]) -> Vec<u8> {
+    let mut out = Vec::new();
+    if notes != 0 {
+        out.put_number(NOTES, notes.into());
+    }
+    for alias in aliases {
+        out.put_bytes(ALIAS, alias.as_bytes());
+    }
+    out
+}
