@@ -3,6 +3,7 @@
 //! `SIMULATION_SEEDS` is the number of seeds, and `SIMULATION_FIRST_SEED` the first of them.
 
 mod backlog;
+#[path = "../support/history.rs"]
 mod history;
 mod workload;
 

@@ -11,7 +11,7 @@ use typed_datastore::{
     Datastore, Entity, ErrorKind, GeoPoint, Indexing, Key, KeyId, Kind, Record, Value, key,
 };
 
-use crate::mock::{Mock, Reply};
+use crate::support::mock::{Mock, Reply};
 use crate::support::*;
 
 /// Makes each value twice: as the library's, and independently as the generated type.

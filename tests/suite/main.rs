@@ -1,18 +1,18 @@
 //! The one suite. It runs on the embedded engine, or on the emulator at `DATASTORE_EMULATOR_HOST`,
 //! where each test has a project of its own. Tests that need the engine's controls always use it.
 
-#[path = "../support/mock.rs"]
-mod mock;
-#[path = "../support/proxy.rs"]
-mod proxy;
+#[path = "../support/mod.rs"]
 mod support;
 
 mod aggregations;
+mod attributes;
 mod calls;
 mod codec;
 mod cost;
 mod differential;
+mod engine;
 mod existing_data;
+mod field_types;
 mod indexes;
 #[cfg(all(feature = "serde", feature = "chrono"))]
 #[path = "../interop/mod.rs"]
@@ -23,11 +23,10 @@ mod keys;
 mod layouts;
 mod manual;
 mod migration;
-mod modelling;
-mod models;
 mod paging;
 mod promises;
 mod queries;
 mod scale;
 mod sharded;
 mod traces;
+mod transport;

@@ -74,23 +74,11 @@ pub fn assert_same(found: &Properties, expected: &Properties) {
     }
 }
 
-pub fn meaning(meaning: i32, value: pb::Value) -> pb::Value {
-    pb::Value { meaning, ..value }
-}
-
-pub fn blob(bytes: impl Into<Vec<u8>>) -> pb::Value {
-    unindexed(value(ValueType::BlobValue(bytes.into())))
-}
-
 /// A compressed blob, without its meaning.
 pub fn zlib(bytes: impl Read) -> pb::Value {
     let mut compressed = Vec::new();
     flate2::read::ZlibEncoder::new(bytes, Default::default()).read_to_end(&mut compressed).unwrap();
     blob(compressed)
-}
-
-pub fn timestamp(seconds: i64, nanos: i32) -> pb::Value {
-    value(ValueType::TimestampValue(prost_types::Timestamp { seconds, nanos }))
 }
 
 pub fn long() -> String {

@@ -34,7 +34,7 @@ fn check(order: &Order) -> Result<(), &'static str> {
 }
 
 fn time(seconds: i64) -> pb::Value {
-    unindexed(value(ValueType::TimestampValue(prost_types::Timestamp { seconds, nanos: 0 })))
+    unindexed(timestamp(seconds, 0))
 }
 
 fn table(report: &Report) -> Vec<(Flaw, &str, u64)> {

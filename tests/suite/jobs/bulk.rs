@@ -9,9 +9,9 @@ use typed_datastore::memory::{Code, Engine, Fault};
 use typed_datastore::scale::Ramp;
 use typed_datastore::{Datastore, Entity, ErrorKind, Key, Rpc};
 
-use super::{Item, all_of, item, minutes, ms};
-use crate::mock::{Mock, Reply};
-use crate::support::{ValueType, collect, db, embedded, kind_of, pb};
+use super::{Item, all_of, item};
+use crate::support::mock::{Mock, Reply};
+use crate::support::{ValueType, collect, db, embedded, kind_of, minutes, ms, pb};
 
 /// The numbers of the items that each recorded commit puts.
 fn commits(engine: &Engine) -> Vec<Vec<i64>> {

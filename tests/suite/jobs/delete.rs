@@ -2,8 +2,8 @@ use tokio::time::{Instant, sleep};
 use typed_datastore::scale::Ramp;
 use typed_datastore::{ErrorKind, KeyId, Kind, Record, key};
 
-use super::{Item, fill, item, ms};
-use crate::support::{Fixture, collect, db, embedded, kind_of, text, value};
+use super::{Item, fill, item};
+use crate::support::{Fixture, collect, db, embedded, kind_of, ms, text, value};
 
 #[tokio::test]
 async fn what_matches_is_deleted_even_if_it_does_not_decode() {

@@ -4,8 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use typed_datastore::{Clock, Datastore, Entity, Error, ErrorKind, Projection, key};
 
-use super::{Session, minutes, session};
-use crate::support::{Fixture, collect, kind_of};
+use super::{Session, session};
+use crate::support::{Fixture, collect, kind_of, minutes};
 
 /// A client whose clock moves only when told to, and a time on it a minute from now.
 async fn stopped() -> (Datastore, SystemTime) {

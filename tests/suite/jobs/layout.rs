@@ -5,8 +5,8 @@ use std::time::{Duration, UNIX_EPOCH};
 use typed_datastore::memory::Engine;
 use typed_datastore::{Clock, Datastore, Error, Key, KeyId, Kind, Record, Value};
 
-use super::{Item, Session, fill, item, minutes, session};
-use crate::support::embedded;
+use super::{Item, Session, fill, item, session};
+use crate::support::{embedded, minutes};
 
 fn key(kind: &str, name: &str) -> Key<Record> {
     Kind::new(kind).unwrap().key(KeyId::from_name(name).unwrap())

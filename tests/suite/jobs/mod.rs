@@ -10,7 +10,7 @@ mod scan;
 mod simulation;
 mod sweep;
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use typed_datastore::jobs::{Progress, ProgressStream};
 use typed_datastore::{Datastore, Entity, Key};
@@ -37,14 +37,6 @@ async fn all_of(mut stream: ProgressStream) -> Vec<Progress> {
         all.push(progress);
     }
     all
-}
-
-const fn ms(count: u64) -> Duration {
-    Duration::from_millis(count)
-}
-
-const fn minutes(count: u64) -> Duration {
-    Duration::from_secs(60 * count)
 }
 
 #[derive(Entity, Debug, Clone, PartialEq)]

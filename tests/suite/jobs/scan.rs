@@ -6,8 +6,8 @@ use typed_datastore::jobs::{Batch, Job, Scan, Share};
 use typed_datastore::scale::Ramp;
 use typed_datastore::{Error, ErrorKind, Query, Rpc, Stored};
 
-use super::{Item, all_of, fill, item, ms};
-use crate::support::{Backend, backend, db, embedded, kind_of};
+use super::{Item, all_of, fill, item};
+use crate::support::{Backend, backend, db, embedded, kind_of, ms};
 
 /// The numbers that a scan's handler was given, in that order.
 #[derive(Clone, Default)]

@@ -11,8 +11,8 @@ use typed_datastore::memory::Engine;
 use typed_datastore::scale::Ramp;
 use typed_datastore::{Clock, Datastore, Entity, ErrorKind, Key};
 
-use super::{NarrowSession, Session, minutes, ms, session};
-use crate::support::collect;
+use super::{NarrowSession, Session, session};
+use crate::support::{collect, minutes, ms};
 
 const SEEDS: u64 = 4;
 /// How far each writer's clock is off, in minutes.

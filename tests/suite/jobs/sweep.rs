@@ -7,8 +7,8 @@ use typed_datastore::memory::Engine;
 use typed_datastore::scale::Ramp;
 use typed_datastore::{Clock, Datastore, Entity, ErrorKind, Rpc};
 
-use super::{Item, NarrowSession, Session, all_of, minutes, ms, session, stored_sessions};
-use crate::support::{Fixture, ValueType, embedded, kind_of, pb, unindexed, value};
+use super::{Item, NarrowSession, Session, all_of, session, stored_sessions};
+use crate::support::{Fixture, ValueType, embedded, kind_of, minutes, ms, pb, unindexed, value};
 
 async fn fill(db: &Datastore, numbers: std::ops::Range<usize>, until: SystemTime) {
     db.put_all(numbers.map(|at| (session(at), Session { until }))).await.unwrap();

@@ -16,9 +16,7 @@ use super::history::{Content, History, Outcome};
 use super::pauses::frozen;
 use super::queries::rows;
 use super::*;
-use crate::support::Fixture;
-
-const MINUTE: Duration = Duration::from_secs(60);
+use crate::support::{Fixture, MINUTE};
 
 #[derive(Clone, Copy)]
 struct Plan {

@@ -1,8 +1,8 @@
 //! Transfers over gRPC, through a proxy that cuts connections.
 
-use super::grpc::engine_server;
 use super::*;
-use crate::proxy::{Odds, Proxy};
+use crate::support::proxy::{Odds, Proxy};
+use crate::transport::engine_server;
 
 const TELLERS: i64 = 4;
 const TRANSFERS: i64 = 15;

@@ -5,7 +5,6 @@ mod batching;
 mod contention;
 mod exactly_once;
 mod faults;
-mod grpc;
 mod lifecycle;
 mod tenants;
 mod transactions;
@@ -22,28 +21,25 @@ use typed_datastore::{Datastore, Entity, Error, ErrorKind, Key, Result, RetryPol
 
 use crate::support::*;
 
-const MILLISECOND: Duration = Duration::from_millis(1);
-const SECOND: Duration = Duration::from_secs(1);
-
 #[derive(Entity, Debug, Clone, PartialEq)]
-struct Account {
+pub struct Account {
     #[datastore(index)]
-    balance: i64,
+    pub balance: i64,
 }
 
-fn account(balance: i64) -> Account {
+pub fn account(balance: i64) -> Account {
     Account { balance }
 }
 
-fn key(number: i64) -> Key<Account> {
+pub fn key(number: i64) -> Key<Account> {
     Key::from_id(number + 1).unwrap()
 }
 
-async fn put(db: &Datastore, number: i64, balance: i64) -> Result<()> {
+pub async fn put(db: &Datastore, number: i64, balance: i64) -> Result<()> {
     db.put(&key(number), &account(balance)).await.map(drop)
 }
 
-async fn balance(db: &Datastore, number: i64) -> Option<i64> {
+pub async fn balance(db: &Datastore, number: i64) -> Option<i64> {
     db.get(&key(number)).await.unwrap().map(|account| account.balance)
 }
 
@@ -53,7 +49,7 @@ async fn add(db: &Datastore, number: i64, amount: i64) -> Result<()> {
 }
 
 /// Adds to a balance in a transaction.
-async fn deposit(db: &Datastore, number: i64, amount: i64) -> Result<()> {
+pub async fn deposit(db: &Datastore, number: i64, amount: i64) -> Result<()> {
     let key = key(number);
     db.transaction(async |tx| tx.update(&key, |it| it.balance += amount).await.map(drop)).await
 }
@@ -81,6 +77,6 @@ fn rpcs(engine: &Engine) -> Vec<Rpc> {
     engine.take_calls().iter().map(|call| call.rpc()).collect()
 }
 
-fn alive_tasks() -> usize {
+pub fn alive_tasks() -> usize {
     tokio::runtime::Handle::current().metrics().num_alive_tasks()
 }

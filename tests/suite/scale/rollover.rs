@@ -3,10 +3,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use typed_datastore::ErrorKind;
 use typed_datastore::scale::Rollover;
 
-use crate::support::kind_of;
-
-const MINUTE: Duration = Duration::from_secs(60);
-const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+use crate::support::{DAY, MINUTE, kind_of};
 
 fn daily() -> (Rollover, SystemTime) {
     (Rollover::new(DAY, 100 * MINUTE).unwrap(), UNIX_EPOCH + 20_000 * DAY)

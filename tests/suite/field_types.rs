@@ -108,7 +108,7 @@ async fn every_field_type_comes_back_as_it_went_in() {
     assert_eq!(*fixture.db.get(&key).await.unwrap().unwrap(), everything());
 
     let raw = fixture.get_raw(&key).await;
-    assert_eq!(raw["bytes"], unindexed(value(ValueType::BlobValue(vec![0, 255]))));
+    assert_eq!(raw["bytes"], blob([0, 255]));
     assert_eq!(raw["holes"], array([unindexed(int(1)), unindexed(null())]));
     assert_eq!(raw["statuses"], array(["in_progress", "DONE"].map(text).map(unindexed)));
     assert_eq!(raw["tree_map"], unindexed(entity([("price", unindexed(int(250)))])));

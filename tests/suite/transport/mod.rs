@@ -5,12 +5,19 @@ mod credentials;
 mod replies;
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures::FutureExt;
+use futures::future::join_all;
 use parking_lot::Mutex;
-use typed_datastore::Builder;
+use prost::Message;
+use tokio::time::{Instant, sleep, timeout};
+use typed_datastore::memory::Engine;
+use typed_datastore::{Builder, Datastore, Entity, ErrorKind, Key, Result, RetryPolicy, Rpc};
 
-use super::*;
-use crate::mock::{Call, Mock, Options, Reply};
+use crate::promises::{Account, account, alive_tasks, balance, deposit, key, put};
+use crate::support::mock::{Call, Mock, Options, Reply};
+use crate::support::*;
 
 /// Longer than any test should take.
 const AMPLE: Duration = Duration::from_secs(30);

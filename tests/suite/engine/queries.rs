@@ -3,17 +3,16 @@ use pb::key::path_element::IdType;
 use pb::mutation::Operation;
 use pb::query_result_batch::MoreResultsType;
 
-use crate::support::*;
+use super::*;
 
 #[tokio::test]
 async fn values_sort_by_type_and_come_back_from_a_projection() {
-    let double = |double| value(V::DoubleValue(double));
     let ascending = [
-        value(V::NullValue(0)),
+        null(),
         int(i64::MIN),
         int(7),
-        value(V::BooleanValue(false)),
-        value(V::BlobValue(vec![0xFF])),
+        value(ValueType::BooleanValue(false)),
+        value(ValueType::BlobValue(vec![0xFF])),
         text(""),
         text("a"),
         text("a\0"),
@@ -21,9 +20,9 @@ async fn values_sort_by_type_and_come_back_from_a_projection() {
         double(f64::NEG_INFINITY),
         double(-1.5),
         double(3.2),
-        value(V::GeoPointValue(Default::default())),
-        value(V::KeyValue(key(-1))),
-        value(V::KeyValue(path(&[("T", Some(IdType::Name("a".into())))]))),
+        value(ValueType::GeoPointValue(Default::default())),
+        value(ValueType::KeyValue(key(-1))),
+        value(ValueType::KeyValue(path(&[("T", Some(IdType::Name("a".into())))]))),
     ];
     let db = Db::default();
     let all = ascending.iter().rev().zip(1..).map(|(value, id)| put(id, &[("p", value.clone())]));
@@ -78,7 +77,7 @@ async fn filters_combine() {
         (query(vec![filter("n", Op::In, array([8, 2, 2].map(int)))], &["-n"]), vec![8, 2]),
         (query(vec![odd(), filter("n", Op::NotIn, array([3, 9].map(int)))], &[]), vec![1, 5, 7]),
         (query(vec![n(Op::LessThan, 6), filter("odd", Op::NotEqual, int(1))], &[]), vec![2, 4]),
-        (query(vec![filter("n", Op::Equal, value(V::DoubleValue(1.0)))], &[]), vec![]),
+        (query(vec![filter("n", Op::Equal, double(1.0))], &[]), vec![]),
         (query(vec![], &["absent"]), vec![]),
         (
             pb::Query {
@@ -98,14 +97,14 @@ async fn arrays_embedded_entities_and_ancestors_are_indexed() {
     let db = Db::default();
     let child = path(&[("T", Some(IdType::Id(1))), ("T", Some(IdType::Id(4)))]);
     let stored = vec![
-        put(1, &[("a", array([1, 9].map(int))), ("e", embedded(&[("x", int(1))]))]),
+        put(1, &[("a", array([1, 9].map(int))), ("e", entity([("x", int(1))]))]),
         put(2, &[("a", array([int(5), unindexed(int(9))])), ("e.x", int(1))]),
-        put(3, &[("a", array([])), ("e", unindexed(embedded(&[("x", int(1))])))]),
+        put(3, &[("a", array([])), ("e", unindexed(entity([("x", int(1))])))]),
         write(Operation::Upsert, child, &[("a", int(0))]),
     ];
     db.commit(stored).await.unwrap();
     let a = |op, n| filter("a", op, int(n));
-    let family = || vec![filter("__key__", Op::HasAncestor, value(V::KeyValue(key(1))))];
+    let family = || vec![filter("__key__", Op::HasAncestor, value(ValueType::KeyValue(key(1))))];
     assert_eq!(db.ids(query(vec![a(Op::Equal, 1), a(Op::Equal, 9)], &[])).await, [1]);
     assert_eq!(db.ids(query(vec![a(Op::GreaterThan, 1), a(Op::LessThan, 9)], &[])).await, [2]);
     assert_eq!(db.ids(query(vec![], &["-a"])).await, [1, 2, 4]);
@@ -120,7 +119,7 @@ async fn arrays_embedded_entities_and_ancestors_are_indexed() {
 async fn queries_that_the_service_refuses_are_refused() {
     let db = Db::numbered(1).await;
     let among = |name, op, count| filter(name, op, array((0..count).map(int)));
-    let ancestor = filter("__key__", Op::HasAncestor, value(V::KeyValue(key(1))));
+    let ancestor = filter("__key__", Op::HasAncestor, value(ValueType::KeyValue(key(1))));
     let refused = [
         query(vec![among("n", Op::In, 0)], &[]),
         query(vec![among("n", Op::In, 31)], &[]),
@@ -198,11 +197,8 @@ async fn aggregations_see_entities_that_have_every_aggregated_property() {
     let avg = |name| Operator::Avg(Avg { property: property(name) });
     let sum = Operator::Sum(Sum { property: property("n") });
     assert_eq!(run(vec![count(None), count(Some(2))]).await, [int(6), int(2)]);
-    assert_eq!(
-        run(vec![count(None), sum, avg("n")]).await,
-        [int(5), int(10), value(V::DoubleValue(2.5))]
-    );
-    assert_eq!(run(vec![avg("absent")]).await, [value(V::NullValue(0))]);
+    assert_eq!(run(vec![count(None), sum, avg("n")]).await, [int(5), int(10), double(2.5)]);
+    assert_eq!(run(vec![avg("absent")]).await, [null()]);
 }
 
 #[tokio::test]

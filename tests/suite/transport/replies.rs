@@ -6,7 +6,7 @@ use bytes::Bytes;
 use h2::Reason;
 
 use super::*;
-use crate::mock::framed;
+use crate::support::mock::framed;
 
 /// The outcome of a `put` whose first attempt gets `reply`.
 async fn put_answered(reply: Reply) -> Result<()> {

@@ -6,7 +6,7 @@ use tokio::runtime::Runtime;
 use tokio::sync::Semaphore;
 
 use super::*;
-use crate::proxy::{Odds, Proxy};
+use crate::support::proxy::{Odds, Proxy};
 
 /// A server that holds each call until the gate is closed.
 async fn gated(max_streams: u32) -> (Mock, Arc<Semaphore>) {

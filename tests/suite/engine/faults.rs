@@ -2,9 +2,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use crate::support::*;
-
-const SECOND: Duration = Duration::from_secs(1);
+use super::*;
 
 fn three() -> Vec<pb::Mutation> {
     (1..=3).map(|id| put(id, &[])).collect()

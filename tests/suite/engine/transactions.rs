@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use tokio::time::advance;
 
-use crate::support::*;
+use super::*;
 
 fn inside(id: &[u8]) -> Option<Read> {
     Some(Read::Transaction(id.to_vec()))

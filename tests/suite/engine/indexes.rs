@@ -2,7 +2,7 @@ use std::fs;
 
 use typed_datastore::{CompositeIndex, Direction, ErrorKind, Indexes};
 
-use crate::support::*;
+use super::*;
 
 const FILE: &str = "indexes:\n\n- kind: T\n  ancestor: yes\n  properties:\n  - name: a\n  - name: b\n    direction: desc\n";
 
@@ -85,7 +85,7 @@ fn any_name_survives_the_file() {
 #[tokio::test]
 async fn queries_need_composites_only_beyond_the_built_in_indexes() {
     let above = |name| filter(name, Op::GreaterThan, int(1));
-    let on_key = |op| filter("__key__", op, value(V::KeyValue(key(1))));
+    let on_key = |op| filter("__key__", op, value(ValueType::KeyValue(key(1))));
     let cases: [(pb::Query, &[&str]); 10] = [
         (
             query(

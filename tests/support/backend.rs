@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 
-pub use googleapis_tonic_google_datastore_v1::google::datastore::v1 as pb;
 use pb::datastore_client::DatastoreClient;
 use pb::key::path_element::IdType;
-pub use pb::value::ValueType;
 use prost::Message;
 use typed_datastore::memory::Engine;
-use typed_datastore::{Builder, Datastore, ErrorKind, Key, QueryStream, Row, Rpc};
+use typed_datastore::{Builder, Datastore, Key, Rpc};
+
+use super::values::{named, pb};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Backend {
@@ -119,56 +119,4 @@ async fn connect(builder: Builder, engine: &Engine) -> Datastore {
 async fn grpc() -> Option<DatastoreClient<tonic::transport::Channel>> {
     let endpoint = tonic::transport::Endpoint::new(format!("http://{}", emulator_host()?)).unwrap();
     Some(DatastoreClient::new(endpoint.connect().await.unwrap()))
-}
-
-pub async fn collect<R: Row>(mut stream: QueryStream<R>) -> Vec<R> {
-    let mut rows = Vec::new();
-    while let Some(row) = stream.try_next().await.unwrap() {
-        rows.push(row);
-    }
-    rows
-}
-
-#[track_caller]
-pub fn kind_of<T>(result: typed_datastore::Result<T>) -> ErrorKind {
-    result.err().expect("the call fails").kind()
-}
-
-pub fn named<'a>(
-    properties: impl IntoIterator<Item = (&'a str, pb::Value)>,
-) -> HashMap<String, pb::Value> {
-    properties.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
-}
-
-/// An indexed value.
-pub fn value(value: ValueType) -> pb::Value {
-    pb::Value { value_type: Some(value), ..Default::default() }
-}
-
-pub fn unindexed(value: pb::Value) -> pb::Value {
-    pb::Value { exclude_from_indexes: true, ..value }
-}
-
-pub fn null() -> pb::Value {
-    value(ValueType::NullValue(0))
-}
-
-pub fn int(integer: i64) -> pb::Value {
-    value(ValueType::IntegerValue(integer))
-}
-
-pub fn double(double: f64) -> pb::Value {
-    value(ValueType::DoubleValue(double))
-}
-
-pub fn text(text: &str) -> pb::Value {
-    value(ValueType::StringValue(text.into()))
-}
-
-pub fn array(values: impl IntoIterator<Item = pb::Value>) -> pb::Value {
-    value(ValueType::ArrayValue(pb::ArrayValue { values: values.into_iter().collect() }))
-}
-
-pub fn entity<'a>(properties: impl IntoIterator<Item = (&'a str, pb::Value)>) -> pb::Value {
-    value(ValueType::EntityValue(pb::Entity { key: None, properties: named(properties) }))
 }

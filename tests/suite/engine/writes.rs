@@ -6,30 +6,30 @@ use pb::mutation::{ConflictDetectionStrategy, ConflictResolutionStrategy, Operat
 use pb::property_transform::TransformType;
 use typed_datastore::Clock;
 
-use crate::support::*;
+use super::*;
 
 fn nested(depth: usize) -> pb::Value {
-    (0..depth).fold(int(1), |inner, _| embedded(&[("e", inner)]))
+    (0..depth).fold(int(1), |inner, _| entity([("e", inner)]))
 }
 
-fn named(kind: &str, name: &str) -> pb::Mutation {
+fn put_named(kind: &str, name: &str) -> pb::Mutation {
     write(Operation::Upsert, path(&[(kind, Some(IdType::Name(name.into())))]), &[])
 }
 
 #[tokio::test]
 async fn each_limit_lies_where_the_service_has_it() {
     let with = |value| put(1, &[("p", value)]);
-    let blob = |len| unindexed(value(V::BlobValue(vec![0; len])));
+    let zeros = |len| blob(vec![0; len]);
     let deep = |len| write(Operation::Upsert, path(&vec![("T", Some(IdType::Id(1))); len]), &[]);
     // 32 for the entity, 26 for the key and 2 for each name.
-    let sized = |size: usize| put(1, &[("p", blob(1_000_000)), ("q", blob(size - 1_000_062))]);
+    let sized = |size: usize| put(1, &[("p", zeros(1_000_000)), ("q", zeros(size - 1_000_062))]);
     let limits: [(&dyn Fn(usize) -> pb::Mutation, usize); 8] = [
-        (&|len| with(text("x".repeat(len))), 1_500),
-        (&|len| with(blob(len)), 1_048_487),
+        (&|len| with(text(&"x".repeat(len))), 1_500),
+        (&|len| with(zeros(len)), 1_048_487),
         (&sized, 1_048_572),
         (&|depth| with(nested(depth)), 20),
         (&|len| with(array((0..len as i64).map(int))), 20_000),
-        (&|len| named("T", &"x".repeat(len)), 1_500),
+        (&|len| put_named("T", &"x".repeat(len)), 1_500),
         (&|len| put(1, &[(&"x".repeat(len), int(1))]), 1_500),
         (&deep, 100),
     ];
@@ -42,7 +42,7 @@ async fn each_limit_lies_where_the_service_has_it() {
             "{most}"
         );
     }
-    let large = (1..=11).map(|id| put(id, &[("p", blob(1_000_000))]));
+    let large = (1..=11).map(|id| put(id, &[("p", zeros(1_000_000))]));
     assert_eq!(code(db.commit(large.collect()).await), Some(Code::InvalidArgument));
     assert_eq!(code(db.lookup(2..=1_001, None).await), None);
     assert_eq!(code(db.lookup(1..=1_001, None).await), Some(Code::InvalidArgument));
@@ -65,14 +65,14 @@ async fn an_invalid_mutation_refuses_the_whole_request() {
             ..write(Operation::Insert, key(1), &[])
         },
         put(9, &[]),
-        named("__T__", "a"),
-        named("T", "__a__"),
-        named("", "a"),
+        put_named("__T__", "a"),
+        put_named("T", "__a__"),
+        put_named("", "a"),
         elsewhere("other", "", ""),
         elsewhere(PROJECT, "other", ""),
         elsewhere(PROJECT, "", "a/b"),
         write(Operation::Update, path(&[("T", None)]), &[]),
-        put(1, &[("e", embedded(&[("__p__", int(1))]))]),
+        put(1, &[("e", entity([("__p__", int(1))]))]),
         put(1, &[("p", unindexed(array([int(1)])))]),
         put(1, &[("p", array([array([])]))]),
         put(1, &[("p", pb::Value { meaning: 18, ..int(1) })]),
@@ -109,7 +109,7 @@ async fn versions_rise_with_each_change_whatever_the_clock_does() {
     let db = Db::default();
     db.set_clock(Clock::stopped_at(UNIX_EPOCH + Duration::from_secs(100)));
     let version = async |n| {
-        let properties = [("n", int(n)), ("nan", value(V::DoubleValue(f64::NAN))), ("z", int(0))];
+        let properties = [("n", int(n)), ("nan", double(f64::NAN)), ("z", int(0))];
         db.commit(vec![put(1, &properties)]).await.unwrap().mutation_results[0].version
     };
     let first = version(1).await;
@@ -144,7 +144,7 @@ async fn a_stale_version_fails_or_is_reported() {
 #[tokio::test]
 async fn a_mask_writes_only_its_paths_and_transforms_follow() {
     let db = Db::default();
-    let inner = embedded(&[("a", int(1)), ("b", int(1))]);
+    let inner = entity([("a", int(1)), ("b", int(1))]);
     let stored =
         [("e", inner), ("gone", int(1)), ("n", int(i64::MAX - 1)), ("set", array([int(3)]))];
     db.commit(vec![put(1, &stored)]).await.unwrap();
@@ -152,21 +152,18 @@ async fn a_mask_writes_only_its_paths_and_transforms_follow() {
         property: property.into(),
         transform_type: Some(change),
     };
-    let added = pb::ArrayValue { values: vec![value(V::DoubleValue(3.0)), int(4)] };
+    let added = pb::ArrayValue { values: vec![double(3.0), int(4)] };
     let mutation = pb::Mutation {
         property_mask: Some(pb::PropertyMask { paths: vec!["e.a".into(), "gone".into()] }),
         property_transforms: vec![
             transform("n", TransformType::Increment(int(5))),
             transform("set", TransformType::AppendMissingElements(added)),
         ],
-        ..put(1, &[("e", embedded(&[("a", int(2))])), ("unlisted", int(1))])
+        ..put(1, &[("e", entity([("a", int(2))])), ("unlisted", int(1))])
     };
     let reply = db.commit(vec![mutation]).await.unwrap();
-    assert_eq!(
-        reply.mutation_results[0].transform_results,
-        [int(i64::MAX), value(V::NullValue(0))]
-    );
-    assert_eq!(db.get(1, "e").await, Some(embedded(&[("a", int(2)), ("b", int(1))])));
+    assert_eq!(reply.mutation_results[0].transform_results, [int(i64::MAX), null()]);
+    assert_eq!(db.get(1, "e").await, Some(entity([("a", int(2)), ("b", int(1))])));
     assert_eq!(db.get(1, "set").await, Some(array([int(3), int(4)])));
     assert_eq!((db.get(1, "gone").await, db.get(1, "unlisted").await), (None, None));
 }
