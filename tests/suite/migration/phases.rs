@@ -254,6 +254,47 @@ async fn a_transaction_spans_a_moved_entity_and_an_unmoved_one() {
     assert_eq!(kind_of(stray.await), ErrorKind::WrongPartition);
 }
 
+#[tokio::test]
+async fn an_insert_in_a_transaction_goes_where_the_phase_says_and_shares_its_fate() {
+    let db = db().await;
+    let migration = start::<NewKind>(&db, 1).await;
+    let insert_both = async |ids: [i64; 2]| {
+        let transaction = db.transaction(async |tx| {
+            migration.insert_in(tx, &key(ids[0]), client(ids[0], 70)).await?;
+            migration.insert_in(tx, &key(ids[1]), client(ids[1], 70)).await
+        });
+        transaction.await
+    };
+    let places = async |id| (exists(&db, &old_key(id)).await, exists(&db, &key(id)).await);
+    for (phase, id, old_and_new) in [
+        (Phase::OldOnly, 10, (true, false)),
+        (Phase::DualWrites, 20, (true, true)),
+        (Phase::ParallelReads, 30, (false, true)),
+        (Phase::NewOnly, 40, (false, true)),
+    ] {
+        match phase {
+            Phase::DualWrites | Phase::ParallelReads => enter(&migration, phase).await,
+            Phase::NewOnly => {
+                fill(&migration).await;
+                migration.enter(phase).await.unwrap();
+            }
+            _ => {}
+        }
+        // Customer 1 has only its old key until the backfill. The other is taken by the first insert.
+        for taken in [1, id] {
+            assert_eq!(kind_of(insert_both([id, taken]).await), ErrorKind::AlreadyExists);
+            assert_eq!(places(id).await, (false, false), "{phase:?}");
+        }
+        assert_eq!(total(&migration, 1).await, Some(1), "{phase:?}");
+
+        insert_both([id, id + 1]).await.unwrap();
+        for id in [id, id + 1] {
+            assert_eq!(places(id).await, old_and_new, "{phase:?}");
+            assert_eq!(migration.get(&key(id)).await.unwrap(), Some(client(id, 70)), "{phase:?}");
+        }
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_stopped_backfill_resumes() {
     let (engine, db) = embedded();

@@ -102,6 +102,34 @@ async fn a_foreign_reference_stays_intact_and_is_followed_only_on_request() {
 }
 
 #[tokio::test]
+async fn a_reference_says_where_it_points_only_if_that_is_elsewhere() {
+    let fixture = Fixture::new().await;
+    let link = key!(Link, "a");
+    let here = fixture.db.project();
+    assert_eq!(key(0).points_to(), None);
+    for (place, is_elsewhere) in [
+        ((here, "", ""), false),
+        ((here, "", "b"), true),
+        ((here, "other-db", ""), true),
+        (("other-project", "", ""), true),
+        (("other-project", "other-db", "b"), true),
+    ] {
+        let partition = pb::PartitionId {
+            project_id: place.0.into(),
+            database_id: place.1.into(),
+            namespace_id: place.2.into(),
+        };
+        let to = pb::Key { partition_id: Some(partition), ..fixture.raw_key(&key(0)) };
+        fixture.put_raw(&link, [("to", value(ValueType::KeyValue(to))), ("clicks", int(0))]).await;
+
+        let read = fixture.db.get(&link).await.unwrap().unwrap();
+        assert_eq!(read.to.points_to(), is_elsewhere.then_some(place));
+        assert_eq!(read.to.untyped().points_to(), read.to.points_to());
+        assert_eq!(read.key().points_to(), None);
+    }
+}
+
+#[tokio::test]
 async fn a_parent_used_as_an_ancestor_keeps_its_database_and_namespace() {
     let named = Fixture::new().await.client(|builder| builder.database("other-db")).await;
     let db = named.namespace("a").unwrap();
