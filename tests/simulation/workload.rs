@@ -1,15 +1,14 @@
 //! The random calls, and the log of what each reported.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use fastrand::Rng;
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 use typed_datastore::{Datastore, Entity, Error, ErrorKind, Key, Result, Stored, WriteStatus};
 
-use crate::history::{self, Moment, Operation, State, Step};
+use crate::history::{History, Moment, Operation, State, Step};
 
 const KEYS: usize = 4;
 /// Each is raised by one transform at most.
@@ -84,14 +83,13 @@ impl Score {
 
 #[derive(Default)]
 pub struct Log {
-    events: AtomicU64,
-    histories: Mutex<[Vec<Operation>; KEYS]>,
+    history: History,
     tallies: Mutex<Vec<Told>>,
 }
 
 impl Log {
     fn now(&self) -> Moment {
-        (Instant::now(), self.events.fetch_add(1, Relaxed))
+        self.history.now()
     }
 
     fn record(&self, at: usize, step: Step, start: Moment, told: Told, optional: bool) {
@@ -101,7 +99,7 @@ impl Log {
             Told::Nothing => (start.0 + crate::longest_flight(), 0),
         };
         let optional = optional || told == Told::Nothing;
-        self.histories.lock()[at].push(Operation { step, start, end, optional });
+        self.history.record(at as i64, Operation { step, start, end, optional });
     }
 
     /// Reads what is left at the end, and checks everything.
@@ -110,10 +108,8 @@ impl Log {
         let left = db.get_all((0..KEYS + TALLIES).map(key)).await.unwrap();
         for (at, found) in left[..KEYS].iter().enumerate() {
             self.record(at, Step::Read(state(found)), start, Told::Stored, false);
-            if !history::is_linearizable(history::without_unseen(&self.histories.lock()[at])) {
-                return Err(format!("the history of key {at} is not linearizable"));
-            }
         }
+        self.history.check()?;
         for (told, found) in self.tallies.lock().iter().zip(&left[KEYS..]) {
             match (told, state(found)) {
                 (Told::Stored | Told::Nothing, Some(1)) => {}

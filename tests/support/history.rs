@@ -1,7 +1,9 @@
-//! Decides whether what was seen of one key could have happened one step at a time.
+//! Records what was seen of each key, and decides whether it could have happened one step at a time.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 /// What a key holds. Each write has a value of its own.
@@ -29,6 +31,34 @@ pub struct Operation {
     pub optional: bool,
 }
 
+/// The operations on some numbered keys, which all start out empty.
+#[derive(Default)]
+pub struct History {
+    events: AtomicU64,
+    operations: Mutex<BTreeMap<i64, Vec<Operation>>>,
+}
+
+impl History {
+    /// A moment after all that were given before.
+    pub fn now(&self) -> Moment {
+        (Instant::now(), self.events.fetch_add(1, Relaxed))
+    }
+
+    pub fn record(&self, key: i64, operation: Operation) {
+        self.operations.lock().entry(key).or_default().push(operation);
+    }
+
+    /// Fails at the first key whose operations no order explains.
+    pub fn check(&self) -> Result<(), String> {
+        for (key, operations) in self.operations.lock().iter() {
+            if !is_linearizable(without_unseen(operations)) {
+                return Err(format!("the history of key {key} is not linearizable"));
+            }
+        }
+        Ok(())
+    }
+}
+
 impl Step {
     fn apply(self, state: State) -> Option<State> {
         match self {
@@ -41,7 +71,7 @@ impl Step {
 }
 
 /// Whether each operation can be given one moment between its start and its end.
-pub fn is_linearizable(mut operations: Vec<Operation>) -> bool {
+fn is_linearizable(mut operations: Vec<Operation>) -> bool {
     operations.sort_by_key(|operation| operation.end);
     let overlapping = |at: usize| {
         (at..operations.len()).filter(|&it| operations[it].start < operations[at].end).collect()
@@ -110,7 +140,7 @@ impl Search<'_> {
 }
 
 /// Leaves out the optional writes that nothing can have depended on, which only slow the search.
-pub fn without_unseen(operations: &[Operation]) -> Vec<Operation> {
+fn without_unseen(operations: &[Operation]) -> Vec<Operation> {
     let seen = |operation: &Operation| match operation.step {
         Step::Read(seen) | Step::Swap(seen, _) => seen,
         _ => None,

@@ -2,6 +2,7 @@
 
 mod backend;
 mod durations;
+pub mod history;
 pub mod mock;
 pub mod proxy;
 mod values;

@@ -1,7 +1,6 @@
 //! Migrations from sequential IDs to scattered names: into another kind, and within one.
 
 mod cost;
-mod history;
 mod layout;
 mod pauses;
 mod phases;

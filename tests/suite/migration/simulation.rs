@@ -1,6 +1,7 @@
 //! Whole migrations under live traffic. `MIGRATION_SEEDS` sets how many are run.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -10,12 +11,12 @@ use futures::future::join_all;
 use futures::stream::FuturesUnordered;
 use tokio::time::{sleep, timeout};
 use typed_datastore::memory::Engine;
-use typed_datastore::{ErrorKind, Result};
+use typed_datastore::{ErrorKind, Result, Stored};
 
-use super::history::{Content, History, Outcome};
 use super::pauses::frozen;
 use super::queries::rows;
 use super::*;
+use crate::support::history::{History, Moment, Operation, Step};
 use crate::support::{Fixture, MINUTE};
 
 #[derive(Clone, Copy)]
@@ -39,8 +40,12 @@ struct Plan {
 struct World {
     plan: Plan,
     rng: RefCell<Rng>,
-    history: RefCell<History>,
+    history: History,
+    /// The points that acknowledged updates started from.
+    replaced: RefCell<BTreeSet<i64>>,
+    acknowledged: Cell<usize>,
     is_busy: Cell<bool>,
+    may_be_finished: Cell<bool>,
     is_over: Cell<bool>,
 }
 
@@ -48,7 +53,24 @@ async fn paused<T>(call: impl Future<Output = T>, polls: u32, pause: Duration) -
     frozen(call, polls, async { sleep(pause).await }).await
 }
 
+fn read<C: Case>(found: Option<C::New>) -> Step {
+    Step::Read(found.map(|mut it| *C::points(&mut it)))
+}
+
 impl World {
+    fn new(seed: u64, plan: Plan) -> Self {
+        Self {
+            plan,
+            rng: Rng::with_seed(seed).into(),
+            history: History::default(),
+            replaced: RefCell::default(),
+            acknowledged: 0.into(),
+            is_busy: true.into(),
+            may_be_finished: false.into(),
+            is_over: false.into(),
+        }
+    }
+
     fn below(&self, bound: u32) -> u32 {
         self.rng.borrow_mut().u32(..bound)
     }
@@ -94,33 +116,31 @@ impl World {
 
     async fn call<C: Case>(&self, server: &Migration<C>, pause: Duration) {
         let id = i64::from(self.below(self.plan.entities as u32)) + 1;
-        let (key, started) = (C::key(id), self.history.borrow_mut().tick());
-        let (points, polls) = (1000 + started as i64, self.below(4));
-        let saw = |id, content| self.history.borrow_mut().read(id, content, started);
-        let (content, result): (Content, Result<()>) = match self.below(16) {
+        let key = C::key(id);
+        let started = self.history.now();
+        // No two writes share their points.
+        let points = 1000 + started.1 as i64;
+        let polls = self.below(4);
+        let (step, result): (Step, Result<()>) = match self.below(16) {
             0..2 => {
                 let value = C::value(id, points);
-                (Some(points), paused(server.put(&key, &value), polls, pause).await)
+                (Step::Write(Some(points)), paused(server.put(&key, &value), polls, pause).await)
             }
             2..4 => {
                 let insert = server.insert(&key, C::value(id, points));
-                (Some(points), paused(insert, polls, pause).await)
+                (Step::Swap(None, Some(points)), paused(insert, polls, pause).await)
             }
-            4..6 => (None, paused(server.delete(&key), polls, pause).await),
+            4..6 => (Step::Write(None), paused(server.delete(&key), polls, pause).await),
             6..9 => {
                 let mut before = 0;
                 let update =
                     server.update(&key, |it| before = std::mem::replace(C::points(it), points));
                 let result = paused(update, polls, pause).await.map(drop);
-                match result.as_ref().map_err(|error| error.kind()) {
-                    Ok(()) => {
-                        saw(id, Some(before));
-                        self.history.borrow_mut().replaced(before);
-                    }
-                    Err(ErrorKind::NotFound) => saw(id, None),
-                    Err(_) => {}
+                if result.is_ok() {
+                    let is_first = self.replaced.borrow_mut().insert(before);
+                    assert!(is_first, "two updates started from {before}: one was lost");
                 }
-                (Some(points), result)
+                (Step::Swap(Some(before), Some(points)), result)
             }
             9 => {
                 let query = server.query(|old| old, |new| new);
@@ -136,33 +156,53 @@ impl World {
             }
             _ => {
                 return match paused(server.get(&key), polls, pause).await {
-                    Ok(found) => saw(id, found.map(|mut it| *C::points(&mut it))),
+                    Ok(found) => self.happened(id, read::<C>(found), started),
                     Err(error) => assert!(is_passing(&error), "{error:?}"),
                 };
             }
         };
-        let outcome = match result {
-            Ok(()) => Outcome::Stored,
-            Err(error) if error.kind() == ErrorKind::OutcomeUnknown => {
-                // No fault holds a commit back for longer.
-                sleep(self.plan.pause).await;
-                Outcome::Unknown
-            }
-            Err(error) => {
-                let is_answer =
-                    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::AlreadyExists);
-                assert!(is_answer || is_passing(&error), "{error:?}");
-                Outcome::NotStored
-            }
-        };
-        self.history.borrow_mut().wrote(id, content, started, outcome);
+        self.wrote(id, step, started, result).await;
     }
 
-    fn saw_all(&self, rows: &[(i64, i64)], started: u64) {
+    /// Records what the result of a write says.
+    async fn wrote(&self, id: i64, step: Step, started: Moment, result: Result<()>) {
+        match result {
+            Ok(()) => {
+                self.acknowledged.update(|count| count + 1);
+                self.happened(id, step, started);
+            }
+            Err(error) => match error.kind() {
+                ErrorKind::NotFound => return self.happened(id, Step::Read(None), started),
+                ErrorKind::AlreadyExists => return self.happened(id, Step::Exists, started),
+                ErrorKind::OutcomeUnknown => {
+                    // No fault holds a commit back for longer.
+                    sleep(self.plan.pause).await;
+                    self.may_have_happened(id, step, started);
+                }
+                _ => return assert!(is_passing(&error), "{error:?}"),
+            },
+        }
+        // After the migration, a put or a delete is in no transaction and may be sent again.
+        if self.may_be_finished.get() && matches!(step, Step::Write(_)) {
+            self.may_have_happened(id, step, started);
+        }
+    }
+
+    fn happened(&self, id: i64, step: Step, start: Moment) {
+        let end = self.history.now();
+        self.history.record(id, Operation { step, start, end, optional: false });
+    }
+
+    fn may_have_happened(&self, id: i64, step: Step, start: Moment) {
+        let end = self.history.now();
+        self.history.record(id, Operation { step, start, end, optional: true });
+    }
+
+    fn saw_all(&self, rows: &[(i64, i64)], started: Moment) {
         assert!(rows.windows(2).all(|pair| pair[0].0 < pair[1].0), "a row repeats: {rows:?}");
         for id in 1..=self.plan.entities {
-            let content = rows.iter().find(|row| row.0 == id).map(|row| row.1);
-            self.history.borrow_mut().read(id, content, started);
+            let points = rows.iter().find(|row| row.0 == id).map(|row| row.1);
+            self.happened(id, Step::Read(points), started);
         }
     }
 
@@ -228,6 +268,7 @@ impl World {
         }
         self.grow(migration).await;
         self.fill(migration).await;
+        self.may_be_finished.set(true);
         self.insist(|| migration.enter(Phase::NewOnly)).await;
         sleep(self.plan.think * 10).await;
         self.is_over.set(true);
@@ -250,14 +291,12 @@ async fn simulate<C: Case>(
     clients: &[Datastore],
     faults: impl Fn(bool),
 ) -> usize {
-    let mut history = History::default();
+    let world = World::new(seed, plan);
     let (db, existing) = (&clients[0], plan.entities / 2);
     let operator = start::<C>(db, existing).await;
-    for id in 1..=plan.entities {
-        history.wrote(id, (id <= existing).then_some(id), 0, Outcome::Stored);
+    for id in 1..=existing {
+        world.happened(id, Step::Write(Some(id)), world.history.now());
     }
-    let (rng, history) = (Rng::with_seed(seed).into(), history.into());
-    let world = World { plan, rng, history, is_busy: true.into(), is_over: false.into() };
     let servers = join_all(clients[1..].iter().map(open::<C>)).await;
 
     faults(true);
@@ -266,15 +305,14 @@ async fn simulate<C: Case>(
     faults(false);
 
     // What is left is read without the handle.
-    let ended = world.history.borrow_mut().tick();
+    let ended = world.history.now();
     for id in 1..=plan.entities {
         let found = db.get(&C::key(id)).await.unwrap();
-        world.history.borrow_mut().read(id, found.map(|mut it| *C::points(&mut it)), ended);
+        world.happened(id, read::<C>(found.map(Stored::into_inner)), ended);
         assert!(!exists(db, &old_key(id)).await);
     }
-    let history = world.history.into_inner();
-    history.check();
-    history.acknowledged()
+    world.history.check().unwrap_or_else(|fault| panic!("seed {seed}: {fault}"));
+    world.acknowledged.get()
 }
 
 async fn simulate_with_faults<C: Case>() {
