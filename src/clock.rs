@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-/// The source of `created` and `updated` times, and the judge of what has expired.
+/// The source of `created` and `updated` times, and of the time that expiry is checked against.
 ///
 /// Clones share one time, so a test keeps one and moves it.
 ///
@@ -19,10 +19,10 @@ use tokio::time::Instant;
 /// assert_eq!(clock.now(), UNIX_EPOCH + Duration::from_secs(60));
 /// ```
 #[derive(Debug, Clone, Default)]
-pub struct Clock(Arc<Mutex<Source>>);
+pub struct Clock(Arc<Mutex<TimeSource>>);
 
 #[derive(Debug, Clone, Copy, Default)]
-enum Source {
+enum TimeSource {
     #[default]
     System,
     Stopped(SystemTime),
@@ -37,21 +37,21 @@ impl Clock {
 
     /// A clock that moves only when told to.
     pub fn stopped_at(time: SystemTime) -> Self {
-        Self(Arc::new(Mutex::new(Source::Stopped(time))))
+        Self(Arc::new(Mutex::new(TimeSource::Stopped(time))))
     }
 
     /// A clock that starts at `time` and follows tokio's time, also when that is paused.
     pub fn running_from(time: SystemTime) -> Self {
-        Self(Arc::new(Mutex::new(Source::Running(time, Instant::now()))))
+        Self(Arc::new(Mutex::new(TimeSource::Running(time, Instant::now()))))
     }
 
     /// The current time.
     pub fn now(&self) -> SystemTime {
         let source = *self.0.lock();
         match source {
-            Source::System => SystemTime::now(),
-            Source::Stopped(time) => time,
-            Source::Running(time, since) => later(time, since.elapsed()),
+            TimeSource::System => SystemTime::now(),
+            TimeSource::Stopped(time) => time,
+            TimeSource::Running(time, since) => later(time, since.elapsed()),
         }
     }
 
@@ -59,8 +59,10 @@ impl Clock {
     pub fn set(&self, time: SystemTime) {
         let mut source = self.0.lock();
         *source = match *source {
-            Source::Stopped(_) => Source::Stopped(time),
-            Source::System | Source::Running(..) => Source::Running(time, Instant::now()),
+            TimeSource::Stopped(_) => TimeSource::Stopped(time),
+            TimeSource::System | TimeSource::Running(..) => {
+                TimeSource::Running(time, Instant::now())
+            }
         };
     }
 

@@ -79,6 +79,11 @@ pub use rpc::retry::RetryPolicy;
 pub use status::{Code, Status};
 pub use traffic::{Cost, Meter};
 pub use transport::Rpc;
+// The page's links to other pages are defined here first, so that in rustdoc they lead to the API.
+/// [sharded indexes]: crate::markers::Sharded
+/// [expiry]: crate::Datastore::sweep
+/// [reindexing]: crate::Datastore::reindex
+///
 #[doc = include_str!("../docs/models.md")]
 pub use typed_datastore_derive::Entity;
 /// ```

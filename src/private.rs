@@ -28,12 +28,12 @@ pub mod names {
     pub use crate::model::names::{id, key_name, kind, legacy_kind, legacy_property, property};
 }
 
-pub type Coded<T> = Result<T, ValueError>;
+pub type ValueResult<T> = Result<T, ValueError>;
 
 /// What a model's type parameters must be, besides storable.
-pub trait Portable: Send + Sync + 'static {}
+pub trait ThreadSafe: Send + Sync + 'static {}
 
-impl<T: Send + Sync + 'static> Portable for T {}
+impl<T: Send + Sync + 'static> ThreadSafe for T {}
 
 pub fn named(checked: &str) -> KeyId {
     KeyId::trusted(Id::Name(checked))

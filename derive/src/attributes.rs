@@ -49,7 +49,9 @@ pub fn each_option(
             seen.push(name);
             Ok(())
         });
-        parsed.unwrap_or_else(|error| errors.push(error));
+        if let Err(error) = parsed {
+            errors.push(error);
+        }
     }
 }
 

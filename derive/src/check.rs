@@ -1,5 +1,5 @@
-//! The rules that need no types. Those that do, and the rules for names, are the library's, and
-//! `expand::rules` has the compiler apply them.
+//! The rules that can be checked without knowing a field's type. The rules for types and for names
+//! are in the library, and `expand::rules` has the compiler apply them.
 
 use std::collections::{HashMap, HashSet};
 
@@ -74,9 +74,9 @@ fn variants_agree(model: &Model, errors: &mut Errors) {
     for (at, variant) in model.variants.iter().enumerate() {
         for field in variant.stored() {
             let mut earlier = model.variants[..at].iter().flat_map(|variant| variant.stored());
-            let twin =
+            let counterpart =
                 earlier.find(|it| it.ident == field.ident || it.property() == field.property());
-            if twin.is_some_and(|twin| meaning(twin) != meaning(field)) {
+            if counterpart.is_some_and(|counterpart| meaning(counterpart) != meaning(field)) {
                 let message = "another variant has this field or property with another type or other \
                                attributes: make them the same, or give it another name";
                 errors.at(field.ident.span(), message);
@@ -97,7 +97,9 @@ fn options_agree(field: &Field, errors: &mut Errors) {
     }
     let index = field.index.as_ref().map(|index| index.span);
     let stored_only = [index, field.created, field.updated, field.expires.map(|it| it.0)];
-    if let Some(span) = stored_only.into_iter().flatten().next().filter(|_| field.skip) {
+    if field.skip
+        && let Some(span) = stored_only.into_iter().flatten().next()
+    {
         errors.at(span, "a `skip` field is not stored: drop this, or drop `skip`");
     }
 }

@@ -19,7 +19,8 @@ pub struct Input {
 
 impl Parse for Input {
     fn parse(input: ParseStream) -> syn::Result<Self> {
-        let (library, model) = (input.parse()?, input.parse()?);
+        let library = input.parse()?;
+        let model = input.parse()?;
         input.parse::<Token![,]>()?;
         let mut parsed = Self { library, model, id: input.parse()?, parent: None };
         if input.parse::<Option<Token![,]>>()?.is_some() && !input.is_empty() {

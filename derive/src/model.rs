@@ -22,7 +22,7 @@ pub struct Model<'a> {
     pub input: &'a DeriveInput,
     pub role: Role,
     pub shape: Shape,
-    pub kind: Name,
+    pub kind: StoredName,
     pub parents: Vec<TokenStream>,
     pub shared: bool,
     pub secret: bool,
@@ -31,7 +31,7 @@ pub struct Model<'a> {
     /// The property that names the variant, for [`Shape::Tagged`].
     pub tag: Option<LitStr>,
     pub polymodel: Option<Span>,
-    /// A struct has one.
+    /// A struct counts as one variant.
     pub variants: Vec<Variant>,
 }
 
@@ -46,7 +46,7 @@ pub enum Shape {
     Tagged,
 }
 
-pub struct Name {
+pub struct StoredName {
     pub text: LitStr,
     pub legacy: bool,
 }
@@ -64,27 +64,28 @@ pub struct Field {
     pub ident: Ident,
     pub visibility: Visibility,
     pub ty: TokenStream,
-    pub name: Name,
+    pub name: StoredName,
     pub aliases: Vec<LitStr>,
     pub default: Option<TokenStream>,
     pub skip: bool,
-    pub index: Option<Index>,
+    pub index: Option<IndexOption>,
     pub unindexed: Option<Span>,
     pub dotted: Option<Span>,
     pub created: Option<Span>,
     pub updated: Option<Span>,
-    /// With the number of shards to sweep, unless the service's TTL policy deletes.
+    /// The attribute, and the number of shards of the expiry index. That is `None` if the service's
+    /// TTL policy does the deleting.
     pub expires: Option<(Span, Option<u16>)>,
 }
 
-pub struct Index {
+pub struct IndexOption {
     pub span: Span,
     pub unsharded: bool,
     pub shards: Option<u16>,
     pub scope: Option<Ident>,
 }
 
-impl Index {
+impl IndexOption {
     pub fn has_companion(&self) -> bool {
         self.shards.is_some() || self.scope.is_some()
     }
@@ -96,7 +97,7 @@ impl<'a> Model<'a> {
             input,
             role,
             shape: Shape::Struct,
-            kind: Name { text: name_of(&input.ident, None), legacy: false },
+            kind: StoredName { text: stored_name(&input.ident, None), legacy: false },
             parents: Vec::new(),
             shared: false,
             secret: false,
@@ -120,16 +121,21 @@ impl<'a> Model<'a> {
     fn parse_options(&mut self, errors: &mut Errors) -> Option<Case> {
         let mut known = vec!["rename_all", "shared"];
         let is_enum = matches!(self.input.data, Data::Enum(_));
-        known.extend(is_enum.then_some("tag"));
+        if is_enum {
+            known.push("tag");
+        }
         if self.role == Role::Entity {
             known.extend(["kind", "legacy_kind", "parent", "secret_key", "validate", "after_read"]);
-            known.extend(is_enum.then_some("polymodel"));
+            if is_enum {
+                known.push("polymodel");
+            }
         }
-        let (input, mut case) = (self.input, None);
+        let input = self.input;
+        let mut case = None;
         each_option(&input.attrs, &known, errors, |option, meta| {
             match option {
                 "kind" | "legacy_kind" => {
-                    self.kind = Name { text: text(meta)?, legacy: option != "kind" }
+                    self.kind = StoredName { text: text(meta)?, legacy: option != "kind" }
                 }
                 "parent" => {
                     let parent: syn::TypePath = meta.value()?.parse()?;
@@ -178,10 +184,13 @@ impl<'a> Model<'a> {
                 .at(self.input.ident.span(), "an enum with no variants cannot be stored: add one");
         }
         let mut known = vec!["rename", "rename_all"];
-        known.extend(self.polymodel.map(|_| "extends"));
+        if self.polymodel.is_some() {
+            known.push("extends");
+        }
         for variant in &data.variants {
-            let (mut name, mut extends, mut field_case) =
-                (name_of(&variant.ident, case), Vec::new(), None);
+            let mut name = stored_name(&variant.ident, case);
+            let mut extends = Vec::new();
+            let mut field_case = None;
             each_option(&variant.attrs, &known, errors, |option, meta| {
                 match option {
                     "rename" => name = text(meta)?,
@@ -237,7 +246,7 @@ impl<'a> Model<'a> {
                 visibility: if self.shape == Shape::Tagged { &self.input.vis } else { &field.vis }
                     .clone(),
                 ty: without_self(field.ty.to_token_stream(), self.input),
-                name: Name { text: name_of(&ident, case), legacy: false },
+                name: StoredName { text: stored_name(&ident, case), legacy: false },
                 ident,
                 aliases: Vec::new(),
                 default: None,
@@ -295,7 +304,7 @@ impl Field {
         let span = meta.path.span();
         match option {
             "rename" | "legacy_name" => {
-                self.name = Name { text: text(meta)?, legacy: option != "rename" }
+                self.name = StoredName { text: text(meta)?, legacy: option != "rename" }
             }
             "alias" => self.aliases.push(text(meta)?),
             "default" if has_value(meta) => {
@@ -316,8 +325,9 @@ impl Field {
     }
 }
 
-fn parse_index(meta: &ParseNestedMeta) -> syn::Result<Index> {
-    let mut index = Index { span: meta.path.span(), unsharded: false, shards: None, scope: None };
+fn parse_index(meta: &ParseNestedMeta) -> syn::Result<IndexOption> {
+    let mut index =
+        IndexOption { span: meta.path.span(), unsharded: false, shards: None, scope: None };
     if has_list(meta) {
         meta.parse_nested_meta(|meta| {
             match attributes::known_name(&meta, &["sharded", "scope", "unsharded"])?.as_str() {
@@ -352,7 +362,7 @@ fn parse_shards(meta: &ParseNestedMeta) -> syn::Result<u16> {
     valid.ok_or_else(|| syn::Error::new(count.span(), "the number of shards must be from 1 to 256"))
 }
 
-fn name_of(ident: &Ident, case: Option<Case>) -> LitStr {
+fn stored_name(ident: &Ident, case: Option<Case>) -> LitStr {
     let name = ident.unraw().to_string();
     LitStr::new(&case.map_or(name.clone(), |case| case(&name)), ident.span())
 }
@@ -372,7 +382,8 @@ pub fn method_name(prefix: &str, variant: &Ident) -> Ident {
 fn without_self(tokens: TokenStream, input: &DeriveInput) -> TokenStream {
     let replace = |token| match token {
         TokenTree::Ident(ident) if ident == "Self" => {
-            let (name, (_, generics, _)) = (&input.ident, input.generics.split_for_impl());
+            let name = &input.ident;
+            let (_, generics, _) = input.generics.split_for_impl();
             let generics = generics.as_turbofish();
             quote!(#name #generics)
         }

@@ -10,15 +10,19 @@ use crate::expand::{rules, with_library};
 
 pub fn expand(input: &DeriveInput) -> syn::Result<TokenStream> {
     let name = &input.ident;
-    let (Data::Struct(DataStruct { fields: Fields::Named(fields), .. }), true) =
-        (&input.data, input.generics.params.is_empty())
-    else {
-        return Err(syn::Error::new(
-            name.span(),
-            "a projection is a struct with named fields and no generics",
-        ));
+    let fields = match &input.data {
+        Data::Struct(DataStruct { fields: Fields::Named(fields), .. })
+            if input.generics.params.is_empty() =>
+        {
+            fields
+        }
+        _ => {
+            let message = "a projection is a struct with named fields and no generics";
+            return Err(syn::Error::new(name.span(), message));
+        }
     };
-    let (mut errors, mut model) = (Errors::default(), None::<TypePath>);
+    let mut errors = Errors::default();
+    let mut model = None::<TypePath>;
     each_option(&input.attrs, &["of"], &mut errors, |_, meta| {
         model = Some(meta.value()?.parse()?);
         Ok(())
@@ -26,9 +30,12 @@ pub fn expand(input: &DeriveInput) -> syn::Result<TokenStream> {
     if model.is_none() {
         errors.at(name.span(), "say which model this reads, as in `#[datastore(of = Task)]`");
     }
-    let (mut checks, mut properties, mut values) = (Vec::new(), Vec::new(), Vec::new());
+    let mut checks = Vec::new();
+    let mut properties = Vec::new();
+    let mut values = Vec::new();
     for field in &fields.named {
-        let (ident, ty) = (&field.ident, field.ty.to_token_stream());
+        let ident = &field.ident;
+        let ty = field.ty.to_token_stream();
         let mut is_key = false;
         each_option(&field.attrs, &["key"], &mut errors, |_, _| {
             is_key = true;
@@ -53,7 +60,7 @@ pub fn expand(input: &DeriveInput) -> syn::Result<TokenStream> {
 
             fn properties() -> __td::Vec<&'static str> { [#(#properties),*].to_vec() }
 
-            fn read(__key: &__td::Key<#model>, __entity: __td::EntityReader<'_>) -> __td::Coded<Self> {
+            fn read(__key: &__td::Key<#model>, __entity: __td::EntityReader<'_>) -> __td::ValueResult<Self> {
                 __td::Ok(Self { #(#values),* })
             }
         }

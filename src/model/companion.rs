@@ -33,11 +33,11 @@ pub struct Companion<'a> {
 #[doc(hidden)]
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum CompanionKind<'a> {
-    /// One of so many shards. With zero, the entity stays in the shard that it is in.
+    /// One of this many shards. Zero means that the count is unknown, so the entity keeps its shard.
     Shards(u16),
     /// A digest of this other property.
     Scope(&'a str),
-    /// Shards again, with a time that is past moved up to that of the write.
+    /// A shard, as for `Shards`. An expiry time that is past is indexed as the time of the write.
     Expiry(u16),
 }
 
@@ -64,27 +64,31 @@ impl<'a> Companion<'a> {
         }
     }
 
-    /// What it should hold now, if anything.
-    fn compute(self, context: &Context<'_>, held: &str) -> Result<Option<String>, ValueError> {
-        let Some(value) = context.find(self.field)? else { return Ok(None) };
-        let digest = context.key.digest();
+    /// The text that it should hold now, if any. `current` is the text that is stored, or empty.
+    fn compute(
+        self,
+        inputs: &CompanionInputs<'_>,
+        current: &str,
+    ) -> Result<Option<String>, ValueError> {
+        let Some(value) = inputs.find(self.field)? else { return Ok(None) };
+        let digest = inputs.key.digest();
         let mut text = match self.kind {
             CompanionKind::Shards(0) | CompanionKind::Expiry(0) => {
-                shard_prefix(shard_of(held).unwrap_or_default())
+                shard_prefix(shard_of(current).unwrap_or_default())
             }
             CompanionKind::Shards(count) | CompanionKind::Expiry(count) => {
-                let draw = u32::from_be_bytes([digest[28], digest[29], digest[30], digest[31]]);
-                shard_prefix((draw % u32::from(count)) as u16)
+                let random = u32::from_be_bytes([digest[28], digest[29], digest[30], digest[31]]);
+                shard_prefix((random % u32::from(count)) as u16)
             }
             CompanionKind::Scope(scope) => {
-                let scope = context.find(scope)?.map_or(Data::Null, |scope| scope.data);
-                let Some(prefix) = scope_prefix(scope, context.partition)? else { return Ok(None) };
+                let scope = inputs.find(scope)?.map_or(Data::Null, |scope| scope.data);
+                let Some(prefix) = scope_prefix(scope, inputs.partition)? else { return Ok(None) };
                 prefix
             }
         };
         let data = match (self.kind, time_of(value)?) {
             (CompanionKind::Expiry(_), None) => return Ok(None),
-            (CompanionKind::Expiry(_), Some(time)) => Data::Integer(time.max(context.now).0),
+            (CompanionKind::Expiry(_), Some(time)) => Data::Integer(time.max(inputs.now).0),
             _ => value.data,
         };
         let Some(value) = ordered(data)? else { return Ok(None) };
@@ -97,18 +101,23 @@ impl<'a> Companion<'a> {
         Ok(Some(text))
     }
 
-    /// Whether `held` serves as well as `wanted`: it may be in another shard, and an expiry that
-    /// is past may have been indexed at an earlier write.
-    fn serves(self, context: &Context<'_>, held: &str, wanted: &str) -> Result<bool, ValueError> {
+    /// Whether `current` is as good as `wanted`. They may differ in their shard, and an expiry that
+    /// is past may have been moved up to the time of an earlier write.
+    fn is_up_to_date(
+        self,
+        inputs: &CompanionInputs<'_>,
+        current: &str,
+        wanted: &str,
+    ) -> Result<bool, ValueError> {
         let unsharded = |text: &str| text.get(SHARD_DIGITS..).map(str::to_owned);
         Ok(match self.kind {
-            CompanionKind::Scope(_) => held == wanted,
-            CompanionKind::Shards(_) => unsharded(held) == unsharded(wanted),
+            CompanionKind::Scope(_) => current == wanted,
+            CompanionKind::Shards(_) => unsharded(current) == unsharded(wanted),
             CompanionKind::Expiry(_) => {
                 let earliest =
-                    self.compute(&Context { now: Micros(i64::MIN), ..*context }, held)?;
+                    self.compute(&CompanionInputs { now: Micros(i64::MIN), ..*inputs }, current)?;
                 let earliest = earliest.as_deref().and_then(unsharded);
-                (earliest..=unsharded(wanted)).contains(&unsharded(held))
+                (earliest..=unsharded(wanted)).contains(&unsharded(current))
             }
         })
     }
@@ -125,7 +134,7 @@ pub(crate) fn shard_of(companion: &str) -> Option<u16> {
 /// The prefix for a scope's value, or `None` for a type that cannot be a scope.
 pub(crate) fn scope_prefix(
     scope: Data<'_>,
-    here: &Partition,
+    partition: &Partition,
 ) -> Result<Option<String>, ValueError> {
     let digest = match scope {
         Data::Null => hash::digest(["null"]),
@@ -133,7 +142,7 @@ pub(crate) fn scope_prefix(
         Data::Text(bytes) | Data::Blob(bytes) => hash::digest([b"bytes", bytes]),
         Data::Geo(_) | Data::Entity(_) | Data::Array(_) | Data::Unknown => return Ok(None),
         Data::Key(key) => {
-            let key = RawKey::decode(key, here, false)?;
+            let key = RawKey::decode(key, partition, false)?;
             let home = key.home.iter().flat_map(|it| [&it.project, &it.database, &it.namespace]);
             let path = key.digest();
             hash::digest([b"key", &path[..]].into_iter().chain(home.map(String::as_bytes)))
@@ -186,7 +195,7 @@ pub(crate) fn time_of(value: Raw<'_>) -> Result<Option<Micros>, ValueError> {
 
 /// The entity that companions are computed for.
 #[derive(Clone, Copy)]
-pub(crate) struct Context<'a> {
+pub(crate) struct CompanionInputs<'a> {
     pub key: &'a RawKey,
     pub partition: &'a Partition,
     pub now: Micros,
@@ -196,7 +205,7 @@ pub(crate) struct Context<'a> {
     pub entity: &'a [u8],
 }
 
-impl<'a> Context<'a> {
+impl<'a> CompanionInputs<'a> {
     fn find(&self, name: &str) -> Result<Option<Raw<'a>>, ValueError> {
         match raw::find(self.declared, name.as_bytes())? {
             None => Ok(raw::find(self.entity, name.as_bytes())?),
@@ -204,8 +213,10 @@ impl<'a> Context<'a> {
         }
     }
 
-    /// The entity with the model's companions and those that it holds brought up to date, and the
-    /// names of those that were missing or stale. `None` if there are no companions.
+    /// Recomputes the companions that the model declares, and any others that the entity holds.
+    ///
+    /// It returns the new properties, and the names of the companions that were missing or stale.
+    /// It returns `None` if there are no companions.
     pub fn refresh(
         &self,
         declared: &[Companion<'_>],
@@ -215,7 +226,7 @@ impl<'a> Context<'a> {
             let (name, value) = property?;
             let Some(stored) = Companion::named(name) else { continue };
             match companions.iter_mut().find(|(known, ..)| known.as_bytes() == name) {
-                Some((.., held)) => *held = Some(Raw::parse(value)?),
+                Some((.., current)) => *current = Some(Raw::parse(value)?),
                 None => companions.push((stored.name(), stored, Some(Raw::parse(value)?))),
             }
         }
@@ -230,21 +241,21 @@ impl<'a> Context<'a> {
         }
         let mut stale = Vec::new();
         for (name, companion, stored) in companions {
-            let held = match stored {
+            let current = match stored {
                 Some(Raw {
                     data: Data::Text(text), flags: Flags { excluded: false, .. }, ..
                 }) => str::from_utf8(text).unwrap_or_default(),
                 _ => "",
             };
-            let serves = match companion.compute(self, held)? {
+            let is_up_to_date = match companion.compute(self, current)? {
                 Some(wanted) => {
                     let data = Data::Text(wanted.as_bytes());
                     Slot::Property(name.as_bytes()).put(&mut out, data, Flags::default(), &[]);
-                    !held.is_empty() && companion.serves(self, held, &wanted)?
+                    !current.is_empty() && companion.is_up_to_date(self, current, &wanted)?
                 }
                 None => stored.is_none(),
             };
-            if !serves {
+            if !is_up_to_date {
                 stale.push(name);
             }
         }

@@ -70,6 +70,19 @@ pub struct Schema<T> {
     pub restamp: Option<fn(&mut T, EntityReader<'_>)>,
 }
 
+impl<T> Schema<T> {
+    /// The schema of a model with no attributes.
+    pub(crate) const PLAIN: Self = Self {
+        shared: false,
+        secret: false,
+        companions: &[],
+        expires: None,
+        validate: None,
+        after_read: None,
+        restamp: None,
+    };
+}
+
 /// What a field's attributes say.
 #[doc(hidden)]
 #[derive(Debug, Clone, Copy)]
@@ -89,9 +102,9 @@ impl FieldInfo {
         Self { name, aliases: &[], form, index: Index::Yes, stamp: None, dotted: false }
     }
 
-    /// A transform sets the index flag without seeing the stored one, so it could hide the entity
-    /// from queries unless the model says which it is.
-    pub(crate) fn require_index_said(&self) -> Result<(), Error> {
+    /// Refuses a transform of a field that is marked neither `index` nor `unindexed`. A transform
+    /// sets the index flag without seeing the stored one, so it could hide the entity from queries.
+    pub(crate) fn require_index_specified(&self) -> Result<(), Error> {
         if self.index != Index::Unspecified {
             return Ok(());
         }
@@ -103,8 +116,13 @@ impl FieldInfo {
     }
 
     /// The property that names an enum's variant.
-    pub const fn tag(name: &'static str, is_list: bool) -> Self {
-        Self::indexed(name, if is_list { Vec::<String>::FORM } else { String::FORM })
+    pub const fn tag(name: &'static str) -> Self {
+        Self::indexed(name, String::FORM)
+    }
+
+    /// The property that lists the classes of a `polymodel` enum's variant.
+    pub const fn class_list(name: &'static str) -> Self {
+        Self::indexed(name, Vec::<String>::FORM)
     }
 }
 
@@ -118,7 +136,7 @@ pub enum Index {
 }
 
 impl Index {
-    /// What holds for a value inside one that says `outer`.
+    /// The indexing of a value that asks for `self`, inside an entity that asks for `outer`.
     #[inline(always)]
     pub(crate) fn inside(self, outer: Self) -> Self {
         match (outer, self) {

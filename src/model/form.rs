@@ -17,7 +17,8 @@ pub struct Form {
     holds_unshared: bool,
     /// Whether it holds a struct, whose undeclared properties must be followed through an edit.
     holds_struct: bool,
-    flaw: Check,
+    /// Why the type cannot be stored, if it cannot.
+    storable: Check,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -39,28 +40,33 @@ impl Form {
             holds_time: matches!(base, Base::Time),
             holds_unshared: false,
             holds_struct: false,
-            flaw: Ok(()),
+            storable: Ok(()),
         }
     }
 
     #[doc(hidden)]
-    pub const fn of_struct(shared: bool) -> Self {
-        Self { holds_unshared: !shared, holds_struct: true, ..Self::of(Base::Embedded) }
-    }
+    pub const STRUCT: Self = Self { holds_unshared: true, ..Self::SHARED_STRUCT };
+
+    #[doc(hidden)]
+    pub const SHARED_STRUCT: Self = Self { holds_struct: true, ..Self::of(Base::Embedded) };
 
     pub(crate) const fn optional(self) -> Self {
-        let flaw = "`Option<Option<_>>` cannot be stored, as both would be null: use an enum";
-        Self { nullable: true, ..self.flawed_if(self.nullable, flaw) }
+        let reason = "`Option<Option<_>>` cannot be stored, as both would be null: use an enum";
+        let form = Self { nullable: true, ..self };
+        if self.nullable { form.unstorable(reason) } else { form }
     }
 
     pub(crate) const fn in_list(self) -> Self {
-        let flaw = "the service cannot store a list in a list: put the inner one in a struct";
-        Self { list: true, nullable: false, ..self.flawed_if(self.list, flaw) }
+        let reason = "the service cannot store a list in a list: put the inner one in a struct";
+        let form = Self { list: true, nullable: false, ..self };
+        if self.list { form.unstorable(reason) } else { form }
     }
 
     pub(crate) const fn in_set(self) -> Self {
-        let flaw = "a set of structs would lose their undeclared properties on a save: use a `Vec`";
-        self.in_list().flawed_if(self.holds_struct, flaw)
+        let reason =
+            "a set of structs would lose their undeclared properties on a save: use a `Vec`";
+        let form = self.in_list();
+        if self.holds_struct { form.unstorable(reason) } else { form }
     }
 
     pub(crate) const fn in_map(self) -> Self {
@@ -71,8 +77,8 @@ impl Form {
         matches!(self.base, Base::Embedded)
     }
 
-    const fn flawed_if(self, flawed: bool, flaw: &'static str) -> Self {
-        if flawed { Self { flaw: Err(flaw), ..self } } else { self }
+    const fn unstorable(self, reason: &'static str) -> Self {
+        Self { storable: Err(reason), ..self }
     }
 }
 
@@ -90,7 +96,7 @@ pub mod rules {
     }
 
     pub const fn storable(form: Form) -> Check {
-        form.flaw
+        form.storable
     }
 
     pub const fn plain_index(form: Form) -> Check {

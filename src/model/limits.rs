@@ -3,6 +3,7 @@
 
 use super::ValueError;
 use super::codec::read::{MAX_DEPTH, too_deep};
+use super::entity::Index;
 use super::names::MAX_BYTES;
 use crate::wire::key::{self, RawKey};
 use crate::wire::partition::Partition;
@@ -26,11 +27,12 @@ pub(crate) fn check(entity: &[u8], key: &RawKey, partition: &Partition) -> Resul
 fn check_long(entity: &[u8], key: &RawKey, partition: &Partition) -> Result<(), ValueError> {
     let mut total =
         EntitySize { size: 32 + key::storage_size(&partition.namespace, key.path()), entries: 0 };
-    let (mut largest, mut most_indexed) = ((0, &[][..]), (0, &[][..]));
+    let mut largest = (0, &[][..]);
+    let mut most_indexed = (0, &[][..]);
     for property in raw::properties(entity) {
         let (name, value) = property?;
         let before = total;
-        total.property(name, value, true, 0)?;
+        total.property(name, value, Index::Yes, 0)?;
         largest = largest.max((total.size - before.size, name));
         most_indexed = most_indexed.max((total.entries - before.entries, name));
     }
@@ -58,27 +60,28 @@ impl EntitySize {
         &mut self,
         name: &[u8],
         value: &[u8],
-        indexed: bool,
+        outer: Index,
         depth: u8,
     ) -> Result<(), ValueError> {
         self.size += name.len() + 1;
-        self.value(Raw::parse(value)?, indexed, depth).map_err(|error| error.in_property(name))
+        self.value(Raw::parse(value)?, outer, depth).map_err(|error| error.in_property(name))
     }
 
-    fn value(&mut self, value: Raw<'_>, indexed: bool, depth: u8) -> Result<(), ValueError> {
-        let indexed = indexed && !value.flags.excluded;
+    fn value(&mut self, value: Raw<'_>, outer: Index, depth: u8) -> Result<(), ValueError> {
+        let index = if value.flags.excluded { Index::No } else { outer };
+        let indexed = index == Index::Yes;
         self.size += match value.data {
             Data::Array(_) | Data::Entity(_) if depth == MAX_DEPTH => return Err(too_deep()),
             Data::Array(array) => {
                 return raw::elements(array).enumerate().try_for_each(|(at, element)| {
-                    self.value(element?, indexed, depth + 1).map_err(|error| error.in_element(at))
+                    self.value(element?, index, depth + 1).map_err(|error| error.in_element(at))
                 });
             }
             Data::Entity(entity) => {
                 self.size += 32;
                 return raw::properties(entity).try_for_each(|property| {
                     let (name, value) = property?;
-                    self.property(name, value, indexed, depth + 1)
+                    self.property(name, value, index, depth + 1)
                 });
             }
             Data::Text(bytes) | Data::Blob(bytes) => {

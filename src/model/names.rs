@@ -124,10 +124,11 @@ pub(crate) fn database(name: &str) -> Check {
         && name.starts_with(|first: char| first.is_ascii_lowercase())
         && !name.ends_with('-')
         && name.parse::<uuid::fmt::Hyphenated>().is_err();
-    fits.then_some(()).ok_or(
-        "a database ID has 4 to 63 lowercase letters, digits and `-`, starts with a letter, does \
-         not end in `-` and is not a UUID",
-    )
+    if fits {
+        return Ok(());
+    }
+    Err("a database ID has 4 to 63 lowercase letters, digits and `-`, starts with a letter, does \
+         not end in `-` and is not a UUID")
 }
 
 /// Turns a check into the error that a constructor returns. It never quotes the name, which may
@@ -152,12 +153,14 @@ const fn contains(name: &str, wanted: u8) -> bool {
 }
 
 const fn starts_with(name: &str, prefix: &str) -> bool {
-    let (mut name, mut prefix) = (name.as_bytes(), prefix.as_bytes());
+    let mut name = name.as_bytes();
+    let mut prefix = prefix.as_bytes();
     while let ([a, name_tail @ ..], [b, prefix_tail @ ..]) = (name, prefix) {
         if *a != *b {
             return false;
         }
-        (name, prefix) = (name_tail, prefix_tail);
+        name = name_tail;
+        prefix = prefix_tail;
     }
     prefix.is_empty()
 }

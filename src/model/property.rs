@@ -67,10 +67,10 @@ pub struct ByteString<T> {
 
 /// Why one value could not be read or written. The library adds the key and the property's path.
 #[derive(Debug)]
-pub struct ValueError(Box<Inner>);
+pub struct ValueError(Box<PathAndReason>);
 
 #[derive(Debug)]
-struct Inner {
+struct PathAndReason {
     path: String,
     reason: Box<dyn StdError + Send + Sync>,
 }
@@ -78,7 +78,7 @@ struct Inner {
 impl ValueError {
     /// An error from a message, or from another error.
     pub fn custom(reason: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
-        Self(Box::new(Inner { path: String::new(), reason: reason.into() }))
+        Self(Box::new(PathAndReason { path: String::new(), reason: reason.into() }))
     }
 
     /// Puts a property's name in front of the path.

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 
-use super::codec::read::Reading;
+use super::codec::read::ReadContext;
 use super::{Entity, Key};
 use crate::error::{Error, ErrorKind, Result};
 use crate::wire::partition::Partition;
@@ -34,7 +34,7 @@ pub(crate) struct Origin {
     pub partition: Arc<Partition>,
 }
 
-/// What the service says of one state of an entity.
+/// The version and times that the service reports with an entity.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Revision {
     pub version: Version,
@@ -52,14 +52,14 @@ impl<T: Entity> Stored<T> {
         Self::decode_kept(key, Bytes::copy_from_slice(entity), revision, partition)
     }
 
-    /// Keeps `entity`, and so the whole buffer that it is a slice of.
+    /// Like `decode`, without a copy. So it keeps alive the whole buffer that `entity` is a slice of.
     pub(crate) fn decode_kept(
         key: Key<T>,
         entity: Bytes,
         revision: Revision,
         partition: &Arc<Partition>,
     ) -> Result<Self> {
-        let mut value = T::read_fields(Reading::new(partition).entity(&entity))
+        let mut value = T::read_fields(ReadContext::new(partition).entity(&entity))
             .map_err(|error| error.into_error(ErrorKind::Decode, &key.raw))?;
         if let Some(after_read) = T::SCHEMA.after_read {
             after_read(&mut value);
@@ -78,7 +78,8 @@ impl<T: Entity> Stored<T> {
     /// Moves on to the state after a save.
     pub(crate) fn rewritten(&mut self, origin: Origin, revision: Revision) {
         let created = revision.created.or(self.revision.created);
-        (self.origin, self.revision) = (origin, Revision { created, ..revision });
+        self.origin = origin;
+        self.revision = Revision { created, ..revision };
         self.restamp();
     }
 
@@ -87,7 +88,7 @@ impl<T: Entity> Stored<T> {
         if let Some(restamp) = T::SCHEMA.restamp {
             restamp(
                 &mut self.value,
-                Reading::new(&self.origin.partition).entity(&self.origin.entity),
+                ReadContext::new(&self.origin.partition).entity(&self.origin.entity),
             );
         }
     }

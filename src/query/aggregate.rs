@@ -9,9 +9,9 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::model::form::Base;
 use crate::model::{Entity, Property, Value};
 
-/// One figure over a query's entities of the model `E`, whose result is an `O`.
+/// One count, sum or average over a query's entities of the model `E`, whose result is an `O`.
 pub struct Aggregate<E, O> {
-    figure: Aggregation,
+    aggregation: Aggregation,
     types: PhantomData<fn() -> (E, O)>,
 }
 
@@ -37,8 +37,8 @@ impl Aggregation {
 }
 
 impl<E, O> Aggregate<E, O> {
-    fn new(figure: Aggregation) -> Self {
-        Self { figure, types: PhantomData }
+    fn new(aggregation: Aggregation) -> Self {
+        Self { aggregation, types: PhantomData }
     }
 }
 
@@ -91,18 +91,19 @@ impl<E, O: Property> Aggregates<E> for Aggregate<E, O> {
     type Output = O;
 
     fn figures(&self) -> Vec<Aggregation> {
-        vec![self.figure.clone()]
+        vec![self.aggregation.clone()]
     }
 
     fn read(results: &mut dyn Iterator<Item = Value>) -> Result<O> {
-        match (results.next().unwrap_or_default(), O::FORM.base == Base::Float) {
-            (Value::Integer(integer), true) => Value::Double(integer as f64).to(),
+        let wants_float = O::FORM.base == Base::Float;
+        match results.next().unwrap_or_default() {
+            Value::Integer(integer) if wants_float => Value::Double(integer as f64).to(),
             // The service turns to doubles when a sum of integers overflows, and those are rounded.
-            (Value::Double(_), false) => Err(Error::new(
+            Value::Double(_) if !wants_float => Err(Error::new(
                 ErrorKind::Decode,
                 "a sum of integers passed the range of `i64`, or took in a double",
             )),
-            (result, _) => result.to(),
+            result => result.to(),
         }
     }
 }
@@ -113,7 +114,7 @@ macro_rules! tuples {
             type Output = ($($member,)*);
 
             fn figures(&self) -> Vec<Aggregation> {
-                vec![$(self.$at.figure.clone()),*]
+                vec![$(self.$at.aggregation.clone()),*]
             }
 
             fn read(results: &mut dyn Iterator<Item = Value>) -> Result<Self::Output> {
@@ -127,12 +128,12 @@ tuples!((A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) (A 0, B 1, C 2, D 3, F 4
 
 impl<E, O> Clone for Aggregate<E, O> {
     fn clone(&self) -> Self {
-        Self::new(self.figure.clone())
+        Self::new(self.aggregation.clone())
     }
 }
 
 impl<E, O> fmt::Debug for Aggregate<E, O> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.figure.fmt(f)
+        self.aggregation.fmt(f)
     }
 }

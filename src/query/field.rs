@@ -5,7 +5,8 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use super::KEY;
-use super::filter::{Arity, Comparison, Filter, Order, Target};
+use super::filter::{Arity, Comparison, Filter, Node, Order, Target};
+use super::index::Direction;
 use super::markers::{HasScope, InScope, Indexed, List, Nested, Operand, PlainIndex, Queryable};
 use super::plan::floats;
 use crate::error::{Error, Result};
@@ -135,7 +136,7 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
     where
         I: PlainIndex,
     {
-        self.among(values.into_iter().map(Operand::value), false)
+        self.among(values.into_iter().map(Operand::value), Target::one_of)
     }
 
     /// Matches values that are none of `values`.
@@ -143,7 +144,7 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
     where
         I: PlainIndex,
     {
-        self.among(values.into_iter().map(Operand::value), true)
+        self.among(values.into_iter().map(Operand::value), Target::none_of)
     }
 
     /// Matches strings that start with `prefix`.
@@ -164,7 +165,7 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
     where
         I: Queryable,
     {
-        self.order(false)
+        self.order(Direction::Ascending)
     }
 
     /// Sorts by this field, greatest first.
@@ -172,7 +173,7 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
     where
         I: Queryable,
     {
-        self.order(true)
+        self.order(Direction::Descending)
     }
 
     /// Matches lists that hold `value`.
@@ -231,7 +232,8 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
 
     fn retyped<W, J>(&self, default: Option<fn() -> W>) -> Field<E, W, J> {
         let Self { info, arity, mixed_numbers, .. } = *self;
-        let (path, scope) = (self.path.clone(), self.scope.clone());
+        let path = self.path.clone();
+        let scope = self.scope.clone();
         Field { path, info, default, arity, mixed_numbers, scope, types: PhantomData }
     }
 
@@ -283,26 +285,31 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
         }))
     }
 
-    fn among(&self, values: impl Iterator<Item = Result<Value>>, negated: bool) -> Filter<E> {
+    fn among(
+        &self,
+        values: impl Iterator<Item = Result<Value>>,
+        condition: fn(Target, Vec<Value>) -> Node,
+    ) -> Filter<E> {
         let values: Result<Vec<_>> = values.map(|value| self.comparable(value)).collect();
         let values =
             values.map(|it| if self.mixed_numbers { floats::with_integers(it) } else { it });
-        Filter::from_node(values.map(|values| self.plain().among(values, negated)))
+        Filter::from_node(values.map(|values| condition(self.plain(), values)))
     }
 
-    fn order(&self, descending: bool) -> Order<E>
+    fn order(&self, direction: Direction) -> Order<E>
     where
         I: Queryable,
     {
-        let target = match self.mixed_numbers {
-            true => Err(Error::invalid_query(format!(
+        let target = if self.mixed_numbers {
+            Err(Error::invalid_query(format!(
                 "{:?} cannot be sorted: Node stores whole floats as integers, which sort before \
                  every double; if this field holds none, say so with `doubles_only()`",
                 self.path
-            ))),
-            false => self.target(),
+            )))
+        } else {
+            self.target()
         };
-        Order::new(target, descending)
+        Order::new(target, direction)
     }
 }
 

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
 
+use super::index::Direction;
 use crate::error::{Error, Result};
 use crate::model::Value;
 use crate::model::companion::Companion;
@@ -38,6 +39,12 @@ pub(crate) enum Comparison {
     Ge,
 }
 
+#[derive(Clone, Copy)]
+enum Connective {
+    And,
+    Or,
+}
+
 /// The index that a filter or an order reads.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Target {
@@ -59,8 +66,12 @@ impl Target {
         Node::Compare(self, comparison, value)
     }
 
-    pub fn among(self, values: Vec<Value>, negated: bool) -> Node {
-        Node::Among { target: self, values, negated }
+    pub fn one_of(self, values: Vec<Value>) -> Node {
+        Node::Among { target: self, values, negated: false }
+    }
+
+    pub fn none_of(self, values: Vec<Value>) -> Node {
+        Node::Among { target: self, values, negated: true }
     }
 
     /// The property that the user knows it by.
@@ -89,19 +100,21 @@ impl<E> Filter<E> {
 
     /// Matches what all of `filters` match, and everything if there are none.
     pub fn all(filters: impl IntoIterator<Item = Self>) -> Self {
-        Self::join(filters, true)
+        Self::join(filters, Connective::And)
     }
 
     /// Matches what any of `filters` matches, and nothing if there are none.
     pub fn any(filters: impl IntoIterator<Item = Self>) -> Self {
-        Self::join(filters, false)
+        Self::join(filters, Connective::Or)
     }
 
-    fn join(filters: impl IntoIterator<Item = Self>, all: bool) -> Self {
-        let (mut nodes, mut nesting) = (Vec::new(), 0);
+    fn join(filters: impl IntoIterator<Item = Self>, connective: Connective) -> Self {
+        let mut nodes = Vec::new();
+        let mut nesting = 0;
         for filter in filters {
-            match (filter.node, all) {
-                (Ok(Node::All(inner)), true) | (Ok(Node::Any(inner)), false) => {
+            match (filter.node, connective) {
+                (Ok(Node::All(inner)), Connective::And)
+                | (Ok(Node::Any(inner)), Connective::Or) => {
                     nesting = nesting.max(filter.nesting);
                     if nodes.is_empty() { nodes = inner } else { nodes.extend(inner) }
                 }
@@ -116,10 +129,11 @@ impl<E> Filter<E> {
             let message = format!("`and` and `or` cannot be nested more than {MAX_NESTING} deep");
             return Self::from_node(Err(Error::invalid_query(message)));
         }
-        Self {
-            nesting,
-            ..Self::from_node(Ok(if all { Node::All(nodes) } else { Node::Any(nodes) }))
-        }
+        let node = match connective {
+            Connective::And => Node::All(nodes),
+            Connective::Or => Node::Any(nodes),
+        };
+        Self { nesting, ..Self::from_node(Ok(node)) }
     }
 }
 
@@ -155,8 +169,8 @@ pub struct Order<E> {
 }
 
 impl<E> Order<E> {
-    pub(crate) fn new(target: Result<Target>, descending: bool) -> Self {
-        Self { target, descending, model: PhantomData }
+    pub(crate) fn new(target: Result<Target>, direction: Direction) -> Self {
+        Self { target, descending: direction == Direction::Descending, model: PhantomData }
     }
 }
 
@@ -168,7 +182,7 @@ impl<E> Clone for Filter<E> {
 
 impl<E> Clone for Order<E> {
     fn clone(&self) -> Self {
-        Self::new(self.target.clone(), self.descending)
+        Self { target: self.target.clone(), ..*self }
     }
 }
 

@@ -6,7 +6,7 @@ use super::field::Field;
 use super::markers::PlainIndex;
 use super::plan::Select;
 use crate::error::{ErrorKind, Result};
-use crate::model::codec::read::{EntityReader, Reading};
+use crate::model::codec::read::{EntityReader, ReadContext};
 use crate::model::stored::Revision;
 use crate::model::{Entity, Key, Property, Stored, ValueError};
 use crate::wire::key::RawKey;
@@ -105,8 +105,9 @@ impl<P: Projection> Row for P {
     }
 
     fn decode(row: RawRow<'_>) -> Result<Self> {
-        let (key, entity) = (row.key()?, [row.constants, row.entity].concat());
-        P::read(&key, Reading::new(row.partition).entity(&entity))
+        let key = row.key()?;
+        let entity = [row.constants, row.entity].concat();
+        P::read(&key, ReadContext::new(row.partition).entity(&entity))
             .map_err(|error| error.into_error(ErrorKind::Decode, &key.raw))
     }
 }

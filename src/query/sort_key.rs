@@ -138,7 +138,9 @@ fn push_text(text: &[u8], out: &mut Vec<u8>) {
     if text.contains(&0) {
         for &byte in text {
             out.push(byte);
-            out.extend((byte == 0).then_some(ESCAPED));
+            if byte == 0 {
+                out.push(ESCAPED);
+            }
         }
     } else {
         out.extend_from_slice(text);

@@ -11,7 +11,7 @@ use prost::Message;
 use crate::error::{Error, ErrorKind, Result};
 use crate::wire::hash;
 
-const SEAL_BYTES: usize = 8;
+const CHECKSUM_BYTES: usize = 8;
 const MAX_TEXT: usize = 1 << 20;
 
 /// Some rows of a query, and where the next ones start.
@@ -37,7 +37,7 @@ impl<R> Page<R> {
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct PageToken(Vec<u8>);
 
-/// Where a query goes on.
+/// Where a query resumes.
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Position {
     /// The service's cursor for each part, or the one position in a sharded index.
@@ -48,8 +48,8 @@ pub(crate) struct Position {
     pub rows: u64,
 }
 
-fn seal(fingerprint: &[u8], position: &[u8]) -> Vec<u8> {
-    hash::digest([fingerprint, position])[..SEAL_BYTES].to_vec()
+fn checksum(fingerprint: &[u8], position: &[u8]) -> Vec<u8> {
+    hash::digest([fingerprint, position])[..CHECKSUM_BYTES].to_vec()
 }
 
 pub(crate) fn invalid_token() -> Error {
@@ -65,13 +65,13 @@ impl PageToken {
     }
 
     pub(crate) fn sealed(fingerprint: &[u8], mut bytes: Vec<u8>) -> Self {
-        bytes.extend(seal(fingerprint, &bytes));
+        bytes.extend(checksum(fingerprint, &bytes));
         Self(bytes)
     }
 
     pub(crate) fn open(&self, fingerprint: &[u8]) -> Result<Position> {
-        match self.0.split_last_chunk::<SEAL_BYTES>() {
-            Some((position, found)) if *found == *seal(fingerprint, position) => {
+        match self.0.split_last_chunk::<CHECKSUM_BYTES>() {
+            Some((position, found)) if *found == *checksum(fingerprint, position) => {
                 Position::decode(position).map_err(|_| invalid_token())
             }
             _ => Err(invalid_token()),
@@ -89,8 +89,13 @@ impl FromStr for PageToken {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let bytes = (text.len() <= MAX_TEXT).then(|| URL_SAFE_NO_PAD.decode(text).ok()).flatten();
-        bytes.filter(|bytes| bytes.len() > SEAL_BYTES).map(Self).ok_or_else(invalid_token)
+        if text.len() > MAX_TEXT {
+            return Err(invalid_token());
+        }
+        match URL_SAFE_NO_PAD.decode(text) {
+            Ok(bytes) if bytes.len() > CHECKSUM_BYTES => Ok(Self(bytes)),
+            _ => Err(invalid_token()),
+        }
     }
 }
 

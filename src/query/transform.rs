@@ -21,12 +21,12 @@ use crate::wire::partition::Partition;
 /// [`Datastore::transform`](crate::Datastore::transform).
 pub struct Transform<E> {
     field: &'static FieldInfo,
-    change: Result<Change>,
+    change: Result<FieldChange>,
     model: PhantomData<fn() -> E>,
 }
 
 #[derive(Clone)]
-enum Change {
+enum FieldChange {
     Number(fn(pb::Value) -> TransformType, Value),
     Elements(fn(pb::ArrayValue) -> TransformType, Vec<Value>),
     ServerTime,
@@ -91,7 +91,7 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
     {
         let is_time = self.info.form.base == Base::Time && !self.info.form.list;
         self.transform(if is_time {
-            Ok(Change::ServerTime)
+            Ok(FieldChange::ServerTime)
         } else {
             Err(self.refusal("it is not a timestamp"))
         })
@@ -104,7 +104,7 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
     ) -> Transform<E> {
         self.transform(operand.and_then(|operand| match operand {
             Value::Null => Err(self.refusal("the operand is `None`")),
-            operand => Ok(Change::Number(operation, operand)),
+            operand => Ok(FieldChange::Number(operation, operand)),
         }))
     }
 
@@ -116,13 +116,18 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
         self.transform(match self.info.form {
             form if !form.list => Err(self.refusal("it is a byte string")),
             form if form.is_embedded() => Err(self.refusal("its elements are structs")),
-            _ => values.collect::<Result<_>>().map(|values| Change::Elements(operation, values)),
+            _ => {
+                values.collect::<Result<_>>().map(|values| FieldChange::Elements(operation, values))
+            }
         })
     }
 
-    fn transform(&self, change: Result<Change>) -> Transform<E> {
-        let change = change.and_then(|change| self.info.require_index_said().map(|()| change));
-        let change = self.obstacle().map_or(change, |reason| Err(self.refusal(reason)));
+    fn transform(&self, change: Result<FieldChange>) -> Transform<E> {
+        let change = change.and_then(|change| self.info.require_index_specified().map(|()| change));
+        let change = match self.obstacle() {
+            Some(reason) => Err(self.refusal(reason)),
+            None => change,
+        };
         Transform { field: self.info, change, model: PhantomData }
     }
 
@@ -160,11 +165,13 @@ impl<E> Transform<E> {
     pub(crate) fn to_pb(&self, partition: &Partition) -> Result<pb::PropertyTransform> {
         let value = |value| messages::value(value, self.field.index, partition);
         let change = match self.change.as_ref().map_err(Error::clone)? {
-            Change::Number(operation, operand) => operation(value(operand)?),
-            Change::Elements(operation, values) => operation(pb::ArrayValue {
+            FieldChange::Number(operation, operand) => operation(value(operand)?),
+            FieldChange::Elements(operation, values) => operation(pb::ArrayValue {
                 values: values.iter().map(value).collect::<Result<_>>()?,
             }),
-            Change::ServerTime => TransformType::SetToServerValue(ServerValue::RequestTime.into()),
+            FieldChange::ServerTime => {
+                TransformType::SetToServerValue(ServerValue::RequestTime.into())
+            }
         };
         Ok(pb::PropertyTransform {
             property: self.field.name.to_owned(),

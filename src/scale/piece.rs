@@ -62,16 +62,21 @@ impl<F: Family, T: Entity> Entity for Piece<F, T> {
     const SCHEMA: Schema<Self> = Schema {
         shared: T::SCHEMA.shared,
         secret: T::SCHEMA.secret,
-        companions: &[],
-        expires: None,
         validate: Some(|piece| T::SCHEMA.validate.map_or(Ok(()), |check| check(&piece.value))),
-        after_read: Some(|piece| T::SCHEMA.after_read.iter().for_each(|it| it(&mut piece.value))),
+        after_read: Some(|piece| {
+            if let Some(after_read) = T::SCHEMA.after_read {
+                after_read(&mut piece.value);
+            }
+        }),
         restamp: match T::SCHEMA.restamp {
             Some(_) => Some(|piece, written| {
-                T::SCHEMA.restamp.iter().for_each(|it| it(&mut piece.value, written))
+                if let Some(restamp) = T::SCHEMA.restamp {
+                    restamp(&mut piece.value, written);
+                }
             }),
             None => None,
         },
+        ..Schema::PLAIN
     };
 
     type Fields = ();

@@ -7,11 +7,19 @@ use std::sync::Arc;
 
 use super::hash;
 use super::partition::Partition;
-use super::protobuf::{Fields, Malformed, Payload, Put, bytes_len, varint_len};
+use super::protobuf::{
+    Fields, LENGTH_DELIMITED, Malformed, Payload, Put, bytes_len, short_tag, varint_len,
+};
 use crate::error::{Error, ErrorKind, Result};
 
+// The fields of a `Key` message.
 const PARTITION: u32 = 1;
 const ELEMENT: u32 = 2;
+// The fields of a `PathElement` message.
+const KIND: u32 = 1;
+const ID: u32 = 2;
+const NAME: u32 = 3;
+
 pub(crate) const MAX_ELEMENTS: usize = 100;
 const MAX_SIZE: usize = 6 * 1024;
 
@@ -32,12 +40,13 @@ impl<'a> Element<'a> {
     #[inline]
     fn parse(bytes: &'a [u8]) -> Result<Self, Malformed> {
         let text = |bytes| str::from_utf8(bytes).map_err(|_| Malformed);
-        let (mut kind, mut id) = ("", None);
+        let mut kind = "";
+        let mut id = None;
         for field in Fields(bytes) {
             match field? {
-                (1, Payload::Bytes(bytes)) => kind = text(bytes)?,
-                (2, Payload::Varint(number)) => id = Some(Id::Number(number as i64)),
-                (3, Payload::Bytes(bytes)) => id = Some(Id::Name(text(bytes)?)),
+                (KIND, Payload::Bytes(bytes)) => kind = text(bytes)?,
+                (ID, Payload::Varint(number)) => id = Some(Id::Number(number as i64)),
+                (NAME, Payload::Bytes(bytes)) => id = Some(Id::Name(text(bytes)?)),
                 _ => {}
             }
         }
@@ -46,38 +55,41 @@ impl<'a> Element<'a> {
 
     #[inline]
     fn len(self) -> usize {
-        bytes_len(1, self.kind.len())
+        bytes_len(KIND, self.kind.len())
             + match self.id {
                 Id::Number(number) => 1 + varint_len(number as u64),
-                Id::Name(name) => bytes_len(3, name.len()),
+                Id::Name(name) => bytes_len(NAME, name.len()),
             }
     }
 
     pub fn put(self, out: &mut Vec<u8>) {
         out.put_header(ELEMENT, self.len());
-        out.put_bytes(1, self.kind.as_bytes());
+        out.put_bytes(KIND, self.kind.as_bytes());
         match self.id {
-            Id::Number(number) => out.put_number(2, number as u64),
-            Id::Name(name) => out.put_bytes(3, name.as_bytes()),
+            Id::Number(number) => out.put_number(ID, number as u64),
+            Id::Name(name) => out.put_bytes(NAME, name.as_bytes()),
         }
     }
 }
 
 /// The `PartitionId` of a `Key` message, and its path.
 ///
-/// A path is compared bytewise, so it has one spelling. The service uses that spelling, and then
-/// nothing is copied.
+/// Paths are compared bytewise, so a path is returned in its canonical encoding. The service sends
+/// that encoding, so usually nothing is copied.
 pub(crate) fn split(key: &[u8]) -> Result<(&[u8], std::borrow::Cow<'_, [u8]>), Malformed> {
-    let (mut partition, mut path) = (&[][..], key);
+    let mut partition = &[][..];
+    let mut path = key;
     let mut fields = Fields(key);
     if let Some(Ok((PARTITION, Payload::Bytes(bytes)))) = fields.next() {
-        (partition, path) = (bytes, fields.0);
+        partition = bytes;
+        path = fields.0;
     }
-    let (mut len, mut kind_first) = (0, true);
+    let mut len = 0;
+    let mut kind_first = true;
     for element in Fields(path).repeated(ELEMENT) {
         let element = element?;
         len += bytes_len(ELEMENT, Element::parse(element)?.len());
-        kind_first &= element.first() == Some(&0x0a);
+        kind_first &= element.first() == Some(&short_tag(KIND, LENGTH_DELIMITED));
     }
     if len == 0 {
         return Err(Malformed);
@@ -85,21 +97,24 @@ pub(crate) fn split(key: &[u8]) -> Result<(&[u8], std::borrow::Cow<'_, [u8]>), M
     if len == path.len() && kind_first {
         return Ok((partition, path.into()));
     }
-    let mut respelled = Vec::with_capacity(len);
-    elements(path).for_each(|element| element.put(&mut respelled));
+    let mut canonical = Vec::with_capacity(len);
+    for element in elements(path) {
+        element.put(&mut canonical);
+    }
     let partition = Fields(key).repeated(PARTITION).last().transpose()?;
-    Ok((partition.unwrap_or_default(), respelled.into()))
+    Ok((partition.unwrap_or_default(), canonical.into()))
 }
 
-/// The elements of a path that is known to be whole.
+/// The elements of a path that is known to be well formed.
 pub(crate) fn elements(path: &[u8]) -> impl Iterator<Item = Element<'_>> {
     Fields(path).repeated(ELEMENT).filter_map(|element| Element::parse(element.ok()?).ok())
 }
 
-/// A complete key: a path of one element or more, and a home if it is not the handle's.
+/// A complete key, whose path has one element or more.
 #[derive(Clone)]
 pub(crate) struct RawKey {
     path: Arc<[u8]>,
+    /// The partition that the key points to, if that is not the handle's.
     pub home: Option<Arc<Partition>>,
     /// Whether its names and IDs must stay out of `Debug` and errors.
     pub secret: bool,
@@ -158,7 +173,7 @@ impl RawKey {
         out.extend_from_slice(&self.path);
     }
 
-    /// Whether `key` is the very message that [`put_in`](Self::put_in) writes.
+    /// Whether `key` is, byte for byte, the message that [`put_in`](Self::put_in) writes.
     #[inline]
     pub fn is_encoded_as(&self, key: &[u8], partition: &Partition) -> bool {
         let mut fields = Fields(key);

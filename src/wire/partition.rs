@@ -6,6 +6,11 @@ use std::sync::Arc;
 use super::protobuf::{Fields, Malformed, Payload, Put};
 use crate::error::{Error, ErrorKind, Result};
 
+// The fields of a `PartitionId` message.
+const PROJECT: u32 = 2;
+const DATABASE: u32 = 3;
+const NAMESPACE: u32 = 4;
+
 /// An empty `project` stands for the project and database of whichever handle uses it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Partition {
@@ -19,7 +24,7 @@ pub(crate) struct Partition {
 impl Partition {
     pub fn new(project: &str, database: &str, namespace: &str) -> Self {
         let mut encoded = Vec::new();
-        for (number, part) in [(2, project), (3, database), (4, namespace)] {
+        for (number, part) in [(PROJECT, project), (DATABASE, database), (NAMESPACE, namespace)] {
             if !part.is_empty() {
                 encoded.put_bytes(number, part.as_bytes());
             }
@@ -44,14 +49,15 @@ impl Partition {
     pub fn parts(encoded: &[u8]) -> Result<[&str; 3], Malformed> {
         let mut parts = [""; 3];
         for field in Fields(encoded) {
-            if let (number @ 2..=4, Payload::Bytes(bytes)) = field? {
-                parts[number as usize - 2] = str::from_utf8(bytes).map_err(|_| Malformed)?;
+            if let (number @ PROJECT..=NAMESPACE, Payload::Bytes(bytes)) = field? {
+                parts[(number - PROJECT) as usize] =
+                    str::from_utf8(bytes).map_err(|_| Malformed)?;
             }
         }
         Ok(parts)
     }
 
-    /// Where a `PartitionId` message points, if not here.
+    /// The partition that a `PartitionId` message names, or `None` if that is this one.
     #[inline]
     pub fn elsewhere(&self, encoded: &[u8]) -> Result<Option<Arc<Self>>, Malformed> {
         if encoded == self.encoded {
@@ -71,7 +77,7 @@ impl Partition {
         }
     }
 
-    /// Refuses something that belongs to `other`, unless that is here.
+    /// Refuses something that belongs to `other`, unless that is this partition.
     pub fn require_same(&self, other: &Self, what: impl fmt::Display) -> Result<()> {
         if other == self || other.seen_from(self) == *self {
             return Ok(());

@@ -1,4 +1,4 @@
-//! The little of protobuf that the hand-written codec needs.
+//! The part of protobuf's encoding that the hand-written codec needs.
 
 use crate::error::{Error, ErrorKind};
 
@@ -13,6 +13,18 @@ impl From<Malformed> for Error {
     }
 }
 
+// The wire types, which are the low three bits of a field's tag.
+pub(super) const VARINT: u32 = 0;
+const FIXED64: u32 = 1;
+pub(super) const LENGTH_DELIMITED: u32 = 2;
+const FIXED32: u32 = 5;
+
+/// The tag of a field whose number is under 16, which takes one byte.
+#[inline(always)]
+pub(super) const fn short_tag(number: u32, wire_type: u32) -> u8 {
+    (number << 3 | wire_type) as u8
+}
+
 /// A field's payload, by wire type.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Payload<'a> {
@@ -22,7 +34,7 @@ pub(crate) enum Payload<'a> {
     Fixed32,
 }
 
-/// The numbered fields of one message. It ends after the first damaged one.
+/// The numbered fields of one message. It ends after the first malformed one.
 #[derive(Debug, Clone)]
 pub(crate) struct Fields<'a>(pub &'a [u8]);
 
@@ -67,15 +79,15 @@ impl<'a> Fields<'a> {
     fn field(&mut self) -> Result<(u32, Payload<'a>), Malformed> {
         let tag = u32::try_from(self.varint()?).map_err(|_| Malformed)?;
         let payload = match tag & 7 {
-            2 => {
+            LENGTH_DELIMITED => {
                 let len = self.varint()?;
                 Payload::Bytes(self.take(len)?)
             }
-            0 => Payload::Varint(self.varint()?),
-            1 => {
+            VARINT => Payload::Varint(self.varint()?),
+            FIXED64 => {
                 Payload::Fixed64(u64::from_le_bytes(*self.take(8)?.first_chunk().ok_or(Malformed)?))
             }
-            5 => self.take(4).map(|_| Payload::Fixed32)?,
+            FIXED32 => self.take(4).map(|_| Payload::Fixed32)?,
             _ => return Err(Malformed),
         };
         Ok((tag >> 3, payload))
@@ -100,7 +112,8 @@ const MORE: u64 = 0x8080_8080_8080_8080;
 /// A varint and what follows it.
 #[inline]
 pub(crate) fn long_varint(bytes: &[u8]) -> Result<(u64, &[u8]), Malformed> {
-    // IDs, versions and times fit in one word, which is packed without a loop.
+    // IDs, versions and times take at most eight bytes. Those are decoded as one word, with no loop:
+    // cut off what follows the last byte, then close the gaps between the groups of seven bits.
     if let Some(word) = bytes.first_chunk().map(|word| u64::from_le_bytes(*word))
         && let ends @ 1.. = !word & MORE
     {
@@ -174,8 +187,8 @@ fn put_long(out: &mut Vec<u8>, tag: u64, value: u64) {
     }
 }
 
-/// A varint's bytes, and how many of them it takes. It stays in registers, since bytes that are
-/// stored one by one stall the load that copies them.
+/// A varint's bytes, and how many of them it takes. They are built in registers, since the CPU
+/// stalls on a wide load of bytes that were just stored one by one.
 #[inline(always)]
 pub(crate) fn varint(value: u64) -> ([u8; 16], usize) {
     let mut low = value & 0x0fff_ffff | (value & 0x00ff_ffff_f000_0000) << 4;
@@ -190,19 +203,19 @@ pub(crate) fn varint(value: u64) -> ([u8; 16], usize) {
 impl Put for Vec<u8> {
     #[inline(always)]
     fn put_number(&mut self, number: u32, value: u64) {
-        put_tagged(self, number << 3, value);
+        put_tagged(self, number << 3 | VARINT, value);
     }
 
     #[inline(always)]
     fn put_double(&mut self, number: u32, bits: u64) {
         // Every double of the service's has a field number under 16, and so a tag of one byte.
-        self.push((number << 3 | 1) as u8);
+        self.push(short_tag(number, FIXED64));
         self.extend_from_slice(&bits.to_le_bytes());
     }
 
     #[inline(always)]
     fn put_header(&mut self, number: u32, len: usize) {
-        put_tagged(self, number << 3 | 2, len as u64);
+        put_tagged(self, number << 3 | LENGTH_DELIMITED, len as u64);
     }
 
     #[inline(always)]
@@ -221,7 +234,8 @@ impl Put for Vec<u8> {
     fn close(&mut self, Opened(start): Opened) {
         let len = self.len() - start;
         if len < 0x80 {
-            return self[start - 1] = len as u8;
+            self[start - 1] = len as u8;
+            return;
         }
         // One byte was reserved for the length; a longer one moves the payload up.
         let extra = varint_len(len as u64) - 1;

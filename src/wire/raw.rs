@@ -1,12 +1,26 @@
-//! The service's `Entity` and `Value` messages, seen in place and written without a copy between.
+//! The service's `Entity` and `Value` messages, read in place and written straight to bytes.
 
 use super::protobuf::{Fields, Malformed, Opened, Payload, Put, bytes_len, varint_len};
 
+// The fields of an `Entity` message, of an entry in its map of properties, and of an `ArrayValue`.
 pub(crate) const ENTITY_KEY: u32 = 1;
 const ENTITY_PROPERTY: u32 = 3;
+const PROPERTY_NAME: u32 = 1;
+const PROPERTY_VALUE: u32 = 2;
 const ARRAY_ELEMENT: u32 = 1;
+
+// The fields of a `Value` message.
+const BOOLEAN: u32 = 1;
+const INTEGER: u32 = 2;
+const DOUBLE: u32 = 3;
+const KEY: u32 = 5;
 pub(crate) const ENTITY: u32 = 6;
+const GEO_POINT: u32 = 8;
 pub(crate) const ARRAY: u32 = 9;
+const TIMESTAMP: u32 = 10;
+const NULL: u32 = 11;
+const STRING: u32 = 17;
+const BLOB: u32 = 18;
 const MEANING: u32 = 14;
 const EXCLUDED: u32 = 19;
 /// Fields that only the merge sees. The service has no such numbers, and they are never sent.
@@ -15,17 +29,21 @@ const ALIAS: u32 = 101;
 
 /// The `meaning` numbers that change how a value is read.
 pub(crate) mod meaning {
+    /// An integer that holds a time in microseconds, outside the range of a timestamp.
     pub const FAR_TIME: i32 = 7;
+    /// A value that a projection read from an index, where a time is an integer.
     pub const PROJECTED: i32 = 18;
+    /// A compressed blob.
     pub const ZLIB: i32 = 22;
 }
 
-/// What the model knows of a value beyond its wire form.
+/// The bits that tell the merge what the model knows of a value, beyond its wire form.
 pub(crate) mod note {
     /// The field says `unindexed` or `sharded`, as opposed to saying nothing.
     pub const UNINDEXED: u8 = 1;
     /// The field holds embedded entities, so it may be stored under dotted names.
     pub const EMBEDDED: u8 = 2;
+    /// The field holds a list of embedded entities.
     pub const LIST: u8 = 4;
     /// The field asks for dotted names.
     pub const DOTTED: u8 = 8;
@@ -75,15 +93,15 @@ impl<'a> Data<'a> {
     #[inline(always)]
     fn field(self) -> (u32, Payload<'a>) {
         match self {
-            Self::Null | Self::Unknown => (11, Payload::Varint(0)),
-            Self::Bool(value) => (1, Payload::Varint(value.into())),
-            Self::Integer(value) => (2, Payload::Varint(value as u64)),
-            Self::Double(bits) => (3, Payload::Fixed64(bits)),
-            Self::Time(bytes) => (10, Payload::Bytes(bytes)),
-            Self::Key(bytes) => (5, Payload::Bytes(bytes)),
-            Self::Text(bytes) => (17, Payload::Bytes(bytes)),
-            Self::Blob(bytes) => (18, Payload::Bytes(bytes)),
-            Self::Geo(bytes) => (8, Payload::Bytes(bytes)),
+            Self::Null | Self::Unknown => (NULL, Payload::Varint(0)),
+            Self::Bool(value) => (BOOLEAN, Payload::Varint(value.into())),
+            Self::Integer(value) => (INTEGER, Payload::Varint(value as u64)),
+            Self::Double(bits) => (DOUBLE, Payload::Fixed64(bits)),
+            Self::Time(bytes) => (TIMESTAMP, Payload::Bytes(bytes)),
+            Self::Key(bytes) => (KEY, Payload::Bytes(bytes)),
+            Self::Text(bytes) => (STRING, Payload::Bytes(bytes)),
+            Self::Blob(bytes) => (BLOB, Payload::Bytes(bytes)),
+            Self::Geo(bytes) => (GEO_POINT, Payload::Bytes(bytes)),
             Self::Entity(bytes) => (ENTITY, Payload::Bytes(bytes)),
             Self::Array(bytes) => (ARRAY, Payload::Bytes(bytes)),
         }
@@ -134,16 +152,16 @@ impl<'a> Raw<'a> {
         let mut raw = Self { data: Data::Unknown, flags: Flags::default(), notes: 0, bytes };
         for field in Fields(bytes) {
             match field? {
-                (17, Payload::Bytes(bytes)) => raw.data = Data::Text(bytes),
+                (STRING, Payload::Bytes(bytes)) => raw.data = Data::Text(bytes),
                 (EXCLUDED, Payload::Varint(flag)) => raw.flags.excluded = flag != 0,
-                (2, Payload::Varint(value)) => raw.data = Data::Integer(value as i64),
-                (1, Payload::Varint(value)) => raw.data = Data::Bool(value != 0),
-                (3, Payload::Fixed64(bits)) => raw.data = Data::Double(bits),
-                (10, Payload::Bytes(bytes)) => raw.data = Data::Time(bytes),
-                (11, Payload::Varint(_)) => raw.data = Data::Null,
-                (5, Payload::Bytes(bytes)) => raw.data = Data::Key(bytes),
-                (18, Payload::Bytes(bytes)) => raw.data = Data::Blob(bytes),
-                (8, Payload::Bytes(bytes)) => raw.data = Data::Geo(bytes),
+                (INTEGER, Payload::Varint(value)) => raw.data = Data::Integer(value as i64),
+                (BOOLEAN, Payload::Varint(value)) => raw.data = Data::Bool(value != 0),
+                (DOUBLE, Payload::Fixed64(bits)) => raw.data = Data::Double(bits),
+                (TIMESTAMP, Payload::Bytes(bytes)) => raw.data = Data::Time(bytes),
+                (NULL, Payload::Varint(_)) => raw.data = Data::Null,
+                (KEY, Payload::Bytes(bytes)) => raw.data = Data::Key(bytes),
+                (BLOB, Payload::Bytes(bytes)) => raw.data = Data::Blob(bytes),
+                (GEO_POINT, Payload::Bytes(bytes)) => raw.data = Data::Geo(bytes),
                 (ENTITY, Payload::Bytes(bytes)) => raw.data = Data::Entity(bytes),
                 (ARRAY, Payload::Bytes(bytes)) => raw.data = Data::Array(bytes),
                 (MEANING, Payload::Varint(meaning)) => raw.flags.meaning = meaning as i32,
@@ -172,7 +190,8 @@ impl<'a> Raw<'a> {
         matches!(self.data, Data::Null | Data::Array([]))
     }
 
-    /// Only a vector is an array with the exclusion flag on itself.
+    /// Whether it is a vector embedding: the only array that is itself excluded from indexes.
+    /// Any other has that flag on its elements.
     pub fn is_vector(self) -> bool {
         self.flags.excluded && matches!(self.data, Data::Array(_))
     }
@@ -194,11 +213,12 @@ pub(crate) fn properties(entity: &[u8]) -> impl Iterator<Item = Result<(&[u8], &
 
 #[inline(always)]
 fn name_and_value(entry: &[u8]) -> Result<(&[u8], &[u8]), Malformed> {
-    let (mut name, mut value) = (&[][..], &[][..]);
+    let mut name = &[][..];
+    let mut value = &[][..];
     for field in Fields(entry) {
         match field? {
-            (1, Payload::Bytes(bytes)) => name = bytes,
-            (2, Payload::Bytes(bytes)) => value = bytes,
+            (PROPERTY_NAME, Payload::Bytes(bytes)) => name = bytes,
+            (PROPERTY_VALUE, Payload::Bytes(bytes)) => value = bytes,
             _ => {}
         }
     }
@@ -246,9 +266,12 @@ impl Slot<'_> {
     fn put_header(self, out: &mut Vec<u8>, len: usize) {
         match self {
             Self::Property(name) => {
-                out.put_header(ENTITY_PROPERTY, bytes_len(1, name.len()) + bytes_len(2, len));
-                out.put_bytes(1, name);
-                out.put_header(2, len);
+                out.put_header(
+                    ENTITY_PROPERTY,
+                    bytes_len(PROPERTY_NAME, name.len()) + bytes_len(PROPERTY_VALUE, len),
+                );
+                out.put_bytes(PROPERTY_NAME, name);
+                out.put_header(PROPERTY_VALUE, len);
             }
             Self::Element => out.put_header(ARRAY_ELEMENT, len),
         }
@@ -263,7 +286,8 @@ impl Slot<'_> {
     /// Writes a stored value with its exclusion flag set, on each element if it is an array.
     pub fn copy_excluded(self, out: &mut Vec<u8>, value: Raw<'_>) -> Result<(), Malformed> {
         let exclude = |slot: Slot<'_>, out: &mut Vec<u8>, value: Raw<'_>| {
-            let flag = Flags::indexed(value.flags.excluded);
+            // The flag is appended, unless the value has it already.
+            let flag = Flags { meaning: 0, excluded: !value.flags.excluded };
             slot.put_header(out, value.bytes.len() + flag.len());
             out.extend_from_slice(value.bytes);
             flag.put(out);
@@ -310,8 +334,8 @@ impl Slot<'_> {
         let (entry, value) = match self {
             Self::Property(name) => {
                 let entry = out.open(ENTITY_PROPERTY);
-                out.put_bytes(1, name);
-                (Some(entry), out.open(2))
+                out.put_bytes(PROPERTY_NAME, name);
+                (Some(entry), out.open(PROPERTY_VALUE))
             }
             Self::Element => (None, out.open(ARRAY_ELEMENT)),
         };

@@ -2,7 +2,11 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use super::protobuf::{Fields, Malformed, Payload, varint};
+use super::protobuf::{Fields, Malformed, Payload, VARINT, short_tag, varint};
+
+// The fields of a `Timestamp` message.
+const SECONDS: u32 = 1;
+const NANOS: u32 = 2;
 
 const PER_SECOND: i64 = 1_000_000;
 
@@ -45,8 +49,8 @@ impl Micros {
         let mut time = prost_types::Timestamp::default();
         for field in Fields(message) {
             match field? {
-                (1, Payload::Varint(seconds)) => time.seconds = seconds as i64,
-                (2, Payload::Varint(nanos)) => time.nanos = nanos as i32,
+                (SECONDS, Payload::Varint(seconds)) => time.seconds = seconds as i64,
+                (NANOS, Payload::Varint(nanos)) => time.nanos = nanos as i32,
                 _ => {}
             }
         }
@@ -56,8 +60,12 @@ impl Micros {
     /// The `Timestamp` message, in `buffer`. Zeros are left out, as protobuf does.
     #[inline]
     pub fn encode(self, buffer: &mut [u8; 32]) -> &[u8] {
-        let (time, mut end) = (self.to_pb(), 0);
-        for (tag, value) in [(1 << 3, time.seconds as u64), (2 << 3, time.nanos as u64)] {
+        let time = self.to_pb();
+        let mut end = 0;
+        for (tag, value) in [
+            (short_tag(SECONDS, VARINT), time.seconds as u64),
+            (short_tag(NANOS, VARINT), time.nanos as u64),
+        ] {
             if value != 0 {
                 let (bytes, len) = varint(value);
                 buffer[end] = tag;

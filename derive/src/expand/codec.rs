@@ -5,11 +5,11 @@ use quote::{format_ident, quote, quote_spanned};
 use syn::LitByteStr;
 use syn::spanned::Spanned;
 
-use super::{Target, optional, path_of, rules};
+use super::{ImplTarget, optional, path_of, rules};
 use crate::model::{Field, Shape, Variant};
 
 /// `impl Property`, by which the type is a field of another.
-pub fn property(target: &Target) -> TokenStream {
+pub fn property(target: &ImplTarget) -> TokenStream {
     let model = target.model;
     let mut missing = TokenStream::new();
     let (form, write, read) = match (model.shape, target.fields.first()) {
@@ -37,12 +37,8 @@ pub fn property(target: &Target) -> TokenStream {
             )
         }
         _ => {
-            let shared = model.shared;
-            (
-                quote!(__td::Form::of_struct(#shared)),
-                quote!(__out.embedded(self)),
-                quote!(__value.embedded()),
-            )
+            let form = if model.shared { quote!(SHARED_STRUCT) } else { quote!(STRUCT) };
+            (quote!(__td::Form::#form), quote!(__out.embedded(self)), quote!(__value.embedded()))
         }
     };
     target.implement(
@@ -50,9 +46,9 @@ pub fn property(target: &Target) -> TokenStream {
         quote! {
             const FORM: __td::Form = #form;
 
-            fn write(&self, __out: __td::ValueWriter<'_>) -> __td::Coded<()> { #write }
+            fn write(&self, __out: __td::ValueWriter<'_>) -> __td::ValueResult<()> { #write }
 
-            fn read(__value: __td::ValueReader<'_>) -> __td::Coded<Self> { #read }
+            fn read(__value: __td::ValueReader<'_>) -> __td::ValueResult<Self> { #read }
 
             #missing
         },
@@ -60,7 +56,7 @@ pub fn property(target: &Target) -> TokenStream {
 }
 
 /// `impl Codec`, by which the type is a set of properties.
-pub fn fields(target: &Target) -> TokenStream {
+pub fn fields(target: &ImplTarget) -> TokenStream {
     let model = target.model;
     let infos = target.fields.iter().copied().map(info).chain(tag_info(target));
     // A generic type's rules can only be applied once its parameters are known.
@@ -73,7 +69,8 @@ pub fn fields(target: &Target) -> TokenStream {
             quote!(#name => __td::Some((#position, #age)),)
         })
     });
-    let (count, tag) = (target.fields.len(), target.tag_info());
+    let count = target.fields.len();
+    let tag = target.tag_info();
     let names = model.variants.iter().map(|variant| &variant.name);
     let variant = match model.shape {
         Shape::Tagged => quote!(__entity.tag(#tag, &[#(#names),*])?),
@@ -83,12 +80,12 @@ pub fn fields(target: &Target) -> TokenStream {
     target.implement(quote!(__td::Codec for), quote! {
         const FIELDS: &'static [__td::FieldInfo] = { #(#rules;)* &[#(#infos),*] };
 
-        fn write_fields(&self, __out: &mut __td::EntityWriter<'_>) -> __td::Coded<()> {
+        fn write_fields(&self, __out: &mut __td::EntityWriter<'_>) -> __td::ValueResult<()> {
             match self { #(#writes)* }
             __td::Ok(())
         }
 
-        fn read_fields(__entity: __td::EntityReader<'_>) -> __td::Coded<Self> {
+        fn read_fields(__entity: __td::EntityReader<'_>) -> __td::ValueResult<Self> {
             let mut __found = [__td::None; #count];
             __entity.locate(&mut __found, |__name| match __name { #(#places)* _ => __td::None })?;
             __td::Ok(#read)
@@ -96,7 +93,7 @@ pub fn fields(target: &Target) -> TokenStream {
     })
 }
 
-/// The choice at `position`.
+/// A `match` on `position` that evaluates to the choice at that position.
 fn choose(
     position: TokenStream,
     choices: impl ExactSizeIterator<Item = TokenStream>,
@@ -116,7 +113,9 @@ fn info(field: &Field) -> TokenStream {
     };
     let created = field.created.map(|_| quote!(__td::Stamp::Created));
     let stamp = optional(created.or(field.updated.map(|_| quote!(__td::Stamp::Updated))));
-    let (name, aliases, dotted) = (&field.name.text, &field.aliases, field.dotted.is_some());
+    let name = &field.name.text;
+    let aliases = &field.aliases;
+    let dotted = field.dotted.is_some();
     let form = rules::form_of(&field.ty);
     quote! {
         __td::FieldInfo {
@@ -130,24 +129,29 @@ fn info(field: &Field) -> TokenStream {
     }
 }
 
-fn tag_info(target: &Target) -> Option<TokenStream> {
-    let (name, is_list) = (target.model.tag.as_ref()?, target.model.polymodel.is_some());
-    Some(quote!(__td::FieldInfo::tag(#name, #is_list)))
+fn tag_info(target: &ImplTarget) -> Option<TokenStream> {
+    let name = target.model.tag.as_ref()?;
+    let constructor =
+        if target.model.polymodel.is_some() { quote!(class_list) } else { quote!(tag) };
+    Some(quote!(__td::FieldInfo::#constructor(#name)))
 }
 
-fn write_variant(target: &Target, variant: &Variant) -> TokenStream {
+fn write_variant(target: &ImplTarget, variant: &Variant) -> TokenStream {
     let model = target.model;
     let tag = model.tag.is_some().then(|| {
-        let (info, name, extends) = (target.tag_info(), &variant.name, &variant.extends);
+        let info = target.tag_info();
+        let name = &variant.name;
+        let extends = &variant.extends;
         let root = &model.kind.text;
         let root =
             (model.polymodel.is_some() && root.value() != name.value()).then(|| quote!(#root,));
         quote!(__out.tag(#info, &[#root #(#extends,)* #name])?;)
     });
-    let (mut bindings, mut writes) = (Vec::new(), Vec::new());
+    let mut bindings = Vec::new();
+    let mut writes = Vec::new();
     for field @ Field { member, ty, .. } in variant.stored() {
-        let (value, info) =
-            (format_ident!("__field{}", target.position(field)), target.info(field));
+        let value = format_ident!("__field{}", target.position(field));
+        let info = target.info(field);
         bindings.push(quote!(#member: #value));
         writes.push(quote!(__out.field::<#ty>(#info, #value)?;));
     }
@@ -155,7 +159,7 @@ fn write_variant(target: &Target, variant: &Variant) -> TokenStream {
     quote!(#path { #(#bindings,)* .. } => { #tag #(#writes)* })
 }
 
-fn read_variant(target: &Target, variant: &Variant) -> TokenStream {
+fn read_variant(target: &ImplTarget, variant: &Variant) -> TokenStream {
     let values = variant.fields.iter().map(|field @ Field { member, ty, default, .. }| {
         if field.skip {
             let default = default
@@ -163,8 +167,9 @@ fn read_variant(target: &Target, variant: &Variant) -> TokenStream {
                 .unwrap_or(quote_spanned!(ty.span()=> ::core::default::Default::default));
             return quote!(#member: #default());
         }
-        let (info, position, default) =
-            (target.info(field), target.position(field), optional(default.clone()));
+        let info = target.info(field);
+        let position = target.position(field);
+        let default = optional(default.clone());
         quote!(#member: __entity.field::<#ty>(#info, __found[#position], #default)?)
     });
     let path = path_of(variant);

@@ -3,12 +3,14 @@
 use proc_macro2::TokenStream;
 use quote::quote;
 
-use super::{Target, optional, path_of};
+use super::{ImplTarget, optional, path_of};
 use crate::model::Field;
 
-pub fn expand(target: &Target) -> TokenStream {
-    let (model, ty) = (target.model, &target.ty);
-    let (kind, schema) = (&model.kind.text, schema(target));
+pub fn expand(target: &ImplTarget) -> TokenStream {
+    let model = target.model;
+    let ty = &target.ty;
+    let kind = &model.kind.text;
+    let schema = schema(target);
     let entity = target.implement(
         quote!(__td::Entity for),
         quote! {
@@ -25,7 +27,7 @@ pub fn expand(target: &Target) -> TokenStream {
         /// A handle for each field, to filter and sort by.
         #visibility fn fields() -> <Self as __td::Entity>::Fields { <Self as __td::Entity>::fields() }
     });
-    // A tree of one kind has to start somewhere.
+    // A model that can be its own parent is a root too, since the top of its tree has no parent.
     let is_root = model.parents.is_empty() || model.parents.iter().any(|it| is_self(target, it));
     let root = is_root.then(|| target.implement(quote!(__td::Root for), quote!()));
     let parents =
@@ -43,15 +45,16 @@ pub fn expand(target: &Target) -> TokenStream {
     quote!(#entity #inherent #root #(#parents)* #writable)
 }
 
-fn is_self(target: &Target, parent: &TokenStream) -> bool {
+fn is_self(target: &ImplTarget, parent: &TokenStream) -> bool {
     syn::parse2::<syn::Path>(parent.clone()).is_ok_and(|path| {
         path.segments.len() == 1 && path.segments[0].ident == target.model.input.ident
     })
 }
 
-fn schema(target: &Target) -> TokenStream {
+fn schema(target: &ImplTarget) -> TokenStream {
     let model = target.model;
-    let (shared, secret) = (model.shared, model.secret);
+    let shared = model.shared;
+    let secret = model.secret;
     let parents = model.parents.iter().filter(|parent| !is_self(target, parent));
     let companions = target.fields.iter().flat_map(|field| companions(target, field));
     let expiring = target.fields.iter().find(|field| field.expires.is_some());
@@ -60,7 +63,8 @@ fn schema(target: &Target) -> TokenStream {
         optional(model.validate.as_ref().map(
             |validate| quote!(|__value| #validate(__value).map_err(::core::convert::Into::into)),
         ));
-    let (after_read, restamp) = (optional(model.after_read.clone()), optional(restamp(target)));
+    let after_read = optional(model.after_read.clone());
+    let restamp = optional(restamp(target));
     quote! {
         __td::Schema {
             shared: #shared,
@@ -74,7 +78,7 @@ fn schema(target: &Target) -> TokenStream {
     }
 }
 
-fn companions(target: &Target, field: &Field) -> impl Iterator<Item = TokenStream> {
+fn companions(target: &ImplTarget, field: &Field) -> impl Iterator<Item = TokenStream> {
     let shards = field.index.as_ref().and_then(|index| index.shards);
     let scope = target.model.scope_of(field).map(|scope| &scope.name.text);
     let kinds = [
@@ -89,11 +93,13 @@ fn companions(target: &Target, field: &Field) -> impl Iterator<Item = TokenStrea
         .map(move |kind| quote!(__td::Companion { field: #name, kind: __td::CompanionKind::#kind }))
 }
 
-fn restamp(target: &Target) -> Option<TokenStream> {
+fn restamp(target: &ImplTarget) -> Option<TokenStream> {
     let mut copies = Vec::new();
     for variant in &target.model.variants {
         for field in variant.stored().filter(|field| field.created.or(field.updated).is_some()) {
-            let (path, member, info) = (path_of(variant), &field.member, target.info(field));
+            let path = path_of(variant);
+            let member = &field.member;
+            let info = target.info(field);
             copies.push(quote! {
                 #[allow(irrefutable_let_patterns)]
                 if let #path { #member: __time, .. } = __value {

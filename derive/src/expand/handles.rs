@@ -4,11 +4,12 @@ use proc_macro2::TokenStream;
 use quote::quote;
 use syn::parse_quote;
 
-use super::{Target, optional};
+use super::{ImplTarget, optional};
 use crate::model::{Field, Role, Variant, method_name};
 
-pub fn expand(target: &Target) -> TokenStream {
-    let (model, ty) = (target.model, &target.ty);
+pub fn expand(target: &ImplTarget) -> TokenStream {
+    let model = target.model;
+    let ty = &target.ty;
     let visibility = &model.input.vis;
     let fields = target.fields.iter().map(|field| handle(target, field));
     let variants = model.variants.iter().filter_map(|variant| variant_filter(target, variant));
@@ -37,7 +38,7 @@ pub fn expand(target: &Target) -> TokenStream {
     }
 }
 
-fn handle(target: &Target, field: &Field) -> TokenStream {
+fn handle(target: &ImplTarget, field: &Field) -> TokenStream {
     let Field { ident, visibility, ty, .. } = field;
     let scope = target.model.scope_of(field).map(|scope| &scope.ty);
     let index = match (&field.index, scope) {
@@ -47,7 +48,8 @@ fn handle(target: &Target, field: &Field) -> TokenStream {
         (Some(index), None) if index.shards.is_some() => quote!(Sharded),
         (Some(_), None) => quote!(Indexed),
     };
-    let (info, default) = (target.info(field), optional(field.default.clone()));
+    let info = target.info(field);
+    let default = optional(field.default.clone());
     let doc = format!("The property `{}`.", field.property());
     quote! {
         #[doc = #doc]
@@ -57,10 +59,12 @@ fn handle(target: &Target, field: &Field) -> TokenStream {
     }
 }
 
-fn variant_filter(target: &Target, variant: &Variant) -> Option<TokenStream> {
+fn variant_filter(target: &ImplTarget, variant: &Variant) -> Option<TokenStream> {
     let method = method_name("is_", variant.ident.as_ref()?);
-    let (visibility, tag, name) = (&target.model.input.vis, target.tag_info(), &variant.name);
-    // A field of the same name keeps it, and the filter steps aside.
+    let visibility = &target.model.input.vis;
+    let tag = target.tag_info();
+    let name = &variant.name;
+    // If a field has this name, its handle keeps the name and the filter gets a suffix.
     let taken = target.fields.iter().any(|field| field.ident == method);
     let method = if taken { quote::format_ident!("{method}_variant") } else { method };
     Some(quote! {

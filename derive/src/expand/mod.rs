@@ -28,7 +28,7 @@ pub fn with_library(items: TokenStream) -> TokenStream {
 }
 
 pub fn model(model: &Model) -> TokenStream {
-    let target = Target::new(model);
+    let target = ImplTarget::new(model);
     let mut items = vec![codec::property(&target)];
     if matches!(model.shape, Shape::Struct | Shape::Tagged) {
         items.extend([codec::fields(&target), handles::expand(&target)]);
@@ -44,7 +44,7 @@ pub fn model(model: &Model) -> TokenStream {
 }
 
 /// The type that the impls are for.
-struct Target<'a> {
+struct ImplTarget<'a> {
     model: &'a Model<'a>,
     ty: TokenStream,
     /// With the bounds that the impls need.
@@ -52,14 +52,15 @@ struct Target<'a> {
     fields: Vec<&'a Field>,
 }
 
-impl<'a> Target<'a> {
+impl<'a> ImplTarget<'a> {
     fn new(model: &'a Model<'a>) -> Self {
-        let (name, (_, arguments, _)) = (&model.input.ident, model.input.generics.split_for_impl());
+        let name = &model.input.ident;
+        let (_, arguments, _) = model.input.generics.split_for_impl();
         let mut generics = model.input.generics.clone();
         for parameter in generics.type_params_mut() {
             parameter.bounds.push(parse_quote!(__td::Property));
             if model.role == Role::Entity {
-                parameter.bounds.push(parse_quote!(__td::Portable));
+                parameter.bounds.push(parse_quote!(__td::ThreadSafe));
             }
         }
         Self { model, ty: quote!(#name #arguments), generics, fields: model.fields() }
@@ -69,9 +70,10 @@ impl<'a> Target<'a> {
         !self.generics.params.is_empty()
     }
 
-    /// An impl of `of`, which is a trait and `for`, or nothing.
+    /// An impl block. `of` is `Trait for`, or empty for an inherent impl.
     fn implement(&self, of: TokenStream, body: TokenStream) -> TokenStream {
-        let (ty, (parameters, _, bounds)) = (&self.ty, self.generics.split_for_impl());
+        let ty = &self.ty;
+        let (parameters, _, bounds) = self.generics.split_for_impl();
         let derived = (!of.is_empty()).then(|| quote!(#[automatically_derived]));
         quote!(#derived impl #parameters #of #ty #bounds { #body })
     }

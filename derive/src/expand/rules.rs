@@ -4,7 +4,7 @@ use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
 use syn::spanned::Spanned;
 
-use crate::model::{Model, Name, Role, Shape};
+use crate::model::{Model, Role, Shape, StoredName};
 
 /// A constant expression that fails the build with the message of `check`.
 pub fn assert(span: Span, check: TokenStream) -> TokenStream {
@@ -18,11 +18,12 @@ pub fn form_of(ty: &TokenStream) -> TokenStream {
 }
 
 pub fn of_type(span: Span, rule: &str, ty: &TokenStream) -> TokenStream {
-    let (rule, form) = (format_ident!("{rule}"), form_of(ty));
+    let rule = format_ident!("{rule}");
+    let form = form_of(ty);
     assert(span, quote!(__td::rules::#rule(#form)))
 }
 
-fn of_name(rule: &str, Name { text, legacy }: &Name) -> TokenStream {
+fn of_name(rule: &str, StoredName { text, legacy }: &StoredName) -> TokenStream {
     let rule = format_ident!("{}{rule}", if *legacy { "legacy_" } else { "" });
     assert(text.span(), quote!(__td::names::#rule(#text)))
 }
@@ -32,7 +33,9 @@ pub fn of_model(model: &Model) -> Vec<TokenStream> {
     if model.role == Role::Entity {
         rules.push(of_name("kind", &model.kind));
     }
-    rules.extend(model.tag.clone().map(|text| of_name("property", &Name { text, legacy: false })));
+    if let Some(text) = model.tag.clone() {
+        rules.push(of_name("property", &StoredName { text, legacy: false }));
+    }
     for field in model.fields() {
         let ty = &field.ty;
         rules.push(of_type(ty.span(), "storable", ty));
@@ -41,7 +44,7 @@ pub fn of_model(model: &Model) -> Vec<TokenStream> {
         }
         rules.push(of_name("property", &field.name));
         let aliases = field.aliases.iter().cloned();
-        rules.extend(aliases.map(|text| of_name("property", &Name { text, legacy: true })));
+        rules.extend(aliases.map(|text| of_name("property", &StoredName { text, legacy: true })));
         match &field.index {
             Some(index) if index.has_companion() => rules.push(of_type(index.span, "sharded", ty)),
             Some(index) if !index.unsharded && !model.shared => {
@@ -54,8 +57,12 @@ pub fn of_model(model: &Model) -> Vec<TokenStream> {
         }
         let times = [field.created, field.updated, field.expires.map(|(span, _)| span)];
         rules.extend(times.into_iter().flatten().map(|span| of_type(span, "time", ty)));
-        rules.extend(field.dotted.map(|span| of_type(span, "dotted", ty)));
-        rules.extend(model.shared.then(|| of_type(ty.span(), "shared", ty)));
+        if let Some(span) = field.dotted {
+            rules.push(of_type(span, "dotted", ty));
+        }
+        if model.shared {
+            rules.push(of_type(ty.span(), "shared", ty));
+        }
     }
     rules
 }

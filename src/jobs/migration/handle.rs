@@ -25,6 +25,11 @@ const MAX_NAME: usize = 200;
 /// It takes and returns the new model and the new keys in every [`Phase`](super::Phase). Clones are
 /// cheap.
 ///
+// The page's links to other pages are defined here first, so that in rustdoc they lead to the API.
+/// [jobs]: crate::jobs
+/// [indexes]: crate::Indexes
+/// [replicated value]: crate::scale::Replicated
+///
 #[doc = include_str!("../../../docs/migration.md")]
 pub struct Migration<M> {
     pub(super) db: Datastore,

@@ -16,6 +16,13 @@ pub(crate) fn member<'a>(name: &'a [u8], field: &[u8]) -> Option<&'a [u8]> {
     name.strip_prefix(field)?.strip_prefix(b".")
 }
 
+/// Whether a group of dotted properties stands for one embedded entity, or for a list of them.
+#[derive(Clone, Copy)]
+pub(crate) enum DottedLayout {
+    Single,
+    List,
+}
+
 /// The embedded value that a group of dotted properties stands for.
 pub(crate) struct Gathered<'n> {
     /// The name before the dot.
@@ -30,13 +37,16 @@ impl Gathered<'_> {
     }
 }
 
-/// Gathers the dotted properties of the first of `fields` that has any, unless the field's own
-/// property, `plain`, holds something.
+/// Builds a field's embedded value from its dotted properties.
+///
+/// `fields` are the names that the field may be stored under, and the first that has dotted
+/// properties is used. `plain` is the property with the field's own name: if that holds something,
+/// it wins, and the result is `None`.
 pub(crate) fn gather<'n>(
     entity: &[u8],
     fields: impl IntoIterator<Item = &'n [u8]>,
     plain: Option<Raw<'_>>,
-    list: bool,
+    layout: DottedLayout,
 ) -> Result<Option<Gathered<'n>>, ValueError> {
     if plain.is_some_and(|plain| !plain.is_blank()) {
         return Ok(None);
@@ -49,15 +59,15 @@ pub(crate) fn gather<'n>(
                 members.push((name, Raw::parse(value)?));
             }
         }
-        // Beside a null, members that are all null are the filling of parallel arrays.
+        // If the field itself is stored as blank, members that are all null are only the padding
+        // of parallel arrays, and hold no value.
         if members.iter().all(|(_, value)| plain.is_some() && value.data == Data::Null) {
             continue;
         }
         let mut array = Vec::new();
-        if list {
-            put_rows(&mut array, &members)?;
-        } else {
-            put_entity(&mut array, members.into_iter());
+        match layout {
+            DottedLayout::List => put_rows(&mut array, &members)?,
+            DottedLayout::Single => put_entity(&mut array, members.into_iter()),
         }
         return Ok(Some(Gathered { field, array }));
     }
@@ -123,7 +133,7 @@ pub(crate) fn scatter(
         let next = columns.range(&*inner..).next();
         let written = match (value.data, &cells[..], before) {
             (Data::Entity(_), [Some(cell)], _) => Ok(put_cell(out, slot, value, *cell)?),
-            // The nulls that fill the gaps could not be told from a struct of nulls.
+            // Gaps are padded with nulls, so a `None` would read back as a struct of nulls.
             _ if cells.iter().any(Option::is_none)
                 && next.is_some_and(|(it, _)| it.starts_with(&inner)) =>
             {
@@ -169,11 +179,11 @@ fn put_column(
     cells: &[Option<Raw<'_>>],
 ) -> Result<(), ValueError> {
     let pairs = || rows.iter().zip(cells);
-    let hidden = |(row, cell): (&Raw<'_>, &Option<Raw<'_>>)| {
+    let is_excluded = |(row, cell): (&Raw<'_>, &Option<Raw<'_>>)| {
         cell.is_some_and(|cell| row.flags.excluded || cell.flags.excluded)
     };
     // The service reorders an array of mixed flags, which would pair the wrong values.
-    let excluded = pairs().any(hidden);
+    let excluded = pairs().any(is_excluded);
     let array = slot.open(out, ARRAY);
     for cell in cells {
         match cell {

@@ -4,35 +4,36 @@ use std::borrow::Cow;
 use std::cell::Cell;
 use std::io::Read;
 
-use super::dotted;
+use super::dotted::{self, DottedLayout};
 use crate::model::entity::{Codec, FieldInfo};
 use crate::model::{Property, ValueError};
 use crate::wire::partition::Partition;
 use crate::wire::raw::{self, Data, Raw, meaning};
 use crate::wire::time::Micros;
 
-/// Twice what the service stores, counting arrays and entities alike. It bounds the stack.
+/// Twice the nesting that the service allows, counting arrays and entities alike. It bounds the
+/// recursion.
 pub(crate) const MAX_DEPTH: u8 = 84;
 /// What the compressed blobs of one entity may inflate to, in all.
 pub(crate) const MAX_INFLATED: usize = 32 << 20;
 
-/// What stays the same throughout one entity.
-pub(crate) struct Reading<'a> {
+/// What the readers of one entity share.
+pub(crate) struct ReadContext<'a> {
     partition: &'a Partition,
     inflated: Cell<usize>,
 }
 
-impl<'a> Reading<'a> {
+impl<'a> ReadContext<'a> {
     pub fn new(partition: &'a Partition) -> Self {
         Self { partition, inflated: Cell::new(0) }
     }
 
     pub fn entity(&'a self, bytes: &'a [u8]) -> EntityReader<'a> {
-        EntityReader { bytes, reading: self, depth: 0 }
+        EntityReader { bytes, context: self, depth: 0 }
     }
 
     pub fn value(&'a self, raw: Raw<'a>) -> ValueReader<'a> {
-        ValueReader { raw, reading: self, depth: 0 }
+        ValueReader { raw, context: self, depth: 0 }
     }
 }
 
@@ -41,7 +42,7 @@ impl<'a> Reading<'a> {
 #[derive(Clone, Copy)]
 pub struct EntityReader<'a> {
     bytes: &'a [u8],
-    reading: &'a Reading<'a>,
+    context: &'a ReadContext<'a>,
     depth: u8,
 }
 
@@ -50,8 +51,9 @@ pub struct EntityReader<'a> {
 pub type Located<'a> = Option<(u8, &'a [u8])>;
 
 impl<'a> EntityReader<'a> {
-    /// Finds every field in one pass. `place` gives a name's field and age. The oldest name wins,
-    /// since only older code can have written it, and newer code would have removed it.
+    /// Finds every field in one pass. `place` maps a property name to the position of its field and
+    /// the age of that name: 0 for the current name, and more for older aliases. The oldest name
+    /// wins, since only older code can have written it, and newer code would have removed it.
     #[inline(always)]
     pub fn locate(
         self,
@@ -105,13 +107,14 @@ impl<'a> EntityReader<'a> {
         let gathered;
         if V::FORM.is_embedded() {
             let names = info.aliases.iter().rev().chain([&info.name]).map(|name| name.as_bytes());
-            gathered = dotted::gather(self.bytes, names, raw, V::FORM.list)?;
+            let layout = if V::FORM.list { DottedLayout::List } else { DottedLayout::Single };
+            gathered = dotted::gather(self.bytes, names, raw, layout)?;
             if let Some(gathered) = &gathered {
                 raw = Some(gathered.value()?);
             }
         }
         match (raw, default) {
-            // Null is a value of an `Option`, so its default cannot stand in for that.
+            // Null reads as the default, except in an `Option`, where it is `None`.
             (Some(Raw { data: Data::Null, .. }), Some(default)) if !V::FORM.nullable => {
                 Ok(default())
             }
@@ -162,7 +165,7 @@ impl<'a> EntityReader<'a> {
     where
         'a: 'v,
     {
-        ValueReader { raw, reading: self.reading, depth: self.depth }
+        ValueReader { raw, context: self.context, depth: self.depth }
     }
 }
 
@@ -177,13 +180,13 @@ fn missing() -> ValueError {
 #[derive(Clone, Copy)]
 pub struct ValueReader<'a> {
     pub(crate) raw: Raw<'a>,
-    reading: &'a Reading<'a>,
+    context: &'a ReadContext<'a>,
     depth: u8,
 }
 
 impl<'a> ValueReader<'a> {
     pub(crate) fn partition(self) -> &'a Partition {
-        self.reading.partition
+        self.context.partition
     }
 
     #[cold]
@@ -204,13 +207,13 @@ impl<'a> ValueReader<'a> {
     }
 
     pub(crate) fn inflate(self, compressed: &[u8]) -> Result<Vec<u8>, ValueError> {
-        let allowed = MAX_INFLATED.saturating_sub(self.reading.inflated.get());
+        let allowed = MAX_INFLATED.saturating_sub(self.context.inflated.get());
         let mut bytes = Vec::new();
         flate2::bufread::ZlibDecoder::new(compressed)
             .take(allowed as u64 + 1)
             .read_to_end(&mut bytes)
             .map_err(ValueError::custom)?;
-        self.reading.inflated.update(|total| total + bytes.len());
+        self.context.inflated.update(|total| total + bytes.len());
         if bytes.len() > allowed {
             return Err(ValueError::custom("the entity's compressed values inflate past 32 MiB"));
         }
@@ -265,14 +268,14 @@ impl<'a> ValueReader<'a> {
         if !raw::is_entity(bytes) {
             return Err(self.mismatch("an embedded entity"));
         }
-        T::read_fields(EntityReader { bytes, reading: self.reading, depth: self.deeper()? })
+        T::read_fields(EntityReader { bytes, context: self.context, depth: self.deeper()? })
     }
 
     #[inline]
     pub(crate) fn entity(self) -> Result<EntityReader<'a>, ValueError> {
         match self.raw.data {
             Data::Entity(bytes) => {
-                Ok(EntityReader { bytes, reading: self.reading, depth: self.deeper()? })
+                Ok(EntityReader { bytes, context: self.context, depth: self.deeper()? })
             }
             _ => Err(self.mismatch("an embedded entity")),
         }

@@ -12,7 +12,7 @@ use crate::wire::raw::{self, ARRAY, Data, ENTITY, Flags, Slot, note};
 use crate::wire::time::Micros;
 
 /// How deep the service lets embedded entities go.
-const MAX_DEPTH: u8 = 20;
+const MAX_ENTITY_DEPTH: u8 = 20;
 /// The years 1 to 9999.
 const STORABLE_TIMES: RangeInclusive<i64> = -62_135_596_800_000_000..=253_402_300_799_999_999;
 
@@ -26,8 +26,8 @@ impl Micros {
     }
 }
 
-/// What stays the same throughout one entity.
-pub(crate) struct Writing<'a> {
+/// What the writers of one entity share.
+pub(crate) struct WriteContext<'a> {
     pub partition: &'a Partition,
     /// Whether the bytes are for the merge, which needs notes, rather than for the service.
     pub for_merge: bool,
@@ -51,7 +51,7 @@ pub(crate) enum Created {
     Keep,
 }
 
-impl<'a> Writing<'a> {
+impl<'a> WriteContext<'a> {
     pub fn plain(partition: &'a Partition) -> Self {
         Self { partition, for_merge: false, stamps: None, inflated: Cell::new(0) }
     }
@@ -68,7 +68,7 @@ impl<'a> Writing<'a> {
     }
 
     pub fn writer<'w>(&'w self, out: &'w mut Vec<u8>) -> EntityWriter<'w> {
-        EntityWriter { out, writing: self, index: Index::Yes, depth: 0 }
+        EntityWriter { out, context: self, index: Index::Yes, depth: 0 }
     }
 
     /// One `Value` message.
@@ -83,17 +83,18 @@ impl<'a> Writing<'a> {
 #[doc(hidden)]
 pub struct EntityWriter<'a> {
     out: &'a mut Vec<u8>,
-    writing: &'a Writing<'a>,
+    context: &'a WriteContext<'a>,
     index: Index,
     depth: u8,
 }
 
 impl EntityWriter<'_> {
-    /// One copy for each field type, not for each field, keeps a wide model quick to compile.
+    /// Not inlined, so that it is compiled once for each field type and not for each field. That
+    /// keeps a wide model quick to compile.
     #[inline(never)]
     pub fn field<V: Property>(&mut self, info: &FieldInfo, value: &V) -> Result<(), ValueError> {
         let written = if info.stamp.is_some() || info.dotted {
-            self.unusual_field(info, &|out| value.write(out))
+            self.stamped_or_dotted_field(info, &|out| value.write(out))
         } else {
             value.write(self.declared(info))
         };
@@ -102,7 +103,7 @@ impl EntityWriter<'_> {
 
     /// A writer to the same entity that indexes nothing, whatever the fields say.
     pub(crate) fn unindexed(&mut self) -> EntityWriter<'_> {
-        EntityWriter { out: self.out, writing: self.writing, index: Index::No, depth: self.depth }
+        EntityWriter { out: self.out, context: self.context, index: Index::No, depth: self.depth }
     }
 
     /// Writes an enum's tag: its variant's name, or a list of classes that ends in it.
@@ -129,7 +130,7 @@ impl EntityWriter<'_> {
     ) -> Result<(), ValueError> {
         let mut out = self.value(name.as_bytes(), index);
         match names::property(name) {
-            Err(rule) if !out.writing.for_merge => Err(ValueError::custom(rule)),
+            Err(rule) if !out.context.for_merge => Err(ValueError::custom(rule)),
             Err(_) => {
                 out.notes |= note::LEGACY_NAME;
                 write(out)
@@ -143,7 +144,7 @@ impl EntityWriter<'_> {
     pub(crate) fn value<'v>(&'v mut self, name: &'v [u8], index: Index) -> ValueWriter<'v> {
         ValueWriter {
             out: self.out,
-            writing: self.writing,
+            context: self.context,
             slot: Slot::Property(name),
             index: index.inside(self.index),
             depth: self.depth,
@@ -155,15 +156,21 @@ impl EntityWriter<'_> {
 
     #[inline(always)]
     fn declared(&mut self, info: &FieldInfo) -> ValueWriter<'_> {
-        let when = |holds: bool, note: u8| if holds { note } else { 0 };
-        let notes = when(info.form.is_embedded(), note::EMBEDDED)
-            | when(info.form.is_embedded() && info.form.list, note::LIST)
-            | when(info.dotted, note::DOTTED);
+        let mut notes = 0;
+        if info.form.is_embedded() {
+            notes |= note::EMBEDDED;
+        }
+        if info.form.is_embedded() && info.form.list {
+            notes |= note::LIST;
+        }
+        if info.dotted {
+            notes |= note::DOTTED;
+        }
         ValueWriter { notes, aliases: info.aliases, ..self.value(info.name.as_bytes(), info.index) }
     }
 
     /// Writes a field as usual, then replaces that if it is to be stamped or dotted.
-    fn unusual_field(
+    fn stamped_or_dotted_field(
         &mut self,
         info: &FieldInfo,
         write: &dyn Fn(ValueWriter<'_>) -> Result<(), ValueError>,
@@ -172,7 +179,7 @@ impl EntityWriter<'_> {
         write(self.declared(info))?;
         let written = self.out.split_off(start);
         let Some(value) = raw::find(&written, info.name.as_bytes())? else { return Ok(()) };
-        let stamps = self.writing.stamps.filter(|_| self.depth == 0);
+        let stamps = self.context.stamps.filter(|_| self.depth == 0);
         let unset = matches!(value.data, Data::Null | Data::Time([]));
         match (info.stamp, stamps) {
             (Some(Stamp::Updated), Some(Stamps { now, .. }))
@@ -182,7 +189,7 @@ impl EntityWriter<'_> {
             (Some(Stamp::Created), Some(Stamps { now, created: Created::IfUnset })) if unset => {
                 self.declared(info).time(now)
             }
-            _ if info.dotted && !self.writing.for_merge => {
+            _ if info.dotted && !self.context.for_merge => {
                 dotted::scatter(self.out, info.name.as_bytes(), value, &[])
             }
             _ => {
@@ -196,7 +203,7 @@ impl EntityWriter<'_> {
 /// Takes one value. Pass it on to the [`Property`] that your type is stored as.
 pub struct ValueWriter<'a> {
     out: &'a mut Vec<u8>,
-    writing: &'a Writing<'a>,
+    context: &'a WriteContext<'a>,
     slot: Slot<'a>,
     index: Index,
     depth: u8,
@@ -207,7 +214,7 @@ pub struct ValueWriter<'a> {
 
 impl ValueWriter<'_> {
     pub(crate) fn partition(&self) -> &Partition {
-        self.writing.partition
+        self.context.partition
     }
 
     pub(crate) fn with_note(self, note: u8) -> Self {
@@ -216,8 +223,8 @@ impl ValueWriter<'_> {
 
     /// Counts a value that is about to be compressed, and returns the entity's total.
     pub(crate) fn note_inflated(&self, len: usize) -> usize {
-        self.writing.inflated.update(|total| total.saturating_add(len));
-        self.writing.inflated.get()
+        self.context.inflated.update(|total| total.saturating_add(len));
+        self.context.inflated.get()
     }
 
     /// Sets the value's `meaning`, or each element's.
@@ -232,7 +239,7 @@ impl ValueWriter<'_> {
 
     #[inline(always)]
     fn notes(&self) -> Vec<u8> {
-        if !self.writing.for_merge {
+        if !self.context.for_merge {
             return Vec::new();
         }
         let unindexed = if self.index == Index::No { note::UNINDEXED } else { 0 };
@@ -241,7 +248,7 @@ impl ValueWriter<'_> {
 
     #[inline(always)]
     pub(crate) fn scalar(self, data: Data<'_>) -> Result<(), ValueError> {
-        if self.writing.for_merge {
+        if self.context.for_merge {
             self.noted_scalar(data);
         } else {
             let flags = self.flags();
@@ -252,7 +259,8 @@ impl ValueWriter<'_> {
 
     #[inline(never)]
     fn noted_scalar(self, data: Data<'_>) {
-        let (flags, notes) = (self.flags(), self.notes());
+        let flags = self.flags();
+        let notes = self.notes();
         self.slot.put(self.out, data, flags, &notes);
     }
 
@@ -263,8 +271,9 @@ impl ValueWriter<'_> {
     }
 
     pub(crate) fn time(self, time: Micros) -> Result<(), ValueError> {
-        // App Engine can store any time, so the merge checks only those that it writes.
-        let time = if self.writing.for_merge { time } else { time.storable()? };
+        // App Engine may have stored a time outside the service's range, and that must not fail a
+        // save. So the merge does this check itself, on the times that were edited.
+        let time = if self.context.for_merge { time } else { time.storable()? };
         self.scalar(Data::Time(time.encode(&mut [0; 32])))
     }
 
@@ -296,13 +305,14 @@ impl ValueWriter<'_> {
         self,
         write: impl FnOnce(&mut EntityWriter<'_>) -> Result<(), ValueError>,
     ) -> Result<(), ValueError> {
-        if self.depth == MAX_DEPTH {
+        if self.depth == MAX_ENTITY_DEPTH {
             return Err(ValueError::custom("embedded entities cannot be nested more than 20 deep"));
         }
-        let (flags, notes) = (self.flags(), self.notes());
+        let flags = self.flags();
+        let notes = self.notes();
         let entity = self.slot.open(self.out, ENTITY);
-        let Self { out, writing, index, depth, .. } = self;
-        write(&mut EntityWriter { out, writing, index, depth: depth + 1 })?;
+        let Self { out, context, index, depth, .. } = self;
+        write(&mut EntityWriter { out, context, index, depth: depth + 1 })?;
         entity.close(out, flags, &notes);
         Ok(())
     }

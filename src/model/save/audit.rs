@@ -5,9 +5,9 @@ use std::fmt;
 use std::mem::discriminant;
 
 use super::draft::encode_base;
-use super::stored_fields::Properties;
+use super::stored_fields::StoredProperties;
 use crate::error::{ErrorKind, Result};
-use crate::model::companion::{Companion, Context};
+use crate::model::companion::{Companion, CompanionInputs};
 use crate::model::limits::fits_index;
 use crate::model::{Entity, Stored, ValueError};
 use crate::wire::raw::{self, Data, Raw};
@@ -54,46 +54,58 @@ pub(crate) type Flaws = BTreeSet<(Flaw, String)>;
 impl<T: Entity> Stored<T> {
     /// The flaws of the entity as it was stored.
     pub(crate) fn flaws(&self, now: Micros) -> Result<Flaws> {
-        let (key, partition, entity) = (&self.key.raw, &self.origin.partition, &self.origin.entity);
+        let key = &self.key.raw;
+        let partition = &self.origin.partition;
+        let entity = &self.origin.entity;
         let inspect = || {
             let declared = &encode_base::<T>(&self.origin)?;
-            let mut inspector = Inspector { flaws: Flaws::new(), shared: T::SCHEMA.shared };
-            inspector.entity(entity, declared, "", false)?;
-            let refreshed =
-                Context { key, partition, now, declared, entity }.refresh(T::SCHEMA.companions)?;
-            let stale = refreshed.into_iter().flat_map(|(_, names)| names);
-            inspector.flaws.extend(stale.map(|name| (Flaw::StaleCompanion, name)));
-            Ok(inspector.flaws)
+            let mut finder = FlawFinder { flaws: Flaws::new(), shared: T::SCHEMA.shared };
+            finder.entity(entity, declared, "", Visibility::Visible)?;
+            let refreshed = CompanionInputs { key, partition, now, declared, entity }
+                .refresh(T::SCHEMA.companions)?;
+            if let Some((_, stale)) = refreshed {
+                finder.flaws.extend(stale.into_iter().map(|name| (Flaw::StaleCompanion, name)));
+            }
+            Ok(finder.flaws)
         };
         inspect().map_err(|error: ValueError| error.into_error(ErrorKind::Decode, key))
     }
 }
 
+/// Whether a query by the model's property names can find a stored value. It cannot if the value,
+/// or an entity around it, is stored under an alias or excluded from indexes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Visibility {
+    Visible,
+    Hidden,
+}
+
 /// Walks the stored bytes beside the model's own encoding of them.
-struct Inspector {
+struct FlawFinder {
     flaws: Flaws,
     shared: bool,
 }
 
-impl Inspector {
-    /// With `hidden`, no query by the model's names reaches this entity's values.
+impl FlawFinder {
     fn entity(
         &mut self,
         entity: &[u8],
         declared: &[u8],
         prefix: &str,
-        hidden: bool,
+        visibility: Visibility,
     ) -> Result<(), ValueError> {
         let path_of = |name| format!("{prefix}{}", String::from_utf8_lossy(name));
-        let mut stored = Properties::of(entity)?;
+        let mut stored = StoredProperties::of(entity)?;
         for property in raw::properties(declared) {
             let (name, declared) = property?;
-            let (path, declared) = (path_of(name), Raw::parse(declared)?);
-            let source = stored.take_field(name, declared)?;
-            if source.renamed {
+            let path = path_of(name);
+            let declared = Raw::parse(declared)?;
+            let stored_field = stored.take_field(name, declared)?;
+            if stored_field.renamed {
                 self.note(Flaw::OldName, &path);
             }
-            self.value(source.value()?, declared, &path, hidden || source.renamed)?;
+            let visibility = if stored_field.renamed { Visibility::Hidden } else { visibility };
+            self.value(stored_field.value()?, declared, &path, visibility)?;
         }
         for (name, _) in stored.rest() {
             if !prefix.is_empty() || Companion::named(name).is_none() {
@@ -108,7 +120,7 @@ impl Inspector {
         stored: Option<Raw<'_>>,
         declared: Raw<'_>,
         path: &str,
-        hidden: bool,
+        visibility: Visibility,
     ) -> Result<(), ValueError> {
         let is_blank = matches!(declared.data, Data::Null | Data::Array([]));
         let Some(stored) = stored.filter(|it| is_blank || it.data != Data::Null) else {
@@ -118,20 +130,21 @@ impl Inspector {
             }
             return Ok(());
         };
-        let hidden = hidden || stored.flags.excluded;
+        let visibility = if stored.flags.excluded { Visibility::Hidden } else { visibility };
         match (stored.data, declared.data) {
             (Data::Entity(stored), Data::Entity(declared)) => {
-                self.entity(stored, declared, &format!("{path}."), hidden)?
+                self.entity(stored, declared, &format!("{path}."), visibility)?
             }
             (_, Data::Array(_)) => {
-                let (stored, declared) = (stored.as_list()?, declared.as_list()?);
+                let stored = stored.as_list()?;
+                let declared = declared.as_list()?;
                 for (stored, declared) in stored.into_iter().zip(declared) {
-                    self.value(Some(stored), declared, path, hidden)?;
+                    self.value(Some(stored), declared, path, visibility)?;
                 }
             }
             _ if !has_index_entry(declared)? => {}
-            _ if hidden => self.note(Flaw::NotIndexed, path),
-            // A shared model's filters ask for both.
+            _ if visibility == Visibility::Hidden => self.note(Flaw::NotIndexed, path),
+            // A shared model's filters on a float match integers as well as doubles.
             (Data::Integer(_), Data::Double(_)) if self.shared => {}
             (stored, declared) if discriminant(&stored) != discriminant(&declared) => {
                 self.note(Flaw::OtherType, path)

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use super::merge::{Additions, merge};
 use crate::clock::Clock;
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::codec::read::Reading;
-use crate::model::codec::write::{Created, Stamps, Writing};
-use crate::model::companion::{self, CompanionKind, time_of};
+use crate::model::codec::read::ReadContext;
+use crate::model::codec::write::{Created, Stamps, WriteContext};
+use crate::model::companion::{CompanionInputs, CompanionKind, time_of};
 use crate::model::entity::{FieldInfo, Stamp};
 use crate::model::stored::{Origin, Revision};
 use crate::model::{Entity, Key, Record, Stored, ValueError, limits};
@@ -39,7 +39,7 @@ pub struct Draft<'a, T> {
     origin: Option<(&'a Origin, EncodeBase)>,
     created: Created,
     additions: Additions,
-    touch: bool,
+    sets_updated: bool,
 }
 
 /// Encodes stored bytes again as the model that read them does.
@@ -48,8 +48,8 @@ type EncodeBase = fn(&Origin) -> Result<Vec<u8>, ValueError>;
 pub(super) fn encode_base<T: Entity>(
     Origin { entity, partition }: &Origin,
 ) -> Result<Vec<u8>, ValueError> {
-    let value = T::read_fields(Reading::new(partition).entity(entity))?;
-    Writing::for_merge(partition).entity(&value, entity.len())
+    let value = T::read_fields(ReadContext::new(partition).entity(entity))?;
+    WriteContext::for_merge(partition).entity(&value, entity.len())
 }
 
 /// A value's properties, as the fields of an `Entity` message.
@@ -61,10 +61,10 @@ pub(crate) struct Encoded {
 
 impl<'a, T: Entity> Draft<'a, T> {
     pub fn bare(value: &'a T) -> Self {
-        // A record declares nothing.
-        let is_guest = T::SCHEMA.shared || T::KIND.is_empty();
-        let additions = if is_guest { Additions::None } else { Additions::Missing };
-        Self { value, origin: None, created: Created::IfUnset, additions, touch: true }
+        // Other languages own a shared kind too, and a `Record` declares nothing that could be added.
+        let adds_nothing = T::SCHEMA.shared || T::KIND.is_empty();
+        let additions = if adds_nothing { Additions::None } else { Additions::Missing };
+        Self { value, origin: None, created: Created::IfUnset, additions, sets_updated: true }
     }
 
     /// For an entity that cannot exist yet.
@@ -74,7 +74,7 @@ impl<'a, T: Entity> Draft<'a, T> {
 
     /// Makes it add all that the model declares, also in a shared model, and leave `updated` alone.
     pub(crate) fn repairing(self) -> Self {
-        Self { additions: Additions::Defaults, touch: false, ..self }
+        Self { additions: Additions::Defaults, sets_updated: false, ..self }
     }
 
     #[inline]
@@ -106,29 +106,29 @@ impl<'a, T: Entity> Draft<'a, T> {
         clock: &Clock,
     ) -> Result<Option<Encoded>> {
         match self.compare(key, partition)? {
-            Some(Sides { base, new, .. }) if base == new => Ok(None),
-            sides => self.finish(sides, key, partition, clock).map(Some),
+            Some(MergeInputs { base, new, .. }) if base == new => Ok(None),
+            inputs => self.finish(inputs, key, partition, clock).map(Some),
         }
     }
 
     #[inline]
-    fn compare(&self, key: &RawKey, partition: &Partition) -> Result<Option<Sides<'a>>> {
+    fn compare(&self, key: &RawKey, partition: &Partition) -> Result<Option<MergeInputs<'a>>> {
         key.require_usable(partition)?;
         let Some((origin, encode_base)) = self.origin else { return Ok(None) };
         partition
             .require_same(&origin.partition, "this `Stored` value")
             .map_err(|error| error.with_key(key))?;
-        let sides = encode_base(origin).and_then(|base| {
-            let new = Writing::for_merge(partition).entity(self.value, base.len() + 32)?;
-            Ok(Some(Sides { stored: &origin.entity, base, new }))
+        let inputs = encode_base(origin).and_then(|base| {
+            let new = WriteContext::for_merge(partition).entity(self.value, base.len() + 32)?;
+            Ok(Some(MergeInputs { stored: &origin.entity, base, new }))
         });
-        sides.map_err(|error| error.into_error(ErrorKind::InvalidValue, key))
+        inputs.map_err(|error| error.into_error(ErrorKind::InvalidValue, key))
     }
 
     #[inline]
     fn finish(
         &self,
-        sides: Option<Sides<'_>>,
+        inputs: Option<MergeInputs<'_>>,
         key: &RawKey,
         partition: &Partition,
         clock: &Clock,
@@ -139,29 +139,29 @@ impl<'a, T: Entity> Draft<'a, T> {
                 Error::invalid_value(message).caused_by(reason).with_key(key)
             })?;
         }
-        self.finish_valid(sides, key, partition, clock)
+        self.finish_valid(inputs, key, partition, clock)
             .map_err(|error| error.into_error(ErrorKind::InvalidValue, key))
     }
 
     #[inline]
     fn finish_valid(
         &self,
-        sides: Option<Sides<'_>>,
+        inputs: Option<MergeInputs<'_>>,
         key: &RawKey,
         partition: &Partition,
         clock: &Clock,
     ) -> Result<Encoded, ValueError> {
         let now = || Micros::of(clock.now());
         let stamps = || T::SCHEMA.restamp.map(|_| Stamps { now: now(), created: self.created });
-        let (mut encoded, declared) = match sides {
+        let (mut encoded, declared) = match inputs {
             None => {
-                let writing = Writing { stamps: stamps(), ..Writing::plain(partition) };
-                let properties = writing.entity(self.value, 48 * T::FIELDS.len())?;
+                let context = WriteContext { stamps: stamps(), ..WriteContext::plain(partition) };
+                let properties = context.entity(self.value, 48 * T::FIELDS.len())?;
                 (Encoded { properties, changed: true }, Vec::new())
             }
-            Some(Sides { stored, base, mut new }) => {
-                if self.touch && updated_fields::<T>().next().is_some() && new != base {
-                    new = Writing { stamps: stamps(), ..Writing::for_merge(partition) }
+            Some(MergeInputs { stored, base, mut new }) => {
+                if self.sets_updated && updated_fields::<T>().next().is_some() && new != base {
+                    new = WriteContext { stamps: stamps(), ..WriteContext::for_merge(partition) }
                         .entity(self.value, new.len())?;
                 }
                 let (properties, changed) = merge(stored, &base, &new, self.additions)?;
@@ -171,9 +171,9 @@ impl<'a, T: Entity> Draft<'a, T> {
         // A record or stored bytes can hold companions that no model declares.
         if !T::SCHEMA.companions.is_empty() || self.origin.is_some() || T::KIND.is_empty() {
             let entity = &encoded.properties;
-            let context =
-                companion::Context { key, partition, now: now(), declared: &declared, entity };
-            if let Some((properties, stale)) = context.refresh(T::SCHEMA.companions)? {
+            let inputs =
+                CompanionInputs { key, partition, now: now(), declared: &declared, entity };
+            if let Some((properties, stale)) = inputs.refresh(T::SCHEMA.companions)? {
                 encoded = Encoded { properties, changed: encoded.changed || !stale.is_empty() };
             }
         }
@@ -183,7 +183,7 @@ impl<'a, T: Entity> Draft<'a, T> {
 }
 
 /// The three encodings that the merge takes.
-struct Sides<'a> {
+struct MergeInputs<'a> {
     stored: &'a [u8],
     base: Vec<u8>,
     new: Vec<u8>,
@@ -197,15 +197,17 @@ pub(crate) fn difference<T: Entity>(
     partition: &Partition,
 ) -> Result<Option<String>> {
     let encode = |value| {
-        let encoded = Writing::for_merge(partition).entity(value, 48 * T::FIELDS.len());
+        let encoded = WriteContext::for_merge(partition).entity(value, 48 * T::FIELDS.len());
         encoded.map_err(|error| error.into_error(ErrorKind::InvalidValue, key))
     };
-    let (one, other) = (encode(one)?, encode(other)?);
+    let one = encode(one)?;
+    let other = encode(other)?;
     if one == other {
         return Ok(None);
     }
     let properties = |entity| raw::properties(entity).collect::<Result<BTreeSet<_>, _>>();
-    let (one, other) = (properties(&one)?, properties(&other)?);
+    let one = properties(&one)?;
+    let other = properties(&other)?;
     let first = one.symmetric_difference(&other).next();
     Ok(first.map(|(name, _)| String::from_utf8_lossy(name).into_owned()))
 }
@@ -221,27 +223,28 @@ pub(crate) fn touch<T: Entity>(
     partition: &Partition,
     clock: &Clock,
 ) -> Result<(Vec<u8>, Vec<String>)> {
-    updated_fields::<T>().try_for_each(FieldInfo::require_index_said)?;
+    updated_fields::<T>().try_for_each(FieldInfo::require_index_specified)?;
     let is_updated = |name: &str| updated_fields::<T>().any(|field| field.name == name);
     let mut companions = T::SCHEMA.companions.to_vec();
     companions.retain(|it| {
         is_updated(it.field) || matches!(it.kind, CompanionKind::Scope(scope) if is_updated(scope))
     });
-    let is_tangled =
+    let has_alias_or_dotted_name =
         |field: &FieldInfo| !field.aliases.is_empty() || field.name.contains(['.', '\\']);
     if companions.iter().any(|it| matches!(it.kind, CompanionKind::Scope(_)))
-        || updated_fields::<T>().any(is_tangled)
+        || updated_fields::<T>().any(has_alias_or_dotted_name)
     {
         let message = "a transform cannot set an `updated` time that has a scoped index, an alias or a dotted name: use `update`";
         return Err(Error::misuse(message).with_key(key));
     }
-    let (now, mut entity) = (clock.now(), Vec::new());
-    let writing = Writing::plain(partition);
+    let now = clock.now();
+    let mut entity = Vec::new();
+    let context = WriteContext::plain(partition);
     let written =
-        updated_fields::<T>().try_for_each(|field| writing.writer(&mut entity).field(field, &now));
-    let context =
-        companion::Context { key, partition, now: Micros::of(now), declared: &[], entity: &entity };
-    let refreshed = written.and_then(|()| context.refresh(&companions));
+        updated_fields::<T>().try_for_each(|field| context.writer(&mut entity).field(field, &now));
+    let inputs =
+        CompanionInputs { key, partition, now: Micros::of(now), declared: &[], entity: &entity };
+    let refreshed = written.and_then(|()| inputs.refresh(&companions));
     let refreshed = refreshed.map_err(|error| error.into_error(ErrorKind::InvalidValue, key))?;
     let names = updated_fields::<T>()
         .map(|field| field.name.to_owned())
@@ -252,10 +255,10 @@ pub(crate) fn touch<T: Entity>(
 /// When the stored `entity` expires, if its model has such a field and it holds a time.
 pub(crate) fn expiry_of<T: Entity>(entity: &[u8]) -> Option<Micros> {
     let field = T::SCHEMA.expires?;
-    let nowhere = Partition::default();
-    let reading = Reading::new(&nowhere);
-    // What is damaged is reported by the decoding that follows.
-    let (_, value) = reading.entity(entity).locate_one(field).ok()??;
+    let no_partition = Partition::default();
+    let context = ReadContext::new(&no_partition);
+    // Errors are ignored here, since the decoding that follows reports them.
+    let (_, value) = context.entity(entity).locate_one(field).ok()??;
     time_of(Raw::parse(value).ok()?).ok()?
 }
 

@@ -10,9 +10,9 @@ use std::mem::discriminant;
 use foldhash::HashMap;
 
 use super::list_origins;
-use super::stored_fields::{Properties, StoredField};
+use super::stored_fields::{StoredField, StoredProperties};
 use crate::model::codec::dotted;
-use crate::model::codec::read::Reading;
+use crate::model::codec::read::ReadContext;
 use crate::model::limits::fits_index;
 use crate::model::{ValueError, names};
 use crate::wire::partition::Partition;
@@ -39,12 +39,12 @@ pub(crate) fn merge(
     additions: Additions,
 ) -> Result<(Vec<u8>, bool), ValueError> {
     let out = Vec::with_capacity(stored.len().max(new.len()) + 64);
-    let mut merge = Merge { out, additions, changes: 0 };
-    merge.entity(stored, base, new, &[], Around::default())?;
+    let mut merge = ThreeWayMerge { out, additions, changes: 0 };
+    merge.entity(stored, base, new, &[], Enclosing::default())?;
     Ok((merge.out, merge.changes > 0))
 }
 
-struct Merge {
+struct ThreeWayMerge {
     out: Vec<u8>,
     additions: Additions,
     changes: usize,
@@ -52,11 +52,12 @@ struct Merge {
 
 /// One value in its three versions.
 #[derive(Clone, Copy)]
-struct Versions<'a> {
+struct ValueVersions<'a> {
     stored: Option<Raw<'a>>,
     base: Option<Raw<'a>>,
     new: Raw<'a>,
-    /// For a new element of a list: the same place in a stored one, whose indexes it follows.
+    /// For a value in a new element of a list: the matching value in a stored element. The new one
+    /// is indexed as that one is.
     sibling: Option<Raw<'a>>,
     /// For an element of an edited list: whether all of them are to be indexed.
     indexed: Option<bool>,
@@ -64,32 +65,34 @@ struct Versions<'a> {
 
 /// What the enclosing entities mean for a value's index.
 #[derive(Clone, Copy, Default)]
-struct Around {
-    /// One of them was excluded and is indexed now. So nothing here was indexed, whatever its own
-    /// flag says, and what is to stay so needs a flag of its own.
-    unhidden: bool,
-    /// They keep an index that the model says nothing of, and new values here share it.
+struct Enclosing {
+    /// One of them was excluded from indexes and is indexed now. So nothing inside it was indexed,
+    /// whatever its own flag says, and a value that is to stay unindexed now needs its own flag.
+    newly_indexed: bool,
+    /// They were stored with an index that the model does not ask for. They keep it, and new values
+    /// inside them are indexed too.
     inherit_index: bool,
 }
 
-impl Versions<'_> {
+impl ValueVersions<'_> {
     fn unedited(&self) -> bool {
         self.base.is_some_and(|base| base.bytes == self.new.bytes)
     }
 
-    fn was_indexed(&self, around: Around) -> bool {
+    fn was_indexed(&self, enclosing: Enclosing) -> bool {
         match self.stored.or(self.sibling) {
-            Some(before) => !around.unhidden && before.is_indexed(),
-            None => around.inherit_index,
+            Some(before) => !enclosing.newly_indexed && before.is_indexed(),
+            None => enclosing.inherit_index,
         }
     }
 
     /// Whether the value is indexed once it is rewritten, given whether it fits an index.
-    fn is_indexed(&self, around: Around, fits: bool) -> bool {
-        // `unindexed` speaks only for what the model declares.
+    fn is_indexed(&self, enclosing: Enclosing, fits: bool) -> bool {
+        // `unindexed` removes a stored index, unless the value holds undeclared properties, which
+        // other code may be querying.
         let may_stay = || self.new.notes & note::UNINDEXED == 0 || self.has_undeclared();
         self.indexed.unwrap_or_else(|| {
-            self.new.is_indexed() || (fits && self.was_indexed(around) && may_stay())
+            self.new.is_indexed() || (fits && self.was_indexed(enclosing) && may_stay())
         })
     }
 
@@ -101,16 +104,18 @@ impl Versions<'_> {
     /// The stored embedded entity, also where it was read from a serialized one.
     fn stored_entity(&self) -> Result<Option<Cow<'_, [u8]>>, ValueError> {
         match self.stored {
-            Some(blob @ Raw { data: Data::Blob(_), .. }) if content(self.base).is_some() => {
-                let nowhere = Partition::default();
-                Ok(Some(Reading::new(&nowhere).value(blob).bytes("bytes")?.into_owned().into()))
+            Some(blob @ Raw { data: Data::Blob(_), .. }) if entity_bytes(self.base).is_some() => {
+                let no_partition = Partition::default();
+                Ok(Some(
+                    ReadContext::new(&no_partition).value(blob).bytes("bytes")?.into_owned().into(),
+                ))
             }
-            stored => Ok(content(stored).map(Cow::Borrowed)),
+            stored => Ok(entity_bytes(stored).map(Cow::Borrowed)),
         }
     }
 }
 
-fn content(value: Option<Raw<'_>>) -> Option<&[u8]> {
+fn entity_bytes(value: Option<Raw<'_>>) -> Option<&[u8]> {
     if let Data::Entity(entity) = value?.data { Some(entity) } else { None }
 }
 
@@ -122,84 +127,101 @@ fn list(value: Option<Raw<'_>>) -> Result<Vec<Raw<'_>>, ValueError> {
     Ok(value.map_or(Ok(Vec::new()), Raw::as_list)?)
 }
 
-impl Merge {
+impl ThreeWayMerge {
     fn entity(
         &mut self,
         stored: &[u8],
         base: &[u8],
         new: &[u8],
         sibling: &[u8],
-        around: Around,
+        enclosing: Enclosing,
     ) -> Result<(), ValueError> {
-        let mut stored = Properties::of(stored)?;
-        let (mut base, mut siblings) = (Properties::of(base)?, Properties::of(sibling)?);
+        let mut stored = StoredProperties::of(stored)?;
+        let mut base = StoredProperties::of(base)?;
+        let mut siblings = StoredProperties::of(sibling)?;
         for property in raw::properties(new) {
             let (name, new) = property?;
-            let (mut new, base) = (Raw::parse(new)?, base.take(name)?);
-            let source = stored.take_field(name, base.unwrap_or(new))?;
+            let mut new = Raw::parse(new)?;
+            let base = base.take(name)?;
+            let stored_field = stored.take_field(name, base.unwrap_or(new))?;
             let sibling = siblings.take_field(name, new)?;
             if sibling.is_dotted() {
                 new.notes |= note::DOTTED;
             }
-            let (stored, sibling) = (source.value()?, sibling.value()?);
-            let versions = Versions { stored, base, new, sibling, indexed: None };
-            self.property(name, &source, versions, around)
+            let stored = stored_field.value()?;
+            let sibling = sibling.value()?;
+            let versions = ValueVersions { stored, base, new, sibling, indexed: None };
+            self.property(name, &stored_field, versions, enclosing)
                 .map_err(|error| error.in_property(name))?;
         }
-        stored.require_one_taker()?;
+        stored.require_taken_once()?;
         for (name, removed) in base.rest() {
             stored.take_field(name, Raw::parse(removed)?)?;
             self.changes += 1;
         }
-        self.keep_all(stored.rest(), around)
+        self.keep_all(stored.rest(), enclosing)
     }
 
     fn property(
         &mut self,
         name: &[u8],
-        source: &StoredField<'_>,
-        it: Versions<'_>,
-        around: Around,
+        stored_field: &StoredField<'_>,
+        versions: ValueVersions<'_>,
+        enclosing: Enclosing,
     ) -> Result<(), ValueError> {
-        if it.stored.is_none() {
-            if self.additions == Additions::None && it.unedited() {
+        if versions.stored.is_none() {
+            if self.additions == Additions::None && versions.unedited() {
                 return Ok(());
             }
-            if it.new.notes & note::LEGACY_NAME != 0 && it.sibling.is_none() {
+            if versions.new.notes & note::LEGACY_NAME != 0 && versions.sibling.is_none() {
                 names::property(&String::from_utf8_lossy(name)).map_err(ValueError::custom)?;
             }
         }
-        let (start, changes) = (self.out.len(), self.changes);
-        self.changes += usize::from(source.renamed);
-        self.value(Slot::Property(name), it, around)?;
+        let start = self.out.len();
+        let changes = self.changes;
+        self.changes += usize::from(stored_field.renamed);
+        self.value(Slot::Property(name), versions, enclosing)?;
 
         // A struct stays in the form in which it is stored, whichever the field asks for.
-        let asks = it.new.notes & note::DOTTED != 0 && it.stored.is_none_or(Raw::is_blank);
-        let members = source.members.iter().copied();
-        if !source.is_dotted() && !asks {
-            // Dotted properties that the value overrules would be read in place of a blank.
-            return if it.new.is_blank() { Ok(()) } else { self.keep_all(members, around) };
+        let wants_dotted =
+            versions.new.notes & note::DOTTED != 0 && versions.stored.is_none_or(Raw::is_blank);
+        let members = stored_field.members.iter().copied();
+        if !stored_field.is_dotted() && !wants_dotted {
+            // The plain value wins over dotted properties, so they can stay. A blank value does not
+            // win, so then they must go.
+            return if versions.new.is_blank() {
+                Ok(())
+            } else {
+                self.keep_all(members, enclosing)
+            };
         }
         let merged = self.out.split_off(start);
         if self.changes == changes {
-            let plain = source.plain.map(|plain| (name, plain.bytes));
-            return self.keep_all(members.chain(plain), around);
+            let plain = stored_field.plain.map(|plain| (name, plain.bytes));
+            return self.keep_all(members.chain(plain), enclosing);
         }
-        raw::find(&merged, name)?
-            .map_or(Ok(()), |value| dotted::scatter(&mut self.out, name, value, &source.members))
+        if let Some(value) = raw::find(&merged, name)? {
+            dotted::scatter(&mut self.out, name, value, &stored_field.members)?;
+        }
+        Ok(())
     }
 
     fn keep_all<'a>(
         &mut self,
         mut properties: impl Iterator<Item = (&'a [u8], &'a [u8])>,
-        around: Around,
+        enclosing: Enclosing,
     ) -> Result<(), ValueError> {
-        properties.try_for_each(|(name, value)| self.keep(Slot::Property(name), value, around))
+        properties.try_for_each(|(name, value)| self.keep(Slot::Property(name), value, enclosing))
     }
 
-    /// Writes a stored value so that it means what it meant.
-    fn keep(&mut self, slot: Slot<'_>, value: &[u8], around: Around) -> Result<(), ValueError> {
-        if around.unhidden {
+    /// Copies a stored value, so that it is indexed only if it was before.
+    fn keep(
+        &mut self,
+        slot: Slot<'_>,
+        value: &[u8],
+        enclosing: Enclosing,
+    ) -> Result<(), ValueError> {
+        if enclosing.newly_indexed {
             return Ok(slot.copy_excluded(&mut self.out, Raw::parse(value)?)?);
         }
         slot.copy(&mut self.out, value);
@@ -209,28 +231,30 @@ impl Merge {
     fn value(
         &mut self,
         slot: Slot<'_>,
-        it: Versions<'_>,
-        around: Around,
+        versions: ValueVersions<'_>,
+        enclosing: Enclosing,
     ) -> Result<(), ValueError> {
-        let has_its_flag = |stored: &Raw<'_>| it.indexed != Some(stored.flags.excluded);
-        let kept = it.stored.filter(|stored| it.unedited() && has_its_flag(stored));
+        let has_right_flag = |stored: &Raw<'_>| versions.indexed != Some(stored.flags.excluded);
+        let kept = versions.stored.filter(|stored| versions.unedited() && has_right_flag(stored));
         if let Some(stored) = kept
-            && !self.may_gain(stored, it.new, around)
+            && !self.may_need_additions(stored, versions.new, enclosing)
         {
-            return self.keep(slot, stored.bytes, around);
+            return self.keep(slot, stored.bytes, enclosing);
         }
-        let (start, changes) = (self.out.len(), self.changes);
-        match it.new.data {
-            Data::Entity(new) => self.embedded(slot, it, new, around)?,
-            Data::Array(_) => self.array(slot, it, around)?,
+        let start = self.out.len();
+        let changes = self.changes;
+        match versions.new.data {
+            Data::Entity(new) => self.embedded(slot, versions, new, enclosing)?,
+            Data::Array(_) => self.array(slot, versions, enclosing)?,
             data => {
-                self.scalar(slot, it.new, it.stored, it.is_indexed(around, fits_index(data)))?
+                let indexed = versions.is_indexed(enclosing, fits_index(data));
+                self.scalar(slot, versions.new, versions.stored, indexed)?
             }
         }
         match kept {
             Some(stored) if self.changes == changes && stored.data != Data::Null => {
                 self.out.truncate(start);
-                self.keep(slot, stored.bytes, around)?;
+                self.keep(slot, stored.bytes, enclosing)?;
             }
             _ => self.changes += 1,
         }
@@ -238,15 +262,17 @@ impl Merge {
     }
 
     /// Whether an unedited value, or something in it, may lack what the model declares.
-    fn may_gain(&self, stored: Raw<'_>, new: Raw<'_>, around: Around) -> bool {
+    fn may_need_additions(&self, stored: Raw<'_>, new: Raw<'_>, enclosing: Enclosing) -> bool {
         let gains_index = |stored: &[Raw<'_>], new: &[Raw<'_>]| {
             new.iter().all(|new| !new.flags.excluded && fits_index(new.data))
-                && (around.unhidden || stored.iter().any(|stored| stored.flags.excluded))
+                && (enclosing.newly_indexed || stored.iter().any(|stored| stored.flags.excluded))
         };
         match (self.additions, stored.data, new.data) {
             (Additions::None, ..) | (_, _, Data::Array([])) => false,
             (Additions::Defaults, Data::Null, new) if new != Data::Null => true,
-            (_, Data::Null, _) => new.is_indexed() && (around.unhidden || stored.flags.excluded),
+            (_, Data::Null, _) => {
+                new.is_indexed() && (enclosing.newly_indexed || stored.flags.excluded)
+            }
             (_, _, Data::Entity(_)) => true,
             (_, _, Data::Array(_)) => match (stored.as_list(), new.as_list()) {
                 (Ok(stored), Ok(new)) => new.iter().any(is_entity) || gains_index(&stored, &new),
@@ -256,7 +282,8 @@ impl Merge {
         }
     }
 
-    /// Writes a new scalar. A meaning carries over unless it described the old content or form.
+    /// Writes a new scalar. It keeps the `meaning` of the value before it if their types and
+    /// indexing agree, unless that meaning described the old bytes, as "compressed" does.
     fn scalar(
         &mut self,
         slot: Slot<'_>,
@@ -282,22 +309,25 @@ impl Merge {
     fn embedded(
         &mut self,
         slot: Slot<'_>,
-        it: Versions<'_>,
+        versions: ValueVersions<'_>,
         new: &[u8],
-        around: Around,
+        enclosing: Enclosing,
     ) -> Result<(), ValueError> {
-        let was_indexed = it.was_indexed(around);
-        let stays = it.indexed.is_none() && it.unedited() && was_indexed;
-        let indexed = stays || it.is_indexed(around, true);
-        let (stored, sibling) = (it.stored_entity()?, content(it.sibling));
-        let inside = Around {
-            unhidden: indexed && !was_indexed && (stored.is_some() || sibling.is_some()),
-            inherit_index: indexed && !it.new.is_indexed(),
+        let was_indexed = versions.was_indexed(enclosing);
+        let stays = versions.indexed.is_none() && versions.unedited() && was_indexed;
+        // The length limit of an index applies to the values inside an entity, not to the entity.
+        let fits = true;
+        let indexed = stays || versions.is_indexed(enclosing, fits);
+        let stored = versions.stored_entity()?;
+        let sibling = entity_bytes(versions.sibling);
+        let inside = Enclosing {
+            newly_indexed: indexed && !was_indexed && (stored.is_some() || sibling.is_some()),
+            inherit_index: indexed && !versions.new.is_indexed(),
         };
         self.changes += usize::from(indexed != was_indexed);
 
         // Where nothing was stored, `base` is only a default, and all of `new` is to be written.
-        let base = content(it.base.filter(|_| stored.is_some())).unwrap_or_default();
+        let base = entity_bytes(versions.base.filter(|_| stored.is_some())).unwrap_or_default();
         let stored = stored.as_deref().unwrap_or_default();
         let entity = slot.open(&mut self.out, ENTITY);
         let is_key_edited = raw::key_of(base)? != raw::key_of(new)?;
@@ -305,7 +335,7 @@ impl Merge {
             self.out.put_bytes(ENTITY_KEY, key);
         }
         self.entity(stored, base, new, sibling.unwrap_or_default(), inside)?;
-        let meaning = it.stored.filter(is_entity).unwrap_or(it.new).flags.meaning;
+        let meaning = versions.stored.filter(is_entity).unwrap_or(versions.new).flags.meaning;
         entity.close(&mut self.out, Flags { meaning, excluded: !indexed }, &[]);
         Ok(())
     }
@@ -313,38 +343,42 @@ impl Merge {
     fn array(
         &mut self,
         slot: Slot<'_>,
-        it: Versions<'_>,
-        around: Around,
+        versions: ValueVersions<'_>,
+        enclosing: Enclosing,
     ) -> Result<(), ValueError> {
-        let (stored, base, new) = (list(it.stored)?, list(it.base)?, it.new.as_list()?);
+        let stored = list(versions.stored)?;
+        let base = list(versions.base)?;
+        let new = versions.new.as_list()?;
         let origins = if stored.len() == base.len() && base.iter().any(is_entity) {
             list_origins::trace(&stored, &base, &new)?
-        } else if it.has_undeclared() {
+        } else if versions.has_undeclared() {
             return Err(ValueError::custom("its type dropped elements when it was read"));
         } else {
             vec![None; new.len()]
         };
-        let siblings = if stored.is_empty() { list(it.sibling)? } else { stored.clone() };
+        let siblings = if stored.is_empty() { list(versions.sibling)? } else { stored.clone() };
         let sibling = siblings.iter().copied().find(is_entity);
         let same_meaning = stored.windows(2).all(|it| it[0].flags.meaning == it[1].flags.meaning);
         let before = stored.first().copied().filter(|_| same_meaning);
         let with_meaning = stored.iter().filter(|it| it.flags.meaning != 0);
         let meanings: HashMap<_, _> = with_meaning.map(|it| (it.data, it.flags.meaning)).collect();
-        let vector = it.stored.into_iter().chain([it.new]).find(|array| array.is_vector());
+        let vector =
+            versions.stored.into_iter().chain([versions.new]).find(|array| array.is_vector());
         // All elements get one flag, since the service reorders an array of mixed ones.
         let indexed = match vector {
             Some(vector) => vector.is_indexed(),
-            None => it.is_indexed(around, new.iter().all(|new| fits_index(new.data))),
+            None => versions.is_indexed(enclosing, new.iter().all(|new| fits_index(new.data))),
         };
-        let for_all = (!it.unedited()).then_some(indexed);
+        let index_for_all = (!versions.unedited()).then_some(indexed);
 
         let array = slot.open(&mut self.out, ARRAY);
         for (at, (mut new, origin)) in new.into_iter().zip(origins).enumerate() {
             let (stored, base) = origin.map(|from| (stored[from], base[from])).unzip();
             if is_entity(&new) || stored.is_some() {
-                let sibling = sibling.filter(|_| content(base).is_none());
-                let element = Versions { stored, base, new, sibling, indexed: for_all };
-                self.value(Slot::Element, element, around).map_err(|error| error.in_element(at))?;
+                let sibling = sibling.filter(|_| entity_bytes(base).is_none());
+                let element = ValueVersions { stored, base, new, sibling, indexed: index_for_all };
+                self.value(Slot::Element, element, enclosing)
+                    .map_err(|error| error.in_element(at))?;
             } else {
                 new.flags.meaning = meanings.get(&new.data).copied().unwrap_or(new.flags.meaning);
                 self.scalar(Slot::Element, new, before, indexed)?;

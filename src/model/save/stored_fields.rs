@@ -1,13 +1,19 @@
 //! Finds the stored properties that a field was read from, for the merge.
 
 use crate::model::ValueError;
-use crate::model::codec::dotted;
+use crate::model::codec::dotted::{self, DottedLayout};
 use crate::wire::raw::{self, Raw, note};
 
 /// An entity's properties by name, each with the number of fields that have taken it.
-pub(crate) struct Properties<'a> {
+pub(crate) struct StoredProperties<'a> {
     entity: &'a [u8],
-    sorted: Vec<(&'a [u8], &'a [u8], usize)>,
+    sorted: Vec<StoredProperty<'a>>,
+}
+
+struct StoredProperty<'a> {
+    name: &'a [u8],
+    value: &'a [u8],
+    times_taken: usize,
 }
 
 /// The stored properties behind one field.
@@ -18,70 +24,83 @@ pub(crate) struct StoredField<'a> {
     pub members: Vec<(&'a [u8], &'a [u8])>,
     /// What the members stand for, if the field was read from them.
     gathered: Option<dotted::Gathered<'a>>,
+    /// Whether the field was read from an alias.
     pub renamed: bool,
 }
 
-impl<'a> Properties<'a> {
+impl<'a> StoredProperties<'a> {
     pub fn of(entity: &'a [u8]) -> Result<Self, ValueError> {
         let mut sorted = Vec::with_capacity(if entity.is_empty() { 0 } else { 16 });
         for property in raw::properties(entity) {
-            sorted.push(property.map(|(name, value)| (name, value, 0))?);
+            let (name, value) = property?;
+            sorted.push(StoredProperty { name, value, times_taken: 0 });
         }
         // By length first, which settles most comparisons without looking at the bytes.
-        sorted.sort_unstable_by_key(|&(name, ..)| (name.len(), name));
+        sorted.sort_unstable_by_key(|it| (it.name.len(), it.name));
         Ok(Self { entity, sorted })
     }
 
     pub fn take(&mut self, name: &[u8]) -> Result<Option<Raw<'a>>, ValueError> {
-        let found = self.sorted.binary_search_by_key(&(name.len(), name), |it| (it.0.len(), it.0));
+        let found =
+            self.sorted.binary_search_by_key(&(name.len(), name), |it| (it.name.len(), it.name));
         let Ok(at) = found else { return Ok(None) };
-        self.sorted[at].2 += 1;
-        Ok(Some(Raw::parse(self.sorted[at].1)?))
+        self.sorted[at].times_taken += 1;
+        Ok(Some(Raw::parse(self.sorted[at].value)?))
     }
 
-    /// Takes all that belongs to `field`, and chooses among it as the reader does.
+    /// Takes every property that belongs to `field`: by its name, by an alias, or by a dotted name.
+    /// Where there are several, it prefers the one that the reader would read.
     pub fn take_field(
         &mut self,
         name: &'a [u8],
         field: Raw<'a>,
     ) -> Result<StoredField<'a>, ValueError> {
         let plain = self.take(name)?;
-        let mut source = StoredField { plain, members: Vec::new(), gathered: None, renamed: false };
+        let mut stored_field =
+            StoredField { plain, members: Vec::new(), gathered: None, renamed: false };
         if self.sorted.is_empty() {
-            return Ok(source);
+            return Ok(stored_field);
         }
         for alias in field.aliases() {
             if let Some(older) = self.take(alias)? {
-                (source.plain, source.renamed) = (Some(older), true);
+                stored_field.plain = Some(older);
+                stored_field.renamed = true;
             }
         }
         if field.notes & note::EMBEDDED == 0 {
-            return Ok(source);
+            return Ok(stored_field);
         }
         let names = || [name].into_iter().chain(field.aliases());
-        for (member, value, takers) in self.sorted.iter_mut().filter(|it| it.0.contains(&b'.')) {
-            if names().any(|name| dotted::member(member, name).is_some()) {
-                *takers += 1;
-                source.members.push((member, value));
+        for property in self.sorted.iter_mut().filter(|it| it.name.contains(&b'.')) {
+            if names().any(|name| dotted::member(property.name, name).is_some()) {
+                property.times_taken += 1;
+                stored_field.members.push((property.name, property.value));
             }
         }
-        if !source.members.is_empty() {
+        if !stored_field.members.is_empty() {
             let oldest_first = Vec::from_iter(names()).into_iter().rev();
-            let list = field.notes & note::LIST != 0;
-            source.gathered = dotted::gather(self.entity, oldest_first, source.plain, list)?;
-            source.renamed |= source.gathered.as_ref().is_some_and(|it| it.field != name);
+            let is_list = field.notes & note::LIST != 0;
+            let layout = if is_list { DottedLayout::List } else { DottedLayout::Single };
+            stored_field.gathered =
+                dotted::gather(self.entity, oldest_first, stored_field.plain, layout)?;
+            stored_field.renamed |=
+                stored_field.gathered.as_ref().is_some_and(|it| it.field != name);
         }
-        Ok(source)
+        Ok(stored_field)
     }
 
     /// Refuses a property that two fields would write, since one edit would undo the other.
-    pub fn require_one_taker(&self) -> Result<(), ValueError> {
-        let Some((name, ..)) = self.sorted.iter().find(|it| it.2 > 1) else { return Ok(()) };
+    pub fn require_taken_once(&self) -> Result<(), ValueError> {
+        let Some(StoredProperty { name, .. }) = self.sorted.iter().find(|it| it.times_taken > 1)
+        else {
+            return Ok(());
+        };
         Err(ValueError::custom("both a struct and a field of its own declare it").in_property(name))
     }
 
+    /// The properties that no field has taken.
     pub fn rest(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
-        self.sorted.iter().filter(|it| it.2 == 0).map(|&(name, value, _)| (name, value))
+        self.sorted.iter().filter(|it| it.times_taken == 0).map(|it| (it.name, it.value))
     }
 }
 

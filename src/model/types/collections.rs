@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::hash::{BuildHasher, Hash};
 
-use crate::model::codec::write::Writing;
+use crate::model::codec::write::WriteContext;
 use crate::model::entity::Index;
 use crate::model::form::Base;
 use crate::model::{Form, Property, ValueError, ValueReader, ValueWriter};
@@ -99,9 +99,9 @@ impl<T: Property + Eq + Hash, S: BuildHasher + Default> Property for HashSet<T, 
 
     fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError> {
         // Equal sets must be written alike, whatever their hashers did.
-        let writing = Writing::for_merge(out.partition());
+        let context = WriteContext::for_merge(out.partition());
         let mut items = Vec::from_iter(self);
-        items.sort_by_cached_key(|item| writing.value(*item, Index::Yes).unwrap_or_default());
+        items.sort_by_cached_key(|item| context.value(*item, Index::Yes).unwrap_or_default());
         out.list(items, T::write)
     }
 

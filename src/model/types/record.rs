@@ -32,20 +32,28 @@ use crate::wire::raw::{Data, Raw};
 /// ```
 #[derive(Clone, Default)]
 pub struct Record {
-    entries: BTreeMap<String, Entry>,
+    entries: BTreeMap<String, RecordProperty>,
     /// The `Key` message that it had as an embedded entity.
     key: Option<Box<[u8]>>,
 }
 
 #[derive(Clone)]
-struct Entry {
+struct RecordProperty {
     value: Value,
     index: Index,
-    /// Whether `index` was asked for, and not merely found.
-    asked: bool,
+    origin: IndexOrigin,
     meaning: i32,
     /// A vector's `ArrayValue` message, since its flags are unlike any other array's.
     vector: Option<Box<[u8]>>,
+}
+
+/// Where a property's `index` comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum IndexOrigin {
+    /// The caller asked for it.
+    Explicit,
+    /// It is the default, or the property was read with it.
+    Implicit,
 }
 
 /// Whether a [`Record`]'s property is indexed, as a field's attribute would say it.
@@ -76,9 +84,13 @@ impl Record {
     pub fn set(&mut self, name: &str, value: impl Into<Value>) -> Result<&mut Self> {
         self.require_name(name)?;
         let value = value.into();
-        let before = self.entries.get(name).filter(|entry| entry.asked || value.fits_index());
-        let (index, asked) = before.map_or((Index::Unspecified, false), |it| (it.index, it.asked));
-        Ok(self.store(name, value, index, asked))
+        let (index, origin) = match self.entries.get(name) {
+            Some(before) if before.origin == IndexOrigin::Explicit || value.fits_index() => {
+                (before.index, before.origin)
+            }
+            _ => (Index::Unspecified, IndexOrigin::Implicit),
+        };
+        Ok(self.store(name, value, index, origin))
     }
 
     /// Sets a property, and says whether it is indexed.
@@ -91,7 +103,7 @@ impl Record {
         self.require_name(name)?;
         let value = value.into();
         let index = indexing.checked(name, &value)?;
-        Ok(self.store(name, value, index, true))
+        Ok(self.store(name, value, index, IndexOrigin::Explicit))
     }
 
     /// Like [`set_with`](Self::set_with), for a name with a `.` that other code uses already.
@@ -104,7 +116,7 @@ impl Record {
         names::require(names::legacy_property(name))?;
         let value = value.into();
         let index = indexing.checked(name, &value)?;
-        Ok(self.store(name, value, index, true))
+        Ok(self.store(name, value, index, IndexOrigin::Explicit))
     }
 
     /// Removes a property and returns its value.
@@ -130,11 +142,12 @@ impl Record {
             .map_err(|error| error.context(format_args!("property {name:.64?}")))
     }
 
-    fn store(&mut self, name: &str, value: Value, index: Index, asked: bool) -> &mut Self {
-        // The meaning says what the value is, such as compressed, so it lasts as long as that.
+    fn store(&mut self, name: &str, value: Value, index: Index, origin: IndexOrigin) -> &mut Self {
+        // A meaning, such as "compressed", describes the value. So it is kept only if the value is.
         let same = self.entries.remove(name).filter(|entry| entry.value == value);
         let (meaning, vector) = same.map(|it| (it.meaning, it.vector)).unwrap_or_default();
-        self.entries.insert(name.to_owned(), Entry { value, index, asked, meaning, vector });
+        self.entries
+            .insert(name.to_owned(), RecordProperty { value, index, origin, meaning, vector });
         self
     }
 }
@@ -196,14 +209,21 @@ impl Codec for Record {
     fn read_fields(entity: EntityReader<'_>) -> Result<Self, ValueError> {
         let mut entries = BTreeMap::new();
         entity.entries(|name, reader| {
-            let (raw, value) = (reader.raw, Value::read(reader)?);
+            let raw = reader.raw;
+            let value = Value::read(reader)?;
             let vector = match raw.data {
                 Data::Array(array) if raw.is_vector() => Some(array.into()),
                 _ => None,
             };
             let indexed = raw.is_indexed() && value.fits_index();
             let index = if indexed { Index::Yes } else { Index::Unspecified };
-            let entry = Entry { value, index, asked: false, meaning: shared_meaning(raw)?, vector };
+            let entry = RecordProperty {
+                value,
+                index,
+                origin: IndexOrigin::Implicit,
+                meaning: shared_meaning(raw)?,
+                vector,
+            };
             entries.insert(name.to_owned(), entry);
             Ok(())
         })?;
@@ -213,15 +233,7 @@ impl Codec for Record {
 
 impl Entity for Record {
     const KIND: &'static str = "";
-    const SCHEMA: Schema<Self> = Schema {
-        shared: false,
-        secret: false,
-        companions: &[],
-        expires: None,
-        validate: None,
-        after_read: None,
-        restamp: None,
-    };
+    const SCHEMA: Schema<Self> = Schema::PLAIN;
 
     type Fields = ();
 
@@ -229,7 +241,7 @@ impl Entity for Record {
 }
 
 impl Property for Record {
-    const FORM: Form = Form::of_struct(true);
+    const FORM: Form = Form::SHARED_STRUCT;
 
     fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError> {
         out.embedded(self)

@@ -32,7 +32,7 @@ impl Property for bool {
 /// The integer that equals `double`, if there is one.
 pub(crate) fn exact_integer(double: f64) -> Option<i64> {
     // Through `i128`, since a cast to `i64` would saturate and make 2^63 look exact.
-    (double.fract() == 0.0).then(|| i64::try_from(double as i128).ok()).flatten()
+    if double.fract() == 0.0 { i64::try_from(double as i128).ok() } else { None }
 }
 
 #[inline(always)]
@@ -185,6 +185,10 @@ pub struct GeoPoint {
     pub longitude: f64,
 }
 
+// The fields of a `LatLng` message.
+const LATITUDE: u32 = 1;
+const LONGITUDE: u32 = 2;
+
 impl Property for GeoPoint {
     const FORM: Form = Form::of(Base::Other);
 
@@ -195,8 +199,8 @@ impl Property for GeoPoint {
             ));
         }
         let mut point = Vec::with_capacity(18);
-        point.put_double(1, self.latitude.to_bits());
-        point.put_double(2, self.longitude.to_bits());
+        point.put_double(LATITUDE, self.latitude.to_bits());
+        point.put_double(LONGITUDE, self.longitude.to_bits());
         out.scalar(Data::Geo(&point))
     }
 
@@ -205,8 +209,8 @@ impl Property for GeoPoint {
         let mut point = Self::default();
         for field in Fields(bytes) {
             match field? {
-                (1, Payload::Fixed64(bits)) => point.latitude = f64::from_bits(bits),
-                (2, Payload::Fixed64(bits)) => point.longitude = f64::from_bits(bits),
+                (LATITUDE, Payload::Fixed64(bits)) => point.latitude = f64::from_bits(bits),
+                (LONGITUDE, Payload::Fixed64(bits)) => point.longitude = f64::from_bits(bits),
                 _ => {}
             }
         }

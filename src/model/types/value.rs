@@ -3,8 +3,8 @@
 use std::time::SystemTime;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::codec::read::Reading;
-use crate::model::codec::write::Writing;
+use crate::model::codec::read::ReadContext;
+use crate::model::codec::write::WriteContext;
 use crate::model::entity::Index;
 use crate::model::form::Base;
 use crate::model::limits::fits_index;
@@ -73,10 +73,10 @@ impl Value {
 
 /// Writes one type and reads the bytes as another.
 pub(crate) fn recast<V: Property>(value: &impl Property) -> Result<V, ValueError> {
-    let nowhere = Partition::default();
-    // As for the merge, so that names are judged when they are stored and not here.
-    let bytes = Writing::for_merge(&nowhere).value(value, Index::Yes)?;
-    V::read(Reading::new(&nowhere).value(Raw::parse(&bytes)?))
+    let no_partition = Partition::default();
+    // The merge's encoding accepts any property name. Names are checked when they are stored.
+    let bytes = WriteContext::for_merge(&no_partition).value(value, Index::Yes)?;
+    V::read(ReadContext::new(&no_partition).value(Raw::parse(&bytes)?))
 }
 
 impl Property for Value {

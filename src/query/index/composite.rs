@@ -33,13 +33,13 @@ pub struct CompositeIndex {
     pub(super) properties: Vec<(String, Direction)>,
     /// One for each property. They tell which other indexes would do as well, and are no part of
     /// this one's identity.
-    pub(super) roles: Vec<Role>,
+    pub(super) purposes: Vec<Purpose>,
 }
 
-/// Why a query needs a property. Neighbours of one role other than `Sorted` may stand in any
-/// order and direction.
+/// Why a query needs a property. Neighbours with the same purpose, unless it is `Sorted`, may
+/// stand in any order and direction.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Role {
+pub(super) enum Purpose {
     Equality,
     Sorted,
     Range,
@@ -50,7 +50,7 @@ pub(super) enum Role {
 impl CompositeIndex {
     /// An index on `kind`, with no properties yet.
     pub fn new(kind: impl Into<String>) -> Self {
-        Self { kind: kind.into(), ancestor: false, properties: Vec::new(), roles: Vec::new() }
+        Self { kind: kind.into(), ancestor: false, properties: Vec::new(), purposes: Vec::new() }
     }
 
     /// Makes it an index for queries with an ancestor.
@@ -62,7 +62,7 @@ impl CompositeIndex {
     /// Adds a property after the others.
     #[must_use]
     pub fn property(mut self, name: impl Into<String>, direction: Direction) -> Self {
-        self.push(name, direction, Role::Sorted);
+        self.push(name, direction, Purpose::Sorted);
         self
     }
 
@@ -81,9 +81,9 @@ impl CompositeIndex {
         self.properties.iter().map(|(name, direction)| (name.as_str(), *direction))
     }
 
-    pub(super) fn push(&mut self, name: impl Into<String>, direction: Direction, role: Role) {
+    pub(super) fn push(&mut self, name: impl Into<String>, direction: Direction, purpose: Purpose) {
         self.properties.push((name.into(), direction));
-        self.roles.push(role);
+        self.purposes.push(purpose);
     }
 
     fn identity(&self) -> (&str, bool, &[(String, Direction)]) {

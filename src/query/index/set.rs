@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, btree_set};
 
-use super::composite::{CompositeIndex, Direction, Role};
+use super::composite::{CompositeIndex, Direction, Purpose};
 use super::shape::KEY;
 
-type Property = (String, Direction);
+type IndexedProperty = (String, Direction);
 
 /// A set of composite indexes. It parses from an `index.yaml`, and displays as one.
 ///
@@ -38,10 +38,12 @@ impl Indexes {
     /// Adds an index, and tells whether it was new.
     pub fn insert(&mut self, mut index: CompositeIndex) -> bool {
         let known = self.0.take(&index);
-        // What stands in for an index that two queries need must suit them both.
-        for (role, other) in index.roles.iter_mut().zip(known.iter().flat_map(|it| &it.roles)) {
-            if role != other {
-                *role = Role::Sorted;
+        // If two queries need a property for different purposes, only its exact position suits both.
+        if let Some(known) = &known {
+            for (purpose, other) in index.purposes.iter_mut().zip(&known.purposes) {
+                if purpose != other {
+                    *purpose = Purpose::Sorted;
+                }
             }
         }
         self.0.insert(index);
@@ -69,12 +71,13 @@ impl Indexes {
     /// order, and the service merges indexes that end alike: `(a, t)` and `(b, t)` serve
     /// `a = ? AND b = ? ORDER BY t`. An index that came from no query is covered only by itself.
     pub fn covers(&self, needed: &CompositeIndex) -> bool {
-        let count = needed.roles.iter().take_while(|role| **role == Role::Equality).count();
+        let count =
+            needed.purposes.iter().take_while(|purpose| **purpose == Purpose::Equality).count();
         let (equalities, tail) = needed.properties.split_at(count);
         let equalities = names(equalities);
-        let (_, roles) = needed.roles.split_at(count);
+        let (_, purposes) = needed.purposes.split_at(count);
 
-        let mut merged: BTreeMap<&[Property], (BTreeSet<&str>, bool)> = BTreeMap::new();
+        let mut merged: BTreeMap<&[IndexedProperty], (BTreeSet<&str>, bool)> = BTreeMap::new();
         for index in self.iter().filter(|index| index.kind == needed.kind) {
             let properties = without_final_key(&index.properties);
             let Some(split) = properties.len().checked_sub(tail.len()) else { continue };
@@ -82,7 +85,7 @@ impl Indexes {
             let head = names(head);
             if head.is_subset(&equalities)
                 && (needed.ancestor || !index.ancestor)
-                && serves(end, tail, roles)
+                && serves(end, tail, purposes)
             {
                 let (covered, ancestor) = merged.entry(end).or_default();
                 covered.extend(head);
@@ -96,11 +99,11 @@ impl Indexes {
     }
 }
 
-fn names(properties: &[Property]) -> BTreeSet<&str> {
+fn names(properties: &[IndexedProperty]) -> BTreeSet<&str> {
     properties.iter().map(|(name, _)| name.as_str()).collect()
 }
 
-fn without_final_key(properties: &[Property]) -> &[Property] {
+fn without_final_key(properties: &[IndexedProperty]) -> &[IndexedProperty] {
     match properties {
         [rest @ .., (name, Direction::Ascending)] if name == KEY => rest,
         all => all,
@@ -108,10 +111,15 @@ fn without_final_key(properties: &[Property]) -> &[Property] {
 }
 
 /// Whether `have` can stand in for `want`. All three are equally long.
-fn serves(mut have: &[Property], mut want: &[Property], roles: &[Role]) -> bool {
-    roles.chunk_by(|a, b| a == b).all(|group| {
-        let (have, want) = (have.split_off(..group.len()), want.split_off(..group.len()));
-        if group.contains(&Role::Sorted) {
+fn serves(
+    mut have: &[IndexedProperty],
+    mut want: &[IndexedProperty],
+    purposes: &[Purpose],
+) -> bool {
+    purposes.chunk_by(|a, b| a == b).all(|group| {
+        let have = have.split_off(..group.len());
+        let want = want.split_off(..group.len());
+        if group.contains(&Purpose::Sorted) {
             have == want
         } else {
             have.map(names) == want.map(names)

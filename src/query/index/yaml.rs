@@ -11,8 +11,8 @@ use crate::error::{Error, Result};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct File {
-    indexes: Option<Vec<Entry>>,
+struct YamlFile {
+    indexes: Option<Vec<YamlIndex>>,
     /// App Engine's tools once wrote this.
     #[serde(rename = "application")]
     _application: Option<String>,
@@ -20,22 +20,22 @@ struct File {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Entry {
+struct YamlIndex {
     kind: String,
     ancestor: Option<bool>,
-    properties: Option<Vec<Property>>,
+    properties: Option<Vec<YamlProperty>>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Property {
+struct YamlProperty {
     name: String,
-    direction: Option<Spelling>,
+    direction: Option<YamlDirection>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Spelling {
+enum YamlDirection {
     #[serde(alias = "ascending")]
     Asc,
     #[serde(alias = "descending")]
@@ -48,7 +48,7 @@ impl Indexes {
     /// # Errors
     /// [`ErrorKind::Config`], with the place and the cause, if it is no index file.
     pub fn from_yaml(bytes: impl AsRef<[u8]>) -> Result<Self> {
-        let file: Option<File> = serde_saphyr::from_reader(bytes.as_ref()).map_err(bad_file)?;
+        let file: Option<YamlFile> = serde_saphyr::from_reader(bytes.as_ref()).map_err(bad_file)?;
         let entries = file.and_then(|file| file.indexes).unwrap_or_default();
         entries.into_iter().zip(1..).map(|(entry, number)| entry.into_index(number)).collect()
     }
@@ -62,7 +62,7 @@ impl FromStr for Indexes {
     }
 }
 
-impl Entry {
+impl YamlIndex {
     fn into_index(self, number: usize) -> Result<CompositeIndex> {
         let properties = self.properties.unwrap_or_default();
         if self.kind.is_empty() || properties.iter().any(|property| property.name.is_empty()) {
@@ -71,8 +71,8 @@ impl Entry {
         let ancestor = self.ancestor.unwrap_or_default();
         let empty = CompositeIndex { ancestor, ..CompositeIndex::new(self.kind) };
         Ok(properties.into_iter().fold(empty, |index, property| match property.direction {
-            Some(Spelling::Desc) => index.property(property.name, Direction::Descending),
-            Some(Spelling::Asc) | None => index.property(property.name, Direction::Ascending),
+            Some(YamlDirection::Desc) => index.property(property.name, Direction::Descending),
+            Some(YamlDirection::Asc) | None => index.property(property.name, Direction::Ascending),
         }))
     }
 }
@@ -90,13 +90,13 @@ impl fmt::Display for Indexes {
 
 impl fmt::Display for CompositeIndex {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "- kind: {}", Scalar(&self.kind))?;
+        writeln!(f, "- kind: {}", YamlScalar(&self.kind))?;
         if self.ancestor {
             writeln!(f, "  ancestor: yes")?;
         }
         writeln!(f, "  properties:")?;
         for (name, direction) in self.properties() {
-            writeln!(f, "  - name: {}", Scalar(name))?;
+            writeln!(f, "  - name: {}", YamlScalar(name))?;
             if direction == Direction::Descending {
                 writeln!(f, "    direction: desc")?;
             }
@@ -106,9 +106,9 @@ impl fmt::Display for CompositeIndex {
 }
 
 /// A name on one line, which every version of YAML reads back as the same string.
-struct Scalar<'a>(&'a str);
+struct YamlScalar<'a>(&'a str);
 
-impl fmt::Display for Scalar<'_> {
+impl fmt::Display for YamlScalar<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const KEYWORDS: [&str; 7] = ["yes", "no", "on", "off", "true", "false", "null"];
         let name = self.0;

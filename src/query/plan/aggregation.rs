@@ -8,14 +8,16 @@ use crate::pb::composite_filter::Operator as Join;
 use crate::pb::property_filter::Operator;
 use crate::pb::value::ValueType;
 use crate::query::aggregate::Aggregation;
+use crate::query::index::Direction;
 use crate::query::index::shape::name_of;
 
 /// One aggregation request.
 pub(crate) struct AggregationRequest {
     pub query: pb::Query,
     pub figures: Vec<Aggregation>,
-    /// Set if its first figure counts the numbers behind the average at this place.
-    pub weighs: Option<usize>,
+    /// Set if it only fetches the weight of the average at this position: how many values that
+    /// average is over. Its first aggregation is that count.
+    pub weight_of: Option<usize>,
 }
 
 impl AggregationRequest {
@@ -30,9 +32,9 @@ impl Plan {
         self.parts.len() > 1 || self.shards.is_some()
     }
 
-    /// Refuses figures that cannot be made exact.
-    pub fn require_exact(&self, figures: &[Aggregation]) -> Result<()> {
-        if figures.iter().all(Aggregation::is_count) {
+    /// Refuses aggregations that cannot be made exact.
+    pub fn require_exact(&self, aggregations: &[Aggregation]) -> Result<()> {
+        if aggregations.iter().all(Aggregation::is_count) {
             Ok(())
         } else if self.counts_twice {
             Err(Error::invalid_query(
@@ -50,69 +52,79 @@ impl Plan {
         }
     }
 
-    /// The requests for `figures`, those on a sharded index for the first `shards` shards.
-    pub fn tallies(&self, figures: &[Aggregation], shards: u16) -> Vec<AggregationRequest> {
-        let mut tallies = Vec::new();
-        for mut query in self.queries(shards).into_iter().filter(|_| self.limit != Some(0)) {
+    /// The requests for `aggregations`, those on a sharded index for the first `shards` shards.
+    pub fn tallies(&self, aggregations: &[Aggregation], shards: u16) -> Vec<AggregationRequest> {
+        let mut requests = Vec::new();
+        if self.limit == Some(0) {
+            return requests;
+        }
+        for mut query in self.queries(shards) {
             query.projection =
                 query.distinct_on.iter().map(|it| messages::projection(&it.name)).collect();
             query.limit = self.limit.and_then(|limit| limit.try_into().ok());
-            let mut asked = figures.to_vec();
-            // Averages do not add up, but their sums and weights do.
-            for (at, figure) in asked.iter_mut().enumerate().filter(|_| self.is_split()) {
-                if let Aggregation::Average(name) = figure {
-                    tallies.push(AggregationRequest {
-                        weighs: Some(at),
-                        ..self.weight(&query, name, figures)
+            let mut asked = aggregations.to_vec();
+            // The parts' averages cannot be combined, so each part is asked for a sum and a count.
+            for (at, aggregation) in asked.iter_mut().enumerate() {
+                if self.is_split()
+                    && let Aggregation::Average(name) = aggregation
+                {
+                    requests.push(AggregationRequest {
+                        weight_of: Some(at),
+                        ..self.weight(&query, name, aggregations)
                     });
-                    *figure = Aggregation::Sum(std::mem::take(name));
+                    *aggregation = Aggregation::Sum(std::mem::take(name));
                 }
             }
-            tallies.push(AggregationRequest { query, figures: asked, weighs: None });
+            requests.push(AggregationRequest { query, figures: asked, weight_of: None });
         }
-        tallies
+        requests
     }
 
-    /// Counts the entities in which `name` is not null, among those that have every figure's field.
-    fn weight(&self, query: &pb::Query, name: &str, figures: &[Aggregation]) -> AggregationRequest {
+    /// Counts the entities in which `name` is not null, among those that have every aggregated field.
+    fn weight(
+        &self,
+        query: &pb::Query,
+        name: &str,
+        aggregations: &[Aggregation],
+    ) -> AggregationRequest {
         let mut query = query.clone();
         let null = messages::of_type(ValueType::NullValue(0));
         let not_null = messages::condition(name, Operator::GreaterThan, null);
         query.filter = messages::join(Join::And, query.filter.into_iter().chain([not_null]));
-        // The first order must have an inequality, as a shard's has.
+        // The service wants the first order to have an inequality. A shard's query has that already.
         if self.shards.is_none() {
             query.order.retain(|order| name_of(&order.property) != name);
-            query.order.insert(0, messages::order(name, false));
+            query.order.insert(0, messages::order(name, Direction::Ascending));
         }
         let others =
-            figures.iter().filter_map(Aggregation::property).filter(|other| *other != name);
+            aggregations.iter().filter_map(Aggregation::property).filter(|other| *other != name);
         let others = others.map(|other| Aggregation::Sum(other.to_owned()));
-        let figures = [Aggregation::Count { up_to: None }].into_iter().chain(others).collect();
-        AggregationRequest { query, figures, weighs: None }
+        let aggregations = [Aggregation::Count { up_to: None }].into_iter().chain(others).collect();
+        AggregationRequest { query, figures: aggregations, weight_of: None }
     }
 
     /// The most that a count can come to.
-    pub fn bound(&self, figure: &Aggregation) -> u64 {
-        let up_to = if let Aggregation::Count { up_to } = figure { *up_to } else { None };
+    pub fn bound(&self, aggregation: &Aggregation) -> u64 {
+        let up_to = if let Aggregation::Count { up_to } = aggregation { *up_to } else { None };
         up_to.into_iter().chain(self.limit).min().unwrap_or(u64::MAX)
     }
 
-    /// Each figure's value, from each tally's.
+    /// Adds up the results of the requests, into one value for each aggregation.
     pub fn totals(
         &self,
-        figures: &[Aggregation],
+        aggregations: &[Aggregation],
         results: &[(&AggregationRequest, Vec<Value>)],
     ) -> Vec<Value> {
-        let total = |weighs: Option<usize>, at: usize| {
-            let results = results.iter().filter(|(tally, _)| tally.weighs == weighs);
-            Total::of(results.filter_map(|(_, values)| values.get(at)))
+        let total = |weight_of: Option<usize>, at: usize| {
+            let results = results.iter().filter(|(request, _)| request.weight_of == weight_of);
+            RunningSum::of(results.filter_map(|(_, values)| values.get(at)))
         };
-        let value = |(at, figure): (usize, &Aggregation)| {
-            let Total { integers, doubles } = total(None, at);
+        let value = |(at, aggregation): (usize, &Aggregation)| {
+            let RunningSum { integers, doubles } = total(None, at);
             let sum = integers as f64 + doubles.unwrap_or(0.0);
-            match figure {
+            match aggregation {
                 Aggregation::Count { .. } => {
-                    let count = integers.min(self.bound(figure).into());
+                    let count = integers.min(self.bound(aggregation).into());
                     Value::Integer(count.try_into().unwrap_or(i64::MAX))
                 }
                 Aggregation::Sum(_) => match (integers.try_into(), doubles) {
@@ -126,17 +138,17 @@ impl Plan {
                 },
             }
         };
-        figures.iter().enumerate().map(value).collect()
+        aggregations.iter().enumerate().map(value).collect()
     }
 }
 
 #[derive(Default)]
-struct Total {
+struct RunningSum {
     integers: i128,
     doubles: Option<f64>,
 }
 
-impl Total {
+impl RunningSum {
     fn of<'a>(values: impl Iterator<Item = &'a Value>) -> Self {
         let mut total = Self::default();
         for value in values {

@@ -1,4 +1,4 @@
-//! The stretch of a sharded or scoped index that a query reads.
+//! The range of a sharded or scoped index that a query reads.
 
 use super::messages;
 use crate::error::{Error, Result};
@@ -10,6 +10,7 @@ use crate::pb::composite_filter::Operator as Join;
 use crate::pb::property_filter::Operator;
 use crate::pb::value::ValueType;
 use crate::query::filter::{Comparison, Target};
+use crate::query::index::Direction;
 use crate::wire::partition::Partition;
 use crate::wire::raw::Raw;
 
@@ -48,7 +49,9 @@ impl Range {
             scope: scope
                 .as_ref()
                 .map(|scope| {
-                    encode(scope, partition, |it| companion::scope_prefix(it.data, partition))
+                    companion_text(scope, partition, |it| {
+                        companion::scope_prefix(it.data, partition)
+                    })
                 })
                 .transpose()?,
             descending: orders.first().is_some_and(|(_, descending)| *descending),
@@ -57,7 +60,7 @@ impl Range {
         };
         for (_, comparison, value) in conditions {
             // A companion is its value and then a digest, so it lies strictly between these two.
-            let before = encode(value, partition, |it| companion::ordered(it.data))?;
+            let before = companion_text(value, partition, |it| companion::ordered(it.data))?;
             let after = format!("{before}{END}");
             let (lower, upper) = match comparison {
                 Comparison::Eq => (Some(before), Some(after)),
@@ -82,10 +85,15 @@ impl Range {
 
     /// Drops what comes up to and including `position`.
     pub fn skip_past(&mut self, position: String) {
-        match self.descending {
-            true => self.narrow(None, Some(position)),
-            false => self.narrow(Some(position), None),
+        if self.descending {
+            self.narrow(None, Some(position))
+        } else {
+            self.narrow(Some(position), None)
         }
+    }
+
+    pub(super) fn is_sharded(&self) -> bool {
+        self.scope.is_none()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -100,9 +108,10 @@ impl Range {
         };
         let bounds =
             [bound(Operator::GreaterThan, &self.lower), bound(Operator::LessThan, &self.upper)];
+        let direction = if self.descending { Direction::Descending } else { Direction::Ascending };
         pb::Query {
             filter: messages::join(Join::And, query.filter.iter().cloned().chain(bounds)),
-            order: vec![messages::order(&self.property, self.descending)],
+            order: vec![messages::order(&self.property, direction)],
             ..query.clone()
         }
     }
@@ -112,13 +121,13 @@ impl Range {
         pb::Query {
             kind: query.kind.clone(),
             projection: vec![messages::projection(&self.property)],
-            order: vec![messages::order(&self.property, true)],
+            order: vec![messages::order(&self.property, Direction::Descending)],
             ..Default::default()
         }
     }
 }
 
-fn encode(
+fn companion_text(
     value: &Value,
     partition: &Partition,
     as_text: impl FnOnce(Raw<'_>) -> Result<Option<String>, ValueError>,

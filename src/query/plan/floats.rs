@@ -19,11 +19,14 @@ pub(crate) fn compare(target: &Target, comparison: Comparison, double: f64) -> N
     let integer =
         |bound: i128| Value::Integer(bound.clamp(i64::MIN.into(), i64::MAX.into()) as i64);
     // The casts saturate. Null sorts before the integers, so as on any field it is below every bound.
-    let (floor, ceiling) = (double.floor() as i128, double.ceil() as i128);
-    let (first, last) = (i128::from(i64::MIN), i128::from(i64::MAX));
-    let above = |least: i128| match least > last {
-        true => Node::Any(Vec::new()),
-        false => {
+    let floor = double.floor() as i128;
+    let ceiling = double.ceil() as i128;
+    let first = i128::from(i64::MIN);
+    let last = i128::from(i64::MAX);
+    let above = |least: i128| {
+        if least > last {
+            Node::Any(Vec::new())
+        } else {
             Node::All(vec![is(Comparison::Ge, integer(least)), is(Comparison::Le, integer(last))])
         }
     };
@@ -37,7 +40,7 @@ pub(crate) fn compare(target: &Target, comparison: Comparison, double: f64) -> N
     };
     match comparison {
         _ if double.is_nan() => doubles,
-        Comparison::Eq => target.clone().among(with_integers(vec![double.into()]), false),
+        Comparison::Eq => target.clone().one_of(with_integers(vec![double.into()])),
         Comparison::Gt => Node::Any(vec![above(floor.saturating_add(1)), doubles]),
         Comparison::Ge => Node::Any(vec![above(ceiling), doubles]),
         Comparison::Lt => below(ceiling.saturating_sub(1)),

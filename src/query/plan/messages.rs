@@ -4,19 +4,20 @@ use prost::Message;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::Value;
-use crate::model::codec::write::Writing;
+use crate::model::codec::write::WriteContext;
 use crate::model::entity::Index;
+use crate::pb;
 use crate::pb::composite_filter::Operator as Join;
 use crate::pb::filter::FilterType;
 use crate::pb::property_filter::Operator;
 use crate::pb::value::ValueType;
-use crate::pb::{self, property_order::Direction};
 use crate::query::KEY;
+use crate::query::index::Direction;
 use crate::wire::partition::Partition;
 use crate::wire::protobuf::Malformed;
 
 pub(crate) fn encode_value(value: &Value, index: Index, partition: &Partition) -> Result<Vec<u8>> {
-    let encoded = Writing::plain(partition).value(value, index);
+    let encoded = WriteContext::plain(partition).value(value, index);
     encoded.map_err(|error| Error::new(ErrorKind::InvalidValue, error.to_string()))
 }
 
@@ -36,8 +37,11 @@ pub(crate) fn projection(name: &str) -> pb::Projection {
     pb::Projection { property: Some(reference(name)) }
 }
 
-pub(crate) fn order(name: &str, descending: bool) -> pb::PropertyOrder {
-    let direction = if descending { Direction::Descending } else { Direction::Ascending };
+pub(crate) fn order(name: &str, direction: Direction) -> pb::PropertyOrder {
+    let direction = match direction {
+        Direction::Ascending => pb::property_order::Direction::Ascending,
+        Direction::Descending => pb::property_order::Direction::Descending,
+    };
     pb::PropertyOrder { property: Some(reference(name)), direction: direction.into() }
 }
 

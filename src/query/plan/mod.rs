@@ -14,7 +14,7 @@ use self::tree::{Leaf, Tree};
 use super::KEY;
 use super::filter::{Arity, Comparison, Node, Target};
 use super::index::shape::name_of;
-use super::index::{Indexes, needed_indexes};
+use super::index::{Direction, Indexes, needed_indexes};
 use crate::error::{Error, Result};
 use crate::model::companion::shard_prefix;
 use crate::model::entity::Index;
@@ -61,50 +61,95 @@ pub(crate) struct Plan {
     pub select: Select,
     /// Projected properties that an equality fixes, which the service refuses to project.
     pub constants: Vec<u8>,
-    /// Where whole entities stand in for a projection, the properties that it would have to find
-    /// in their indexes.
+    /// Set where whole entities are read in place of a projection. These properties must be indexed
+    /// in an entity, or the projection would not have returned it.
     pub required: Vec<&'static str>,
     pub limit: Option<u64>,
 }
 
+/// A query's conditions on plain indexes, and the filters that the service runs for them.
+struct SplitFilter {
+    whole: Tree,
+    /// Together they match what `whole` does. Each is within the service's limits.
+    parts: Vec<Tree>,
+}
+
+impl SplitFilter {
+    /// Whether the rows of several parts must be merged.
+    fn needs_merge(&self) -> bool {
+        self.parts.len() > 1
+    }
+}
+
 impl Spec {
     pub fn plan(&self, mut select: Select, partition: &Partition) -> Result<Plan> {
-        let (mut plain, mut on_companions) = (Vec::new(), Vec::new());
-        sort_conditions(&self.filters, &mut plain, &mut on_companions);
+        let mut plain = Vec::new();
+        let mut on_companions = Vec::new();
+        separate_conditions(&self.filters, &mut plain, &mut on_companions);
         let range = Range::of(&on_companions, &self.orders, partition)?;
         let tree = self.tree(&plain, partition)?;
         let disjoint = split::is_disjoint(&tree);
         let tree = tree.with_legal_exclusions();
-        let constants = fix_constants(&mut select, &tree);
-        let mut filters = split::split(tree.clone())?;
+        let constants = take_constants(&mut select, &tree);
+        let mut filter = SplitFilter { parts: split::split(tree.clone())?, whole: tree };
         if range.as_ref().is_some_and(Range::is_empty) {
-            filters.clear();
+            filter.parts.clear();
         }
-        let merged = filters.len() > 1;
-        if !self.distinct.is_empty() && (merged || range.is_some()) {
+        if !self.distinct.is_empty() && (filter.needs_merge() || range.is_some()) {
             return Err(Error::invalid_query(
                 "`distinct` cannot be combined with a sharded or scoped index, or with more than 30 alternatives",
             ));
         }
-        let (scope, shards) = match range {
-            Some(range) if range.scope.is_some() => (Some(range), None),
-            range => (None, range),
-        };
-        let order = match (&scope, &shards) {
-            (None, None) if merged => self.total_order(&tree)?,
-            (None, None) => orders(self.asked_orders()),
+
+        let order = self.order(&filter, range.as_ref())?;
+        let projection = self.projection(&select, &filter, range.as_ref(), &order);
+        let reads_entities = projection.is_empty() || range.as_ref().is_some_and(Range::is_sharded);
+        let required = match &select {
+            Select::Properties(names) if reads_entities => names.clone(),
             _ => Vec::new(),
         };
+        let sorts_list = self.asked_orders().any(|order| order.arity == Arity::Many);
+        let parts_overlap = filter.needs_merge() && !disjoint;
+        let counts_twice = self.distinct.is_empty()
+            && (parts_overlap || sorts_list || filter.whole.spans_elements());
+        let parts = self.parts(filter, range.as_ref(), order, projection);
+        let shards = range.filter(Range::is_sharded);
+        Ok(Plan { parts, counts_twice, shards, select, constants, required, limit: self.limit })
+    }
+
+    /// The order of every part. A query on a companion has none here: [`Range::restrict`] adds it.
+    fn order(&self, filter: &SplitFilter, range: Option<&Range>) -> Result<Vec<pb::PropertyOrder>> {
+        if range.is_some() {
+            Ok(Vec::new())
+        } else if filter.needs_merge() {
+            self.total_order(&filter.whole)
+        } else {
+            Ok(effective_orders(self.asked_orders()))
+        }
+    }
+
+    /// What every part projects. It is empty where whole entities must be read.
+    fn projection(
+        &self,
+        select: &Select,
+        filter: &SplitFilter,
+        range: Option<&Range>,
+        order: &[pb::PropertyOrder],
+    ) -> Vec<pb::Projection> {
         // The service projects no property that has an equality, and Google's emulator cannot page
         // a projection of one that would come after the key in the index.
         let sorts = |name: &str| order.iter().any(|it| name_of(&it.property) == name);
-        let by_key = sorts(KEY) || tree.has_range_on(KEY);
+        let by_key = sorts(KEY) || filter.whole.has_range_on(KEY);
         let is_projectable = |name: &&str| {
-            let has_equality = tree.leaves().iter().any(|it| it.is_equality() && it.path == *name);
+            let leaves = filter.whole.leaves();
+            let has_equality = leaves.iter().any(|it| it.is_equality() && it.path == *name);
             !has_equality && (!by_key || sorts(name))
         };
-        let projection = match (shards.as_ref().or(scope.as_ref()), &select) {
-            (Some(range), _) if shards.is_some() => messages::keyed_projection(&[&range.property]),
+        let merged = filter.needs_merge();
+        match (range, select) {
+            (Some(range), _) if range.is_sharded() => {
+                messages::keyed_projection(&[&range.property])
+            }
             (_, Select::Entities) => Vec::new(),
             // Merging needs the values that the rows are sorted by.
             (Some(range), Select::Keys) if merged => messages::keyed_projection(&[&range.property]),
@@ -116,33 +161,41 @@ impl Spec {
                 messages::keyed_projection(names)
             }
             _ => Vec::new(),
-        };
-        let required = match &select {
-            Select::Properties(names) if shards.is_some() || projection.is_empty() => names.clone(),
-            _ => Vec::new(),
-        };
-        let sorts_list = self.asked_orders().any(|(.., arity)| arity == Arity::Many);
-        let counts_twice = self.distinct.is_empty()
-            && ((merged && !disjoint) || sorts_list || tree.spans_elements());
-        let kind = (!self.kind.is_empty()).then(|| pb::KindExpression { name: self.kind.clone() });
-        let distinct_on = self.distinct.iter().map(|name| messages::reference(name)).collect();
-        let common = pb::Query {
-            kind: Vec::from_iter(kind),
+        }
+    }
+
+    /// One query for each part of the filter. A scoped range is applied here, and a sharded one by
+    /// [`Plan::queries`], once the number of shards is known.
+    fn parts(
+        &self,
+        filter: SplitFilter,
+        range: Option<&Range>,
+        order: Vec<pb::PropertyOrder>,
+        projection: Vec<pb::Projection>,
+    ) -> Vec<pb::Query> {
+        let mut common = pb::Query {
             projection,
             order,
-            distinct_on,
+            distinct_on: self.distinct.iter().map(|name| messages::reference(name)).collect(),
             ..Default::default()
         };
-        let leading = common.order.first().map(|order| name_of(&order.property));
-        let leading = leading.filter(|name| *name != KEY && tree.has_range_on(name));
-        let part = |filter: Tree| {
-            let filter = leading.into_iter().fold(filter, Tree::led_by);
-            let query = pb::Query { filter: filter.into_filter(), ..common.clone() };
-            let Some(range) = &scope else { return query };
-            range.restrict(&query, range.scope.as_deref().unwrap_or_default())
+        if !self.kind.is_empty() {
+            common.kind = vec![pb::KindExpression { name: self.kind.clone() }];
+        }
+        let first_order = common.order.first().map(|order| name_of(&order.property));
+        let ranged_order =
+            first_order.filter(|name| *name != KEY && filter.whole.has_range_on(name));
+        let query_for = |mut part: Tree| {
+            if let Some(name) = ranged_order {
+                part = part.sortable_by(name);
+            }
+            let query = pb::Query { filter: part.into_filter(), ..common.clone() };
+            match range {
+                Some(range @ Range { scope: Some(prefix), .. }) => range.restrict(&query, prefix),
+                _ => query,
+            }
         };
-        let parts = filters.into_iter().map(part).collect();
-        Ok(Plan { parts, counts_twice, shards, select, constants, required, limit: self.limit })
+        filter.parts.into_iter().map(query_for).collect()
     }
 
     fn tree(&self, conditions: &[&Node], partition: &Partition) -> Result<Tree> {
@@ -164,39 +217,59 @@ impl Spec {
         Ok(Tree::all(trees))
     }
 
-    fn asked_orders(&self) -> impl Iterator<Item = Column<'_>> + Clone {
-        self.orders.iter().map(|(target, descending)| match target {
-            Target::Property { path, arity } => (&**path, *descending, *arity),
-            Target::Companion { .. } => (target.name(), *descending, Arity::One),
+    fn asked_orders(&self) -> impl Iterator<Item = SortProperty<'_>> + Clone {
+        self.orders.iter().map(|(target, descending)| SortProperty {
+            name: target.name(),
+            direction: if *descending { Direction::Descending } else { Direction::Ascending },
+            arity: match target {
+                Target::Property { arity, .. } => *arity,
+                Target::Companion { .. } => Arity::One,
+            },
         })
     }
 
-    /// The orders, then those that inequalities imply, then the key: one order for all parts, in
-    /// which an entity that two of them hold meets itself.
+    /// The user's orders, then those that inequalities imply, then the key. All parts share this
+    /// order, so the copies of an entity that several parts return are adjacent in the merge.
     fn total_order(&self, tree: &Tree) -> Result<Vec<pb::PropertyOrder>> {
         let ranged =
             tree.leaves().into_iter().filter(|leaf| leaf.is_inequality() && leaf.path != KEY);
         let mut implied: Vec<_> =
-            ranged.map(|leaf| (leaf.path.as_str(), false, leaf.arity)).collect();
-        implied.sort_unstable();
-        let columns = self.asked_orders().chain(implied).chain([(KEY, false, Arity::One)]);
-        match columns.clone().find(|(.., arity)| *arity == Arity::Many) {
-            Some((name, ..)) => Err(unmergeable(name)),
-            None => Ok(orders(columns)),
+            ranged.map(|leaf| SortProperty::ascending(&leaf.path, leaf.arity)).collect();
+        implied.sort_unstable_by_key(|it| (it.name, it.arity));
+        let key = SortProperty::ascending(KEY, Arity::One);
+        let properties = self.asked_orders().chain(implied).chain([key]);
+        if let Some(list) = properties.clone().find(|it| it.arity == Arity::Many) {
+            return Err(unmergeable(list.name));
         }
+        Ok(effective_orders(properties))
     }
 }
 
-/// A property to sort by, and whether descending.
-type Column<'a> = (&'a str, bool, Arity);
+/// A property to sort by.
+#[derive(Clone, Copy)]
+struct SortProperty<'a> {
+    name: &'a str,
+    direction: Direction,
+    arity: Arity,
+}
 
-/// Leaves out those that cannot matter: a repeat, which the service refuses, and any after the key.
-fn orders<'a>(columns: impl Iterator<Item = Column<'a>>) -> Vec<pb::PropertyOrder> {
-    let (mut orders, mut seen) = (Vec::new(), Vec::new());
-    for (name, descending, _) in columns {
+impl<'a> SortProperty<'a> {
+    fn ascending(name: &'a str, arity: Arity) -> Self {
+        Self { name, direction: Direction::Ascending, arity }
+    }
+}
+
+/// Leaves out the orders that cannot matter: a repeat, which the service refuses, and any after the
+/// key.
+fn effective_orders<'a>(
+    properties: impl Iterator<Item = SortProperty<'a>>,
+) -> Vec<pb::PropertyOrder> {
+    let mut orders = Vec::new();
+    let mut seen = Vec::new();
+    for SortProperty { name, direction, .. } in properties {
         if !seen.contains(&name) && !seen.contains(&KEY) {
             seen.push(name);
-            orders.push(messages::order(name, descending));
+            orders.push(messages::order(name, direction));
         }
     }
     orders
@@ -209,16 +282,16 @@ pub(crate) fn unmergeable(name: &str) -> Error {
     ))
 }
 
-/// Sorts the conditions that must all hold into those on a companion and the rest.
-fn sort_conditions<'a>(
+/// Separates the conditions that must all hold into those on a companion and the rest.
+fn separate_conditions<'a>(
     nodes: &'a [Node],
     plain: &mut Vec<&'a Node>,
     on_companions: &mut Vec<(&'a Target, Comparison, &'a Value)>,
 ) {
     for node in nodes {
         match node {
-            Node::All(inner) => sort_conditions(inner, plain, on_companions),
-            Node::Any(only) if only.len() == 1 => sort_conditions(only, plain, on_companions),
+            Node::All(inner) => separate_conditions(inner, plain, on_companions),
+            Node::Any(only) if only.len() == 1 => separate_conditions(only, plain, on_companions),
             Node::Compare(target @ Target::Companion { .. }, comparison, value) => {
                 on_companions.push((target, *comparison, value));
             }
@@ -228,11 +301,10 @@ fn sort_conditions<'a>(
 }
 
 /// Takes the properties that an equality fixes out of a projection, and returns them encoded.
-fn fix_constants(select: &mut Select, tree: &Tree) -> Vec<u8> {
+fn take_constants(select: &mut Select, tree: &Tree) -> Vec<u8> {
     let mut constants = Vec::new();
-    let (Select::Properties(names), Tree::All(conditions)) = (&mut *select, tree) else {
-        return constants;
-    };
+    let Select::Properties(names) = select else { return constants };
+    let Tree::All(conditions) = tree else { return constants };
     for condition in conditions {
         if let Tree::Leaf(leaf) = condition
             && let Some(value) = leaf.only_value()

@@ -89,8 +89,9 @@ impl Tree {
         Self::Any(flat)
     }
 
-    /// The same filter, with ranges for the exclusions that the service would refuse. It takes one
-    /// to a query, of up to ten values, and beside alternatives only of one value.
+    /// The same filter, with `NotIn` rewritten as ranges where the service would refuse it. The
+    /// service takes one `NotIn` in a query, with up to ten values, or with just one value if the
+    /// filter has alternatives.
     pub fn with_legal_exclusions(self) -> Self {
         let mut exclusions = self.leaves();
         exclusions.retain(|leaf| leaf.operator == Operator::NotIn);
@@ -98,15 +99,19 @@ impl Tree {
         match exclusions[..] {
             [] => self,
             [only] if only.values.len() <= most => self,
-            _ => self.with_gaps(),
+            _ => self.with_exclusions_as_ranges(),
         }
     }
 
-    fn with_gaps(self) -> Self {
+    fn with_exclusions_as_ranges(self) -> Self {
         match self {
-            Self::All(trees) => Self::all(trees.into_iter().map(Self::with_gaps).collect()),
-            Self::Any(trees) => Self::any(trees.into_iter().map(Self::with_gaps).collect()),
-            Self::Leaf(leaf) if leaf.operator == Operator::NotIn => leaf.gaps(),
+            Self::All(trees) => {
+                Self::all(trees.into_iter().map(Self::with_exclusions_as_ranges).collect())
+            }
+            Self::Any(trees) => {
+                Self::any(trees.into_iter().map(Self::with_exclusions_as_ranges).collect())
+            }
+            Self::Leaf(leaf) if leaf.operator == Operator::NotIn => leaf.ranges_between(),
             leaf => leaf,
         }
     }
@@ -115,14 +120,16 @@ impl Tree {
         self.leaves().iter().any(|leaf| leaf.is_inequality() && leaf.path == path)
     }
 
-    /// The same filter, fit to be sorted by `path` first. A part of an `or` can have kept only the
-    /// inequalities on other properties, and then needs one on this that every value meets.
-    pub fn led_by(self, path: &str) -> Self {
+    /// The same filter, made legal for a query whose first order is `path`.
+    ///
+    /// If a filter has inequalities, the service wants one on the first order. A part of a split
+    /// `or` may have lost that one, and then gets `path >= null`, which every value meets.
+    pub fn sortable_by(self, path: &str) -> Self {
         if self.has_range_on(path) || !self.leaves().iter().any(|leaf| leaf.is_inequality()) {
             return self;
         }
-        let (operator, values) =
-            (Operator::GreaterThanOrEqual, vec![of_type(ValueType::NullValue(0))]);
+        let operator = Operator::GreaterThanOrEqual;
+        let values = vec![of_type(ValueType::NullValue(0))];
         let any_value = Leaf { path: path.to_owned(), arity: Arity::One, operator, values };
         Self::all(vec![self, Self::Leaf(any_value)])
     }
@@ -180,8 +187,8 @@ impl Leaf {
         is_inequality(self.operator)
     }
 
-    /// A `NotIn` as the ranges between its values, of which the service takes more.
-    fn gaps(&self) -> Tree {
+    /// A `NotIn` as the ranges between its values, which the service allows more of.
+    fn ranges_between(&self) -> Tree {
         let bound = |operator, value: &pb::Value| {
             Tree::Leaf(Self {
                 path: self.path.clone(),
@@ -190,13 +197,13 @@ impl Leaf {
                 values: vec![value.clone()],
             })
         };
-        let gap = |at: usize| {
+        let range = |at: usize| {
             let above =
                 at.checked_sub(1).map(|before| bound(Operator::GreaterThan, &self.values[before]));
             let below = self.values.get(at).map(|value| bound(Operator::LessThan, value));
             Tree::All(above.into_iter().chain(below).collect())
         };
-        Tree::Any((0..=self.values.len()).map(gap).collect())
+        Tree::Any((0..=self.values.len()).map(range).collect())
     }
 }
 

@@ -15,7 +15,7 @@ pub(super) struct Reference {
     #[prost(string, tag = "13")]
     app: String,
     #[prost(message, required, tag = "14")]
-    path: Path,
+    path: ReferencePath,
     #[prost(string, tag = "20")]
     namespace: String,
     #[prost(string, tag = "23")]
@@ -23,13 +23,13 @@ pub(super) struct Reference {
 }
 
 #[derive(Message)]
-struct Path {
+struct ReferencePath {
     #[prost(group, repeated, tag = "1")]
-    elements: Vec<Element>,
+    elements: Vec<ReferenceElement>,
 }
 
 #[derive(Message)]
-struct Element {
+struct ReferenceElement {
     #[prost(string, tag = "2")]
     kind: String,
     #[prost(int64, optional, tag = "3")]
@@ -41,12 +41,15 @@ struct Element {
 impl Reference {
     pub fn into_key(self) -> Option<pb::Key> {
         let project = self.app.split_once('~').map_or(&*self.app, |(_, project)| project);
+        if project.is_empty() {
+            return None;
+        }
         let partition = pb::PartitionId {
-            project_id: (!project.is_empty()).then(|| project.to_owned())?,
+            project_id: project.to_owned(),
             database_id: self.database,
             namespace_id: self.namespace,
         };
-        let path = self.path.elements.into_iter().map(|Element { kind, id, name }| {
+        let path = self.path.elements.into_iter().map(|ReferenceElement { kind, id, name }| {
             let id_type = id.map(IdType::Id).xor(name.map(IdType::Name));
             pb::key::PathElement { kind, id_type }
         });
@@ -60,11 +63,11 @@ pub(crate) fn encode(key: &RawKey, partition: &Partition, location_prefix: &str)
             Id::Number(id) => (Some(id), None),
             Id::Name(name) => (None, Some(name.to_owned())),
         };
-        Element { kind: element.kind.to_owned(), id, name }
+        ReferenceElement { kind: element.kind.to_owned(), id, name }
     });
     let reference = Reference {
         app: [location_prefix, &partition.project].concat(),
-        path: Path { elements: elements.collect() },
+        path: ReferencePath { elements: elements.collect() },
         namespace: partition.namespace.clone(),
         database: partition.database.clone(),
     };

@@ -14,7 +14,8 @@ pub(super) fn parse(text: &str) -> Option<pb::Key> {
 }
 
 fn parse_message(text: &str) -> Option<pb::Key> {
-    let (mut partition, mut path) = (pb::PartitionId::default(), Vec::new());
+    let mut partition = pb::PartitionId::default();
+    let mut path = Vec::new();
     let mut lines = text.lines().map(str::trim);
     while let Some(block) = lines.next() {
         let mut element = pb::key::PathElement::default();

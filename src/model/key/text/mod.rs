@@ -63,7 +63,7 @@ impl<T: Entity> FromStr for Key<T> {
     }
 }
 
-/// It never quotes the text, which may be a secret, or anything that a stranger chose.
+/// It never quotes the text, which may be a secret, or come from an untrusted user.
 fn invalid(reason: impl fmt::Display) -> Error {
     Error::new(ErrorKind::InvalidKey, format!("invalid key string: {reason}"))
 }

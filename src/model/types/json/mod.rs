@@ -1,7 +1,7 @@
 //! Any serde type as a field, and the library's types in a JSON response.
 
+mod check;
 mod impls;
-mod probe;
 
 use std::borrow::Cow;
 use std::ops::{Deref, DerefMut};
@@ -9,8 +9,8 @@ use std::ops::{Deref, DerefMut};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use self::check::JsonCheck;
 pub(crate) use self::impls::as_text;
-use self::probe::Probe;
 use crate::model::{Compressible, Form, Property, ValueError, ValueReader, ValueWriter};
 use crate::wire::raw::Data;
 
@@ -37,11 +37,12 @@ pub struct Json<T>(pub T);
 impl<T: Serialize + DeserializeOwned> Compressible for Json<T> {
     fn to_bytes(&self) -> Result<Cow<'_, [u8]>, ValueError> {
         let written = || {
-            self.0.serialize(Probe::FiniteNumbers)?;
+            self.0.serialize(JsonCheck::FiniteNumbers)?;
             let mut tree = serde_json::to_value(&self.0)?;
             tree.sort_all_objects();
             let json = in_ascii(tree.to_string());
-            // What cannot be read back, such as very deep nesting, would lock the entity.
+            // JSON that cannot be parsed again, such as very deep nesting, would make the entity
+            // unreadable.
             serde_json::from_str::<T>(&json).map(|_| json.into_bytes().into())
         };
         written().map_err(ValueError::custom)
@@ -52,7 +53,8 @@ impl<T: Serialize + DeserializeOwned> Compressible for Json<T> {
     }
 }
 
-/// NDB decodes the blob as ASCII. In JSON, all else is inside strings, where it can be escaped.
+/// Escapes every character outside ASCII, since NDB decodes the blob as ASCII. JSON has such
+/// characters only inside strings, where escapes are allowed.
 fn in_ascii(json: String) -> String {
     if json.is_ascii() {
         return json;

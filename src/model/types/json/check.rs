@@ -1,17 +1,17 @@
-//! A serializer that writes nothing, and finds what serde would get wrong without a word.
+//! A serializer that writes nothing, and finds the values that serde would silently get wrong.
 
 use serde::ser::{self, Error as _, Serialize};
 use serde_json::{Error, Result};
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Probe {
-    /// At any depth: serde_json writes NaN and the infinities as null.
+pub(super) enum JsonCheck {
+    /// Refuses NaN and the infinities at any depth, since serde_json writes them as null.
     FiniteNumbers,
-    /// At the top: flattening it beside the key's `id` would write that name twice.
+    /// Refuses a top-level field `id`, which would be written a second time beside the key's `id`.
     NoId,
 }
 
-impl Probe {
+impl JsonCheck {
     fn name(self, name: &(impl Serialize + ?Sized)) -> Result<Self> {
         if self == Self::NoId && serde_json::to_value(name).is_ok_and(|name| name == "id") {
             return Err(Error::custom(
@@ -27,17 +27,17 @@ impl Probe {
 }
 
 macro_rules! accept {
-    ($($method:ident($($argument:ty),*)),* => $output:ty: |$probe:ident| $result:expr) => {$(
+    ($($method:ident($($argument:ty),*)),* => $output:ty: |$check:ident| $result:expr) => {$(
         fn $method(self $(, _: $argument)*) -> Result<$output> {
-            let $probe = self;
+            let $check = self;
             Ok($result)
         }
     )*};
 }
 
-type Name = &'static str;
+type StaticName = &'static str;
 
-impl ser::Serializer for Probe {
+impl ser::Serializer for JsonCheck {
     type Ok = ();
     type Error = Error;
     type SerializeSeq = Self;
@@ -53,15 +53,15 @@ impl ser::Serializer for Probe {
         serialize_i8(i8), serialize_i16(i16), serialize_i32(i32), serialize_i64(i64),
         serialize_u8(u8), serialize_u16(u16), serialize_u32(u32), serialize_u64(u64),
         serialize_i128(i128), serialize_u128(u128), serialize_none(), serialize_unit(),
-        serialize_unit_struct(Name), serialize_unit_variant(Name, u32, Name)
-        => (): |_probe| ()
+        serialize_unit_struct(StaticName), serialize_unit_variant(StaticName, u32, StaticName)
+        => (): |_check| ()
     }
 
     accept! {
-        serialize_seq(Option<usize>), serialize_tuple(usize), serialize_tuple_struct(Name, usize),
-        serialize_tuple_variant(Name, u32, Name, usize), serialize_map(Option<usize>),
-        serialize_struct(Name, usize), serialize_struct_variant(Name, u32, Name, usize)
-        => Self: |probe| probe
+        serialize_seq(Option<usize>), serialize_tuple(usize), serialize_tuple_struct(StaticName, usize),
+        serialize_tuple_variant(StaticName, u32, StaticName, usize), serialize_map(Option<usize>),
+        serialize_struct(StaticName, usize), serialize_struct_variant(StaticName, u32, StaticName, usize)
+        => Self: |check| check
     }
 
     fn serialize_f32(self, number: f32) -> Result<()> {
@@ -69,23 +69,29 @@ impl ser::Serializer for Probe {
     }
 
     fn serialize_f64(self, number: f64) -> Result<()> {
-        let refusal = || Error::custom(format_args!("JSON cannot hold the number {number}"));
-        number.is_finite().then_some(()).ok_or_else(refusal)
+        if !number.is_finite() {
+            return Err(Error::custom(format_args!("JSON cannot hold the number {number}")));
+        }
+        Ok(())
     }
 
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<()> {
         value.serialize(self)
     }
 
-    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, _: Name, value: &T) -> Result<()> {
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(
+        self,
+        _: StaticName,
+        value: &T,
+    ) -> Result<()> {
         value.serialize(self)
     }
 
     fn serialize_newtype_variant<T: Serialize + ?Sized>(
         self,
-        _: Name,
+        _: StaticName,
         _: u32,
-        variant: Name,
+        variant: StaticName,
         value: &T,
     ) -> Result<()> {
         self.name(variant)?.inner(value)
@@ -94,11 +100,11 @@ impl ser::Serializer for Probe {
 
 macro_rules! compounds {
     ($($compound:ident { $($method:ident($($name:ident)?) => $check:ident),* })*) => {$(
-        impl ser::$compound for Probe {
+        impl ser::$compound for JsonCheck {
             type Ok = ();
             type Error = Error;
 
-            $(fn $method<T: Serialize + ?Sized>(&mut self, $($name: Name,)? it: &T) -> Result<()> {
+            $(fn $method<T: Serialize + ?Sized>(&mut self, $($name: StaticName,)? it: &T) -> Result<()> {
                 self$(.name($name)?)?.$check(it).map(drop)
             })*
 
@@ -119,11 +125,11 @@ compounds! {
 }
 
 /// A variant's fields are one level down, under its name.
-impl ser::SerializeStructVariant for Probe {
+impl ser::SerializeStructVariant for JsonCheck {
     type Ok = ();
     type Error = Error;
 
-    fn serialize_field<T: Serialize + ?Sized>(&mut self, _: Name, value: &T) -> Result<()> {
+    fn serialize_field<T: Serialize + ?Sized>(&mut self, _: StaticName, value: &T) -> Result<()> {
         self.inner(value)
     }
 
