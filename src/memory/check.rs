@@ -141,7 +141,7 @@ pub(super) fn properties(all: &mut Properties, database: &Database, depth: usize
             .and_then(|()| value(it, database, depth));
         Some((property, checked.err()?))
     });
-    // The least, so that the message does not depend on the order of a hash map.
+    // The first by name is reported, so that the message does not depend on a hash map's order.
     match faults.min_by_key(|(property, _)| *property) {
         Some((property, fault)) => Err(Status::invalid(format!("{property:?}: {}", fault.message))),
         None => Ok(()),

@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use super::fault::Fault;
 use super::network::Network;
 use super::observe::{Call, Usage};
-use super::service::{Effort, Service};
+use super::service::{EngineService, ServeMode};
 use super::status::Status;
 use crate::clock::Clock;
 use crate::error::Result;
@@ -29,8 +29,7 @@ use crate::transport::Rpc;
 ///
 /// ```
 /// use std::time::Duration;
-/// use typed_datastore::Rpc;
-/// use typed_datastore::memory::{Engine, Fault};
+/// use typed_datastore::memory::{Engine, Fault, Rpc};
 ///
 /// let engine = Engine::with_seed(7);
 /// engine.set_latency(Duration::from_millis(5)).limit_query_batches(10);
@@ -38,12 +37,12 @@ use crate::transport::Rpc;
 /// assert_eq!(engine.count(Rpc::Commit), 0);
 /// ```
 #[derive(Clone)]
-pub struct Engine(pub(super) Arc<Shared>);
+pub struct Engine(pub(super) Arc<EngineState>);
 
-pub(super) struct Shared {
+pub(super) struct EngineState {
     seed: u64,
     clients: AtomicU64,
-    pub service: Mutex<Service>,
+    pub service: Mutex<EngineService>,
     pub network: Mutex<Network>,
     pub stalled: watch::Sender<bool>,
 }
@@ -58,10 +57,10 @@ impl Engine {
     pub fn with_seed(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let clock = Clock::running_from(SystemTime::now());
-        Self(Arc::new(Shared {
+        Self(Arc::new(EngineState {
             seed,
             clients: AtomicU64::new(0),
-            service: Mutex::new(Service::new(rng.fork(), clock)),
+            service: Mutex::new(EngineService::new(rng.fork(), clock)),
             network: Mutex::new(Network::new(rng)),
             stalled: watch::Sender::new(false),
         }))
@@ -91,25 +90,25 @@ impl Engine {
 
     /// Answers at most this many keys of a lookup (at least one), and defers the rest.
     pub fn limit_lookups(&self, keys: usize) -> &Self {
-        self.with_service(|service| service.habits.lookup_keys = keys.max(1))
+        self.with_service(|service| service.reply_settings.lookup_keys = keys.max(1))
     }
 
     /// Whether a lookup answers its keys in a random order.
     pub fn shuffle_lookups(&self, shuffle: bool) -> &Self {
-        self.with_service(|service| service.habits.shuffle_lookups = shuffle)
+        self.with_service(|service| service.reply_settings.shuffle_lookups = shuffle)
     }
 
     /// Ends a query's batch after this many rows (at least one), in place of 300.
     pub fn limit_query_batches(&self, rows: usize) -> &Self {
-        self.with_service(|service| service.habits.batch_rows = rows.max(1))
+        self.with_service(|service| service.reply_settings.batch_rows = rows.max(1))
     }
 
     /// Answers this share of query requests, from 0 to 1, with an empty batch that is not the last.
     pub fn send_empty_batches(&self, rate: f64) -> &Self {
-        self.with_service(|service| service.habits.empty_batch_rate = rate)
+        self.with_service(|service| service.reply_settings.empty_batch_rate = rate)
     }
 
-    fn with_service(&self, change: impl FnOnce(&mut Service)) -> &Self {
+    fn with_service(&self, change: impl FnOnce(&mut EngineService)) -> &Self {
         change(&mut self.0.service.lock());
         self
     }
@@ -124,12 +123,12 @@ impl Engine {
 impl Engine {
     /// Refuses every query that `indexes` do not cover, as the hosted service does.
     pub fn require_indexes(&self, indexes: Indexes) -> &Self {
-        self.with_service(|service| service.catalog.deployed = Some(indexes))
+        self.with_service(|service| service.indexes.deployed = Some(indexes))
     }
 
     /// The composite indexes that queries have needed so far, refused ones included.
     pub fn needed_indexes(&self) -> Indexes {
-        self.0.service.lock().catalog.needed.clone()
+        self.0.service.lock().indexes.needed.clone()
     }
 
     /// Adds to the `index.yaml` at `path` each index that a query has needed or comes to need,
@@ -142,7 +141,7 @@ impl Engine {
     /// [`ErrorKind::Config`](crate::ErrorKind::Config) if the file cannot be created, or is no
     /// index file in UTF-8.
     pub fn record_indexes(&self, path: impl Into<PathBuf>) -> Result<&Self> {
-        self.0.service.lock().catalog.record_into(path.into())?;
+        self.0.service.lock().indexes.record_into(path.into())?;
         Ok(self)
     }
 }
@@ -238,7 +237,7 @@ impl Engine {
     /// The status with which the service refuses it.
     pub async fn raw(&self, rpc: Rpc, request: &[u8]) -> Result<Vec<u8>, Status> {
         tokio::task::yield_now().await;
-        self.0.service.lock().handle(rpc, request, Effort::Full).0
+        self.0.service.lock().handle(rpc, request, ServeMode::Full).0
     }
 
     /// Serves a request as if a client had sent it, as a mock server would.

@@ -92,7 +92,8 @@ impl Faults {
     }
 
     pub fn at_random(&mut self, rate: f64, choices: Option<Vec<Fault>>) {
-        (self.rate, self.choices) = (rate, choices);
+        self.rate = rate;
+        self.choices = choices;
     }
 
     pub fn clear(&mut self) {

@@ -9,29 +9,28 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::query::index::{CompositeIndex, Indexes};
 
 #[derive(Default)]
-pub(super) struct Catalog {
-    /// `None` stands for every index there could be.
+pub(super) struct IndexRegistry {
+    /// `None` means that every query is allowed.
     pub deployed: Option<Indexes>,
     pub needed: Indexes,
-    /// The file to record into, and what it held when last seen.
-    file: Option<(PathBuf, Indexes)>,
+    file: Option<IndexFile>,
 }
 
-impl Catalog {
+impl IndexRegistry {
     pub fn record_into(&mut self, path: PathBuf) -> Result<()> {
-        let held = add_to_file(&path, &self.needed)?;
-        self.file = Some((path, held));
+        let mut file = IndexFile { path, held: Indexes::new(), last_written: None };
+        file.add(&self.needed)?;
+        self.file = Some(file);
         Ok(())
     }
 
     /// Notes what a query needs, and refuses it if that is not deployed.
-    pub fn admit(&mut self, needed: Vec<CompositeIndex>) -> status::Result<()> {
+    pub fn check_query(&mut self, needed: Vec<CompositeIndex>) -> status::Result<()> {
         self.needed.extend(needed.iter().cloned());
-        if let Some((path, held)) = &mut self.file
-            && !needed.iter().all(|index| held.covers(index))
+        if let Some(file) = &mut self.file
+            && !needed.iter().all(|index| file.held.covers(index))
         {
-            *held = add_to_file(path, &self.needed)
-                .map_err(|error| Status::invalid(error.to_string()))?;
+            file.add(&self.needed).map_err(|error| Status::invalid(error.to_string()))?;
         }
         let Some(deployed) = &self.deployed else { return Ok(()) };
         let missing = needed.iter().filter(|index| !deployed.covers(index));
@@ -44,20 +43,43 @@ impl Catalog {
     }
 }
 
-/// Returns all that the file holds afterwards.
-fn add_to_file(path: &Path, needed: &Indexes) -> Result<Indexes> {
-    let update = || {
-        let unusable = |error: std::io::Error| Error::new(ErrorKind::Config, error.to_string());
-        let (mut file, text) = open_locked(path).map_err(unusable)?;
-        let (longer, held) = extended(&text, needed)?;
+/// An `index.yaml` that other engines and processes may be adding to as well.
+struct IndexFile {
+    path: PathBuf,
+    /// What the file held when it was last read or written.
+    held: Indexes,
+    /// The text that this engine last wrote. It holds `held`, and is known to end in the list of
+    /// indexes. So while the file still has this text, adding to it needs no parsing.
+    last_written: Option<String>,
+}
+
+impl IndexFile {
+    /// Adds those of `needed` that the file does not cover.
+    fn add(&mut self, needed: &Indexes) -> Result<()> {
+        self.add_under_lock(needed).map_err(|error| {
+            error.context(format_args!("cannot record indexes in {}", self.path.display()))
+        })
+    }
+
+    fn add_under_lock(&mut self, needed: &Indexes) -> Result<()> {
+        let unusable = |error: std::io::Error| Error::config(error.to_string());
+        let (mut file, text) = open_locked(&self.path).map_err(unusable)?;
+        let is_own_text = self.last_written.take().is_some_and(|written| written == text);
+        let mut held = if is_own_text { self.held.clone() } else { text.parse()? };
+        let longer = extended(&text, &mut held, needed);
         if longer != text {
+            if !is_own_text && longer.parse().ok().as_ref() != Some(&held) {
+                return Err(Error::config(
+                    "its last part must be the list `indexes:`, with a `- kind:` line for each",
+                ));
+            }
             // It only grows, so a reader that takes no lock never finds it emptied.
             file.rewind().and_then(|()| file.write_all(longer.as_bytes())).map_err(unusable)?;
+            self.last_written = Some(longer);
         }
-        Ok(held)
-    };
-    let place = format_args!("cannot record indexes in {}", path.display());
-    update().map_err(|error: Error| error.context(place))
+        self.held = held;
+        Ok(())
+    }
 }
 
 fn open_locked(path: &Path) -> std::io::Result<(File, String)> {
@@ -70,10 +92,12 @@ fn open_locked(path: &Path) -> std::io::Result<(File, String)> {
 }
 
 /// `text` with the indexes that it lacks at its end, in its own indentation and line endings.
-fn extended(text: &str, needed: &Indexes) -> Result<(String, Indexes)> {
-    let mut held: Indexes = text.parse()?;
+///
+/// `held` is what `text` holds, and gains the added indexes.
+fn extended(text: &str, held: &mut Indexes, needed: &Indexes) -> String {
     let indent = text.lines().find(|line| line.trim_start().starts_with('-') && *line != "---");
     let indent = indent.and_then(|line| line.split('-').next()).unwrap_or_default();
+    let was_empty = held.is_empty();
     let mut entries = String::new();
     for index in needed {
         if !held.covers(index) {
@@ -85,16 +109,12 @@ fn extended(text: &str, needed: &Indexes) -> Result<(String, Indexes)> {
     let has_list =
         text.lines().any(|line| line.trim_start_matches('\u{FEFF}').starts_with("indexes"));
     if entries.is_empty() && !text.is_empty() {
-        return Ok((text.to_owned(), held));
+        return text.to_owned();
     }
 
     let line_end = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
     let added = [line_end, if has_list { "" } else { "indexes:\n" }, &entries].concat();
     let added = if text.contains("\r\n") { added.replace('\n', "\r\n") } else { added };
-    let longer = text.replacen("indexes: []", "indexes:", 1) + &added;
-    if longer.parse().ok().as_ref() != Some(&held) {
-        let advice = "its last part must be the list `indexes:`, with a `- kind:` line for each";
-        return Err(Error::new(ErrorKind::Config, advice));
-    }
-    Ok((longer, held))
+    let start = if was_empty { &text.replacen("indexes: []", "indexes:", 1) } else { text };
+    [start, &added].concat()
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::check;
 use super::status::{Result, Status, require};
-use super::store::Record;
+use super::store::EntityRecord;
 use super::wire::{self, Properties};
 use crate::pb;
 use crate::pb::value::ValueType;
@@ -14,17 +14,19 @@ use crate::query::index::shape::KEY;
 const MAX_NAMES: usize = 21;
 
 /// A property, and the embedded entities that lead to it.
-pub(super) struct Path {
+pub(super) struct PropertyPath {
     parents: Vec<String>,
     name: String,
 }
 
-impl Path {
+impl PropertyPath {
     /// Splits at dots. A name that is no identifier stands between backticks, and a backslash makes
     /// the next character part of it.
     pub fn parse(text: &str) -> Result<Self> {
-        let (mut parents, mut name) = (Vec::new(), String::new());
-        let (mut chars, mut is_quoted) = (text.chars(), false);
+        let mut parents = Vec::new();
+        let mut name = String::new();
+        let mut chars = text.chars();
+        let mut is_quoted = false;
         while let Some(char) = chars.next() {
             match char {
                 '`' => is_quoted = !is_quoted,
@@ -59,16 +61,23 @@ impl Path {
         properties.get(&self.name)
     }
 
-    /// Sets or removes the property. Setting makes an embedded entity of whatever is in the way,
-    /// with the index flag that it has in `like`.
-    pub fn set(&self, properties: &mut Properties, value: Option<pb::Value>, like: &Properties) {
-        let (mut properties, mut like) = (properties, Some(like));
+    /// Sets or removes the property. When setting, a parent that is missing or holds another type
+    /// becomes an embedded entity, with the index flag that it has in `template`.
+    pub fn set(
+        &self,
+        properties: &mut Properties,
+        value: Option<pb::Value>,
+        template: &Properties,
+    ) {
+        let mut properties = properties;
+        let mut template = Some(template);
         for parent in &self.parents {
-            let model = like.and_then(|like| like.get(parent));
-            like = model.and_then(wire::embedded);
+            let in_template = template.and_then(|template| template.get(parent));
+            template = in_template.and_then(wire::embedded);
             if value.is_some() && properties.get(parent).and_then(wire::embedded).is_none() {
                 let empty = pb::Value {
-                    exclude_from_indexes: model.is_some_and(|model| model.exclude_from_indexes),
+                    exclude_from_indexes: in_template
+                        .is_some_and(|in_template| in_template.exclude_from_indexes),
                     ..wire::value(ValueType::EntityValue(pb::Entity::default()))
                 };
                 properties.insert(parent.clone(), empty);
@@ -86,12 +95,13 @@ impl Path {
 }
 
 /// The properties that a read returns or a write touches.
-pub(super) struct Mask(Vec<Path>);
+pub(super) struct Mask(Vec<PropertyPath>);
 
 impl Mask {
     pub fn parse(mask: Option<pb::PropertyMask>) -> Result<Option<Self>> {
         let Some(mask) = mask else { return Ok(None) };
-        let paths = mask.paths.iter().filter(|path| *path != KEY).map(|path| Path::parse(path));
+        let paths =
+            mask.paths.iter().filter(|path| *path != KEY).map(|path| PropertyPath::parse(path));
         Ok(Some(Self(paths.collect::<Result<_>>()?)))
     }
 
@@ -103,7 +113,7 @@ impl Mask {
     }
 
     /// The encoded entity that a read with this mask returns.
-    pub fn trim<'a>(mask: Option<&Self>, record: &'a Record) -> Cow<'a, [u8]> {
+    pub fn trim<'a>(mask: Option<&Self>, record: &'a EntityRecord) -> Cow<'a, [u8]> {
         let Some(mask) = mask else { return Cow::Borrowed(&record.bytes) };
         let mut kept = Properties::new();
         mask.copy(&record.decode().properties, &mut kept);

@@ -23,3 +23,4 @@ pub use fault::Fault;
 pub use observe::{Call, Usage};
 
 pub use crate::status::{Code, Status};
+pub use crate::transport::Rpc;

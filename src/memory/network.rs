@@ -1,4 +1,4 @@
-//! The way between a client and the service: latency, stalls, faults and deadlines.
+//! The simulated network between a client and the service: latency, stalls, faults and deadlines.
 
 use std::collections::BTreeMap;
 use std::future::pending;
@@ -13,11 +13,11 @@ use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use super::engine::Engine;
 use super::fault::{Fault, Faults};
 use super::observe::{Call, Usage};
-use super::service::Effort;
+use super::service::ServeMode;
 use super::status::{Code, Status};
 use crate::transport::{Delivery, Rpc, RpcFailure, Transport};
 
-type Outcome = Result<Bytes, (Delivery, Status)>;
+type AttemptResult = Result<Bytes, (Delivery, Status)>;
 
 pub(super) struct Network {
     pub faults: Faults,
@@ -57,7 +57,12 @@ impl Transport for Engine {
 }
 
 impl Engine {
-    pub(super) async fn attempt(&self, rpc: Rpc, request: Bytes, deadline: Instant) -> Outcome {
+    pub(super) async fn attempt(
+        &self,
+        rpc: Rpc,
+        request: Bytes,
+        deadline: Instant,
+    ) -> AttemptResult {
         let timed_out = || Status::new(Code::DeadlineExceeded, "the deadline passed");
         if deadline <= Instant::now() {
             tokio::task::yield_now().await;
@@ -70,58 +75,58 @@ impl Engine {
         outcome
     }
 
-    async fn round_trip(&self, call: &Call, deadline: Instant) -> Outcome {
+    async fn round_trip(&self, call: &Call, deadline: Instant) -> AttemptResult {
         let latency = self.0.network.lock().latency;
         // Timers tick in milliseconds, so two halves could add up to more than the whole.
         let back = Duration::from_millis((latency / 2).as_millis().try_into().unwrap_or(0));
-        travel(latency.saturating_sub(back)).await;
+        network_delay(latency.saturating_sub(back)).await;
         let outcome = self.arrive(call, deadline).await;
-        travel(back).await;
+        network_delay(back).await;
         outcome
     }
 
-    async fn arrive(&self, call: &Call, deadline: Instant) -> Outcome {
+    async fn arrive(&self, call: &Call, deadline: Instant) -> AttemptResult {
         let injected = |delivery, code| Err((delivery, Status::new(code, "an injected fault")));
-        let Some(fault) = call.fault else { return self.serve(call, Effort::Full).await };
-        let (effort, code) = match fault {
+        let Some(fault) = call.fault else { return self.serve(call, ServeMode::Full).await };
+        let (mode, code) = match fault {
             Fault::ConnectionRefused => return injected(Delivery::NeverSent, Code::Unavailable),
             Fault::LoseRequest => return pending().await,
-            Fault::Defer => return self.serve(call, Effort::Deferring).await,
+            Fault::Defer => return self.serve(call, ServeMode::Deferring).await,
             Fault::Delay(delay) => {
                 sleep(delay).await;
-                return self.serve(call, Effort::Full).await;
+                return self.serve(call, ServeMode::Full).await;
             }
             Fault::CutConnection => {
-                let _unheard = self.serve(call, Effort::Full).await;
+                let _lost_reply = self.serve(call, ServeMode::Full).await;
                 return injected(Delivery::Unanswered, Code::Unavailable);
             }
             Fault::LoseReply => {
-                let _unheard = self.serve(call, Effort::Full).await;
+                let _lost_reply = self.serve(call, ServeMode::Full).await;
                 return pending().await;
             }
             Fault::ApplyLate(delay) => {
                 self.serve_late(call.clone(), deadline, delay);
                 return pending().await;
             }
-            Fault::FailAfter(code) if code.is_unclear() => (Effort::Full, code),
-            Fault::FailAfter(code) => (Effort::Prefix(usize::MAX), code),
-            Fault::ApplyPrefix { mutations, code } => (Effort::Prefix(mutations), code),
-            Fault::FailBefore(code) => (Effort::Prefix(0), code),
-            Fault::Abort => (Effort::Prefix(0), Code::Aborted),
+            Fault::FailAfter(code) if code.is_unclear() => (ServeMode::Full, code),
+            Fault::FailAfter(code) => (ServeMode::Prefix(usize::MAX), code),
+            Fault::ApplyPrefix { mutations, code } => (ServeMode::Prefix(mutations), code),
+            Fault::FailBefore(code) => (ServeMode::Prefix(0), code),
+            Fault::Abort => (ServeMode::Prefix(0), Code::Aborted),
         };
-        let _replaced = self.serve(call, effort).await;
+        let _replaced = self.serve(call, mode).await;
         if code == Code::Aborted {
             self.0.service.lock().abort(call.rpc, &call.request);
         }
         injected(Delivery::Answered, code)
     }
 
-    async fn serve(&self, call: &Call, effort: Effort) -> Outcome {
+    async fn serve(&self, call: &Call, mode: ServeMode) -> AttemptResult {
         if *self.0.stalled.borrow() {
             // The sender lives as long as `self`, so this ends only by a resume.
             let _resumed = self.0.stalled.subscribe().wait_for(|stalled| !stalled).await.is_ok();
         }
-        let (reply, usage) = self.0.service.lock().handle(call.rpc, &call.request, effort);
+        let (reply, usage) = self.0.service.lock().handle(call.rpc, &call.request, mode);
         self.0.network.lock().usage += usage;
         reply.map(Bytes::from).map_err(|status| (Delivery::Answered, status))
     }
@@ -130,15 +135,15 @@ impl Engine {
         let engine = Arc::downgrade(&self.0);
         tokio::spawn(async move {
             sleep_until(deadline).await;
-            travel(delay).await;
+            network_delay(delay).await;
             if let Some(engine) = engine.upgrade() {
-                let _unheard = Engine(engine).serve(&call, Effort::Full).await;
+                let _lost_reply = Engine(engine).serve(&call, ServeMode::Full).await;
             }
         });
     }
 }
 
 /// Lets other tasks run, as even the fastest network does.
-async fn travel(time: Duration) {
+async fn network_delay(time: Duration) {
     if time.is_zero() { tokio::task::yield_now().await } else { sleep(time).await }
 }

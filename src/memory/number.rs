@@ -7,12 +7,12 @@ use crate::pb;
 use crate::pb::value::ValueType;
 
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Number {
+pub(super) enum Numeric {
     Integer(i64),
     Double(f64),
 }
 
-impl Number {
+impl Numeric {
     pub fn of(value: &ValueType) -> Option<Self> {
         match value {
             ValueType::IntegerValue(integer) => Some(Self::Integer(*integer)),

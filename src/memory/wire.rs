@@ -56,12 +56,16 @@ fn put_value(field: u32, value: &pb::Value, out: &mut Vec<u8>) {
     let mut inner = Vec::new();
     let inner_field = match &value.value_type {
         Some(ValueType::EntityValue(entity)) => {
-            entity.key.iter().for_each(|key| put_key(key, &mut inner));
+            if let Some(key) = &entity.key {
+                put_key(key, &mut inner);
+            }
             put_properties(&entity.properties, &mut inner);
             field::VALUE_ENTITY
         }
         Some(ValueType::ArrayValue(array)) => {
-            array.values.iter().for_each(|value| put_value(field::ARRAY_VALUES, value, &mut inner));
+            for value in &array.values {
+                put_value(field::ARRAY_VALUES, value, &mut inner);
+            }
             field::VALUE_ARRAY
         }
         _ => return prost::encoding::message::encode(field, value, out),

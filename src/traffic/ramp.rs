@@ -16,12 +16,13 @@ pub(crate) const STEP: Duration = Duration::from_secs(5 * 60);
 const BURST: f64 = 0.1;
 /// Signs of push-back this close together have one cause.
 const ONE_INCIDENT: Duration = Duration::from_secs(1);
-const HARDEST_BRAKE: f64 = 1.0 / 32.0;
+const MIN_THROTTLE: f64 = 1.0 / 32.0;
 const RECOVERY_STEP: Duration = Duration::from_secs(10);
-/// A waiter looks this often whether the rate has changed.
-const LONGEST_NAP: f64 = 10.0;
-/// In seconds of the rate, so that a burst of commits does not starve the calls after it.
-const MOST_OWED: f64 = 10.0;
+/// In seconds. A waiter wakes at least this often, to see whether the rate has changed.
+const MAX_SLEEP: f64 = 10.0;
+/// The cap on `Bucket::owed`, in seconds at the current rate. It keeps a burst of commits from
+/// starving the calls after it.
+const MAX_OWED: f64 = 10.0;
 
 /// A limit on operations that follows Google's 500/50/5 rule: 500 a second at first, and half as
 /// much again every 5 minutes.
@@ -40,10 +41,10 @@ const MOST_OWED: f64 = 10.0;
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct Ramp(Arc<Inner>);
+pub struct Ramp(Arc<SharedRamp>);
 
-struct Inner {
-    plan: Plan,
+struct SharedRamp {
+    settings: RampSettings,
     /// Held by the one waiter that is being served. It is fair, so waiters go in order.
     turn: tokio::sync::Mutex<()>,
     bucket: Mutex<Bucket>,
@@ -51,7 +52,7 @@ struct Inner {
 
 /// Rates are those of the whole fleet.
 #[derive(Debug, Clone, Copy)]
-struct Plan {
+struct RampSettings {
     start: f64,
     most: f64,
     index: usize,
@@ -59,24 +60,25 @@ struct Plan {
 }
 
 struct Bucket {
-    /// The rate that use has earned.
+    /// The rate that the ramp has grown to.
     earned: f64,
     most: f64,
-    /// The share of that which push-back has left.
-    brake: f64,
-    /// Below zero, operations are being paid for.
+    /// The share of `earned` that is allowed. It is below one after push-back.
+    throttle: f64,
+    /// The operations that may start now. It is negative while a waiter waits for its own.
     tokens: f64,
-    /// For operations that did not wait. Those who are waiting already do not pay it.
+    /// Operations that started without waiting. The next caller waits for them, and one that is
+    /// waiting already does not.
     owed: f64,
     /// The operations let through since `times.step` began.
     used: f64,
     /// `None` until the first use.
-    times: Option<Times>,
+    times: Option<BucketTimes>,
     pushed_back: Option<Instant>,
 }
 
 #[derive(Clone, Copy)]
-struct Times {
+struct BucketTimes {
     refilled: Instant,
     step: Instant,
 }
@@ -84,28 +86,30 @@ struct Times {
 impl Ramp {
     /// A ramp that starts at 500 operations a second, and has no ceiling.
     pub fn new() -> Self {
-        Self::of(Plan { start: START, most: f64::INFINITY, index: 0, count: 1 })
+        Self::of(RampSettings { start: START, most: f64::INFINITY, index: 0, count: 1 })
     }
 
     /// A new ramp like this one that starts at another rate, for a kind known to take that much.
     pub fn starting_at(&self, per_second: u32) -> Result<Self> {
-        Ok(Self::of(Plan { start: positive(per_second)?, ..self.0.plan }))
+        Ok(Self::of(RampSettings { start: positive(per_second)?, ..self.0.settings }))
     }
 
     /// A new ramp like this one that never goes above this rate.
     pub fn up_to(&self, per_second: u32) -> Result<Self> {
-        Ok(Self::of(Plan { most: positive(per_second)?, ..self.0.plan }))
+        Ok(Self::of(RampSettings { most: positive(per_second)?, ..self.0.settings }))
     }
 
     /// A new ramp with the share of machine `index`, from 0, in a fleet of `count`.
     ///
     /// The shares add up to this ramp's rates, and need no contact with each other.
     pub fn split(&self, index: usize, count: usize) -> Result<Self> {
-        let plan = self.0.plan;
-        match plan.count.checked_mul(count) {
-            Some(total) if index < count => {
-                Ok(Self::of(Plan { index: plan.index * count + index, count: total, ..plan }))
-            }
+        let settings = self.0.settings;
+        match settings.count.checked_mul(count) {
+            Some(total) if index < count => Ok(Self::of(RampSettings {
+                index: settings.index * count + index,
+                count: total,
+                ..settings
+            })),
             _ => {
                 let message = format!("a fleet of {count} has no machine with the index {index}");
                 Err(Error::config(message))
@@ -113,12 +117,12 @@ impl Ramp {
         }
     }
 
-    fn of(plan: Plan) -> Self {
-        let count = plan.count as f64;
+    fn of(settings: RampSettings) -> Self {
+        let count = settings.count as f64;
         let mut bucket = Bucket {
-            earned: plan.start.min(plan.most) / count,
-            most: plan.most / count,
-            brake: 1.0,
+            earned: settings.start.min(settings.most) / count,
+            most: settings.most / count,
+            throttle: 1.0,
             tokens: 0.0,
             owed: 0.0,
             used: 0.0,
@@ -126,8 +130,12 @@ impl Ramp {
             pushed_back: None,
         };
         // Machines that start together then take turns, and do not all fire at once.
-        bucket.tokens = bucket.capacity() - plan.index as f64 / count;
-        Self(Arc::new(Inner { plan, turn: Default::default(), bucket: Mutex::new(bucket) }))
+        bucket.tokens = bucket.capacity() - settings.index as f64 / count;
+        Self(Arc::new(SharedRamp {
+            settings,
+            turn: Default::default(),
+            bucket: Mutex::new(bucket),
+        }))
     }
 
     /// Waits until `operations` more may start. Callers are served in order, and one that is
@@ -139,15 +147,16 @@ impl Ramp {
             bucket.tokens -= std::mem::take(&mut bucket.owed) + operations as f64;
         }
         let mut unpaid = Refund { ramp: self, operations };
-        while let Some(nap) = self.time_in_debt() {
-            sleep(nap).await;
+        while let Some(wait) = self.time_in_debt() {
+            sleep(wait).await;
         }
         self.bucket().used += std::mem::take(&mut unpaid.operations) as f64;
     }
 
     /// Lets `operations` start if they need not wait.
     pub(crate) fn try_acquire(&self, operations: usize) -> bool {
-        let (turn, mut bucket) = (self.0.turn.try_lock(), self.bucket());
+        let turn = self.0.turn.try_lock();
+        let mut bucket = self.bucket();
         let is_free = turn.is_ok() && bucket.tokens >= bucket.owed + operations as f64;
         if is_free {
             bucket.tokens -= operations as f64;
@@ -159,7 +168,7 @@ impl Ramp {
     /// Counts operations that did not wait, so that later ones wait for them.
     pub(crate) fn charge(&self, operations: usize) {
         let mut bucket = self.bucket();
-        bucket.owed = (bucket.owed + operations as f64).min(bucket.rate() * MOST_OWED);
+        bucket.owed = (bucket.owed + operations as f64).min(bucket.rate() * MAX_OWED);
         bucket.used += operations as f64;
     }
 
@@ -169,12 +178,14 @@ impl Ramp {
     /// The rate halves, at most once a second and down to a 32nd. Every 10 quiet seconds it then
     /// rises by half, and once it is back the 5 minutes to the next step start again.
     pub fn push_back(&self) {
-        let (mut bucket, now) = (self.bucket(), Instant::now());
+        let mut bucket = self.bucket();
+        let now = Instant::now();
         if bucket.pushed_back.is_none_or(|then| now - then >= ONE_INCIDENT) {
-            bucket.brake = (bucket.brake / 2.0).max(HARDEST_BRAKE);
+            bucket.throttle = (bucket.throttle / 2.0).max(MIN_THROTTLE);
             bucket.tokens = bucket.tokens.min(bucket.capacity());
-            (bucket.pushed_back, bucket.used) = (Some(now), 0.0);
-            bucket.times = Some(Times { refilled: now, step: now });
+            bucket.pushed_back = Some(now);
+            bucket.used = 0.0;
+            bucket.times = Some(BucketTimes { refilled: now, step: now });
         }
     }
 
@@ -190,7 +201,7 @@ impl Ramp {
     fn time_in_debt(&self) -> Option<Duration> {
         let bucket = self.bucket();
         let seconds = -bucket.tokens / bucket.rate();
-        (seconds > 1e-6).then(|| Duration::from_secs_f64(seconds.min(LONGEST_NAP)))
+        (seconds > 1e-6).then(|| Duration::from_secs_f64(seconds.min(MAX_SLEEP)))
     }
 
     fn bucket(&self) -> MutexGuard<'_, Bucket> {
@@ -200,9 +211,9 @@ impl Ramp {
     }
 }
 
-/// The rate allowed after a step in which `allowed` was, and `achieved` was used.
+/// The rate for the next step, given the rates that were allowed and achieved in the last.
 pub(super) fn grown(allowed: f64, achieved: f64) -> f64 {
-    // Operations come in lumps, so nearly all counts as all.
+    // Operations come in batches, so 95% of the allowance counts as all of it.
     if achieved >= 0.95 * allowed { allowed * GROWTH } else { allowed.max(achieved * GROWTH) }
 }
 
@@ -215,7 +226,7 @@ fn positive(per_second: u32) -> Result<f64> {
 
 impl Bucket {
     fn rate(&self) -> f64 {
-        self.earned * self.brake
+        self.earned * self.throttle
     }
 
     fn capacity(&self) -> f64 {
@@ -224,9 +235,9 @@ impl Bucket {
 
     /// Refills up to `now`, each stretch of time at the rate that held in it.
     fn advance(&mut self, now: Instant) {
-        let mut times = self.times.unwrap_or(Times { refilled: now, step: now });
+        let mut times = self.times.unwrap_or(BucketTimes { refilled: now, step: now });
         while times.refilled < now {
-            let step_end = times.step + if self.brake < 1.0 { RECOVERY_STEP } else { STEP };
+            let step_end = times.step + if self.throttle < 1.0 { RECOVERY_STEP } else { STEP };
             let until = step_end.min(now);
             let offered = self.rate() * (until - times.refilled).as_secs_f64();
             let paid = self.owed.min(self.tokens + offered).max(0.0);
@@ -243,8 +254,8 @@ impl Bucket {
 
     fn step_up(&mut self) {
         let achieved = std::mem::take(&mut self.used) / STEP.as_secs_f64();
-        if self.brake < 1.0 {
-            self.brake = (self.brake * GROWTH).min(1.0);
+        if self.throttle < 1.0 {
+            self.throttle = (self.throttle * GROWTH).min(1.0);
         } else {
             self.earned = grown(self.earned, achieved).min(self.most);
         }
@@ -274,6 +285,9 @@ impl Default for Ramp {
 
 impl fmt::Debug for Ramp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Ramp").field("plan", &self.0.plan).field("rate", &self.rate()).finish()
+        f.debug_struct("Ramp")
+            .field("settings", &self.0.settings)
+            .field("rate", &self.rate())
+            .finish()
     }
 }

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use prost::Message;
 
-use super::plan::{Plan, Shape};
-use super::rows::{Row, Rows};
+use super::plan::{RowShape, ScanPlan};
+use super::rows::{IndexRow, Rows};
 use crate::memory::check::INDEX_VALUE;
 use crate::memory::mask::Mask;
 use crate::memory::store::read_value;
@@ -21,7 +21,7 @@ pub(in crate::memory) struct BatchLimits {
     pub bytes: usize,
 }
 
-pub(in crate::memory) struct Batch {
+pub(in crate::memory) struct ResultBatch {
     /// A `QueryResultBatch`.
     pub encoded: Vec<u8>,
     pub returned: usize,
@@ -29,15 +29,17 @@ pub(in crate::memory) struct Batch {
 }
 
 pub(in crate::memory) fn read_batch(
-    plan: &Plan,
+    plan: &ScanPlan,
     rows: &mut Rows<'_>,
     mask: Option<&Mask>,
     limits: BatchLimits,
     time: i64,
-) -> Batch {
-    let mut batch = Batch { encoded: Vec::new(), returned: 0, skipped: 0 };
-    let (mut last, mut last_skipped) = (None, None);
-    // As in the service, an entity sorted on an array comes once a batch, and may come again.
+) -> ResultBatch {
+    let mut batch = ResultBatch { encoded: Vec::new(), returned: 0, skipped: 0 };
+    let mut last = None;
+    let mut last_skipped = None;
+    // An entity that is sorted on an array has several positions. As in the service, it is returned
+    // once in a batch, and may be returned again in a later one.
     let mut seen = HashSet::new();
     let more = loop {
         let skipping = batch.skipped < plan.offset;
@@ -56,7 +58,7 @@ pub(in crate::memory) fn read_batch(
                 MoreResultsType::NoMoreResults
             };
         };
-        last = Some(row.place);
+        last = Some(row.cursor_position);
         let projected = project(plan, &row);
         if plan.columns.len() > 1
             && !seen.insert((std::ptr::from_ref(row.record), projected.clone()))
@@ -77,15 +79,17 @@ pub(in crate::memory) fn read_batch(
     };
     let rest = pb::QueryResultBatch {
         skipped_results: i32::try_from(batch.skipped).unwrap_or(i32::MAX),
-        skipped_cursor: last_skipped.map(|place| plan.cursors.after(place)).unwrap_or_default(),
+        skipped_cursor: last_skipped
+            .map(|cursor_position| plan.cursors.after(cursor_position))
+            .unwrap_or_default(),
         entity_result_type: match plan.shape {
-            Shape::Entities => ResultType::Full.into(),
-            Shape::Keys => ResultType::KeyOnly.into(),
-            Shape::Projection(_) => ResultType::Projection.into(),
+            RowShape::Entities => ResultType::Full.into(),
+            RowShape::Keys => ResultType::KeyOnly.into(),
+            RowShape::Projection(_) => ResultType::Projection.into(),
         },
         entity_results: Vec::new(),
         end_cursor: match last {
-            Some(place) => plan.cursors.after(place),
+            Some(cursor_position) => plan.cursors.after(cursor_position),
             None if plan.start_cursor.is_empty() => plan.cursors.at_start(),
             None => plan.start_cursor.clone(),
         },
@@ -98,25 +102,30 @@ pub(in crate::memory) fn read_batch(
 }
 
 /// The encoded entity of a projection's row.
-fn project(plan: &Plan, row: &Row<'_>) -> Option<Vec<u8>> {
-    let Shape::Projection(projected) = &plan.shape else { return None };
+fn project(plan: &ScanPlan, row: &IndexRow<'_>) -> Option<Vec<u8>> {
+    let RowShape::Projection(projected) = &plan.shape else { return None };
     let columns = plan.split(row.position).filter(|(column, _)| projected.contains(&column.source));
     let properties = columns.map(|(column, bytes)| {
-        let value_type = read_value(bytes, column.descending);
+        let value_type = read_value(bytes, column);
         let value = pb::Value { meaning: INDEX_VALUE, exclude_from_indexes: false, value_type };
         (column.source.name().to_owned(), value)
     });
     Some(row.record.with_properties(&properties.collect()))
 }
 
-fn result(plan: &Plan, row: &Row<'_>, projected: Option<Vec<u8>>, mask: Option<&Mask>) -> Vec<u8> {
+fn result(
+    plan: &ScanPlan,
+    row: &IndexRow<'_>,
+    projected: Option<Vec<u8>>,
+    mask: Option<&Mask>,
+) -> Vec<u8> {
     let (entity, metadata) = match projected {
         Some(entity) => (entity.into(), pb::EntityResult::default()),
-        None if plan.shape == Shape::Keys => {
+        None if plan.shape == RowShape::Keys => {
             (row.record.key_only().into(), pb::EntityResult::default())
         }
         None => (Mask::trim(mask, row.record), row.record.metadata()),
     };
-    let rest = pb::EntityResult { cursor: plan.cursors.after(row.place), ..metadata };
+    let rest = pb::EntityResult { cursor: plan.cursors.after(row.cursor_position), ..metadata };
     wire::with_field(field::RESULT_ENTITY, &entity, &rest)
 }

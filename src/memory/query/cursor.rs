@@ -1,4 +1,4 @@
-//! Cursors: a place between two positions, sealed for the query that gave it.
+//! Cursors: a place between two positions, with a checksum that ties it to its query.
 
 use std::hash::{BuildHasher, Hash};
 
@@ -32,11 +32,11 @@ impl Cursors {
     }
 
     pub fn at_start(&self) -> Vec<u8> {
-        self.seal(self.direction, &[])
+        self.encode(self.direction, &[])
     }
 
     pub fn after(&self, position: &[u8]) -> Vec<u8> {
-        self.seal(self.direction | AFTER, position)
+        self.encode(self.direction | AFTER, position)
     }
 
     /// The positions between two cursors, of which either may be empty.
@@ -45,16 +45,16 @@ impl Cursors {
         Ok(start..if end.is_empty() { after(&[]) } else { self.bound(end)? })
     }
 
-    fn seal(&self, flags: u8, position: &[u8]) -> Vec<u8> {
-        let seal = FixedState::default().hash_one((self.fingerprint, flags, position));
-        [&seal.to_be_bytes()[..], &[flags], position].concat()
+    fn encode(&self, flags: u8, position: &[u8]) -> Vec<u8> {
+        let checksum = FixedState::default().hash_one((self.fingerprint, flags, position));
+        [&checksum.to_be_bytes()[..], &[flags], position].concat()
     }
 
     fn bound(&self, cursor: &[u8]) -> Result<Vec<u8>> {
         let body = cursor.get(size_of::<u64>()..).and_then(<[u8]>::split_first);
         let (&flags, position) = body.ok_or_else(|| Status::invalid("The cursor is invalid."))?;
         require!(
-            self.seal(flags, position) == cursor,
+            self.encode(flags, position) == cursor,
             "The cursor is invalid, or of another query."
         );
         let mut position = position.to_vec();

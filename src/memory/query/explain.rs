@@ -5,13 +5,16 @@ use std::collections::BTreeSet;
 use prost_types::value::Kind;
 use prost_types::{Struct, Value};
 
-use super::plan::Plan;
+use super::plan::ScanPlan;
 use crate::memory::observe::Usage;
-use crate::memory::store::{Column, Source};
+use crate::memory::store::{Column, ColumnSource};
 use crate::pb;
 
 /// `run` is the number of results and the bill, if the query was run.
-pub(in crate::memory) fn explain(plan: &Plan, run: Option<(usize, Usage)>) -> pb::ExplainMetrics {
+pub(in crate::memory) fn explain(
+    plan: &ScanPlan,
+    run: Option<(usize, Usage)>,
+) -> pb::ExplainMetrics {
     let indexes = plan.branches.iter().map(|branch| {
         let equal =
             branch.iter().filter(|it| it.is_equality()).map(|it| it.source.clone().ascending());
@@ -40,7 +43,7 @@ pub(in crate::memory) fn explain(plan: &Plan, run: Option<(usize, Usage)>) -> pb
 }
 
 fn describe(column: &Column) -> String {
-    let name = if column.source == Source::Key { "__name__" } else { column.source.name() };
+    let name = if column.source == ColumnSource::Key { "__name__" } else { column.source.name() };
     format!("{name} {}", if column.descending { "DESC" } else { "ASC" })
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::memory::status::{Result, Status, require};
-use crate::memory::store::{Database, Source};
+use crate::memory::store::{ColumnSource, Database};
 use crate::memory::{check, wire};
 use crate::pb;
 use crate::pb::filter::FilterType;
@@ -18,16 +18,16 @@ const MAX_NOT_IN: usize = 10;
 
 /// No operator is `IN`, and only `NOT_IN` has more than one value.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Condition {
-    pub source: Source,
+pub(super) struct FilterCondition {
+    pub source: ColumnSource,
     pub operator: Operator,
     pub values: Vec<Vec<u8>>,
 }
 
 /// Conditions that must all hold.
-pub(super) type Branch = BTreeSet<Condition>;
+pub(super) type Branch = BTreeSet<FilterCondition>;
 
-impl Condition {
+impl FilterCondition {
     pub fn is_equality(&self) -> bool {
         self.operator == Operator::Equal
     }
@@ -47,8 +47,10 @@ pub(super) fn branches(
     database: &Database,
     namespace: &str,
 ) -> Result<(Vec<Branch>, usize)> {
-    let mut checker = Checker { database, namespace, operators: Vec::new(), has_or: false };
-    filter.iter_mut().try_for_each(|filter| checker.filter(filter))?;
+    let mut checker = FilterChecker { database, namespace, operators: Vec::new(), has_or: false };
+    if let Some(filter) = filter {
+        checker.filter(filter)?;
+    }
     let count = |wanted| checker.operators.iter().filter(|operator| **operator == wanted).count();
     require!(
         count(Operator::NotEqual) + count(Operator::NotIn) <= 1,
@@ -74,28 +76,28 @@ pub(super) fn branches(
     Ok((branches, checker.operators.len()))
 }
 
-fn alternatives(filter: &pb::PropertyFilter) -> Vec<Condition> {
-    let source = Source::named(name_of(&filter.property));
+fn alternatives(filter: &pb::PropertyFilter) -> Vec<FilterCondition> {
+    let source = ColumnSource::named(name_of(&filter.property));
     let values =
         filter.value.iter().flat_map(wire::elements).map(|value| match &value.value_type {
-            Some(ValueType::KeyValue(key)) if source == Source::Key => key_sort_key(key),
+            Some(ValueType::KeyValue(key)) if source == ColumnSource::Key => key_sort_key(key),
             _ => sort_key(value),
         });
-    let condition = |operator, values| Condition { source: source.clone(), operator, values };
+    let condition = |operator, values| FilterCondition { source: source.clone(), operator, values };
     match filter.op() {
         Operator::In => values.map(|value| condition(Operator::Equal, vec![value])).collect(),
         operator => vec![condition(operator, values.collect())],
     }
 }
 
-struct Checker<'a> {
+struct FilterChecker<'a> {
     database: &'a Database,
     namespace: &'a str,
     operators: Vec<Operator>,
     has_or: bool,
 }
 
-impl Checker<'_> {
+impl FilterChecker<'_> {
     fn filter(&mut self, filter: &mut pb::Filter) -> Result<()> {
         use pb::composite_filter::Operator::{Or, Unspecified};
         match &mut filter.filter_type {
@@ -111,7 +113,8 @@ impl Checker<'_> {
     }
 
     fn property_filter(&mut self, filter: &mut pb::PropertyFilter) -> Result<()> {
-        let (name, operator) = (name_of(&filter.property), filter.op());
+        let name = name_of(&filter.property);
+        let operator = filter.op();
         check::name("filter's property name", name)?;
         require!(operator != Operator::Unspecified, "The filter on {name:?} has no operator.");
         require!(

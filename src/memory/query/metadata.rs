@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::plan::Plan;
-use crate::memory::store::{Database, Record, Store, Table, Tables, for_each_indexed};
+use super::plan::ScanPlan;
+use crate::memory::store::{
+    Database, DatabaseStore, EntityRecord, Table, Tables, for_each_indexed,
+};
 use crate::memory::wire::{self, Properties};
 use crate::pb;
 use crate::pb::key::PathElement;
@@ -17,14 +19,19 @@ const KIND: &str = "__kind__";
 const PROPERTY: &str = "__property__";
 
 /// The table to run the query on, if it asks for one of these kinds.
-pub(super) fn tables(plan: &Plan, store: &Store, database: &Database, time: i64) -> Option<Tables> {
+pub(super) fn tables(
+    plan: &ScanPlan,
+    store: &DatabaseStore,
+    database: &Database,
+    time: i64,
+) -> Option<Tables> {
     let wanted = plan.kind.as_deref()?;
-    let mut made_up = Table::default();
+    let mut synthetic = Table::default();
     let mut add = |path, properties: Properties| {
         let key = pb::Key { partition_id: Some(database.partition(&plan.namespace)), path };
-        made_up.write(
+        synthetic.write(
             key_sort_key(&key),
-            Some(Arc::new(Record::new(&key, &properties, time, time))),
+            Some(Arc::new(EntityRecord::new(&key, &properties, time, time))),
             time,
         );
     };
@@ -58,7 +65,7 @@ pub(super) fn tables(plan: &Plan, store: &Store, database: &Database, time: i64)
         }
         _ => return None,
     }
-    Some(Tables::from([(wanted.to_owned(), made_up)]))
+    Some(Tables::from([(wanted.to_owned(), synthetic)]))
 }
 
 /// The default namespace has no name, so its key has the ID 1.

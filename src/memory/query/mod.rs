@@ -17,9 +17,9 @@ mod scan;
 pub(super) use aggregate::Aggregations;
 pub(super) use batch::{BatchLimits, read_batch};
 pub(super) use explain::explain;
-pub(super) use plan::{Plan, Shape};
+pub(super) use plan::{RowShape, ScanPlan};
 pub(super) use rows::{Rows, with_rows};
-pub(super) use scan::Footprint;
+pub(super) use scan::ReadRange;
 
 /// The bound just past every entry that starts with `prefix`. No column starts with this byte.
 fn after(prefix: &[u8]) -> Vec<u8> {

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::cursor::Cursors;
-use super::filter::{self, Branch, Condition};
+use super::filter::{self, Branch, FilterCondition};
 use crate::memory::check;
 use crate::memory::status::{Code, Result, Status, require};
-use crate::memory::store::{Column, Database, Source, Span};
+use crate::memory::store::{Column, ColumnSource, Database, Span};
 use crate::pb;
 use crate::pb::property_order::Direction;
 use crate::query::index::shape::name_of;
@@ -15,16 +15,16 @@ const MAX_INEQUALITIES: usize = 10;
 const MAX_COMPONENTS: usize = 100;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(in crate::memory) enum Shape {
+pub(in crate::memory) enum RowShape {
     Entities,
     Keys,
-    Projection(BTreeSet<Source>),
+    Projection(BTreeSet<ColumnSource>),
 }
 
-pub(in crate::memory) struct Plan {
+pub(in crate::memory) struct ScanPlan {
     pub namespace: String,
     pub kind: Option<String>,
-    pub shape: Shape,
+    pub shape: RowShape,
     /// How many leading columns no two rows may share.
     pub distinct: Option<usize>,
     /// How many properties have an inequality.
@@ -41,7 +41,7 @@ pub(in crate::memory) struct Plan {
     pub(super) limit: usize,
 }
 
-impl Plan {
+impl ScanPlan {
     pub fn new(
         query: &mut pb::Query,
         aggregated: &[&str],
@@ -56,13 +56,15 @@ impl Plan {
         }
         require!(query.kind.len() <= 1, "A query can have at most one kind.");
         let kind = query.kind.first().map(|kind| kind.name.clone());
-        kind.iter().try_for_each(|kind| check::name("kind", kind))?;
+        if let Some(kind) = &kind {
+            check::name("kind", kind)?;
+        }
         let (branches, filters) = filter::branches(&mut query.filter, database, namespace)?;
         require!(
             filters + query.order.len() <= MAX_COMPONENTS,
             "The query has more than {MAX_COMPONENTS} filters and orders."
         );
-        let ranged = sources(&branches, Condition::is_inequality);
+        let ranged = sources(&branches, FilterCondition::is_inequality);
         require!(
             ranged.len() <= MAX_INEQUALITIES,
             "The query has inequalities on more than {MAX_INEQUALITIES} properties."
@@ -71,7 +73,7 @@ impl Plan {
         let names = query.distinct_on.iter().map(|property| property.name.as_str());
         let mut distinct = each_once("distinct_on", names)?;
         require!(
-            !distinct.contains(&Source::Key),
+            !distinct.contains(&ColumnSource::Key),
             "The key cannot be among the distinct_on properties."
         );
         distinct.retain(|source| !is_constant(source, &branches));
@@ -86,18 +88,18 @@ impl Plan {
             columns.iter().take(distinct.len()).all(|column| distinct.contains(&column.source)),
             "The distinct_on properties must come before all others that are sorted or have an inequality."
         );
-        if let Shape::Projection(projected) = &shape {
+        if let RowShape::Projection(projected) = &shape {
             extend(&mut columns, projected.iter().cloned());
         }
         extend(
             &mut columns,
-            aggregated.iter().map(|name| Source::named(name)).chain([Source::Key]),
+            aggregated.iter().map(|name| ColumnSource::named(name)).chain([ColumnSource::Key]),
         );
         require!(
             kind.is_some()
                 || (columns == [Column::KEY]
                     && query.order.iter().all(|it| it.direction() != Direction::Descending)
-                    && sources(&branches, |it| it.source != Source::Key).is_empty()),
+                    && sources(&branches, |it| it.source != ColumnSource::Key).is_empty()),
             "A query without a kind can only filter on the key, and sort by it ascending."
         );
 
@@ -134,12 +136,15 @@ impl Plan {
     }
 }
 
-fn sources(branches: &[Branch], wanted: impl Fn(&Condition) -> bool) -> BTreeSet<Source> {
+fn sources(
+    branches: &[Branch],
+    wanted: impl Fn(&FilterCondition) -> bool,
+) -> BTreeSet<ColumnSource> {
     branches.iter().flatten().filter(|it| wanted(it)).map(|it| it.source.clone()).collect()
 }
 
-/// Whether every branch sets a property equal to the same values, and asks no more of it.
-fn is_constant(source: &Source, branches: &[Branch]) -> bool {
+/// Whether every branch sets a property equal to the same values, and has no other filter on it.
+fn is_constant(source: &ColumnSource, branches: &[Branch]) -> bool {
     let on_source =
         branches.iter().map(|branch| branch.iter().filter(|it| it.source == *source).collect());
     let variants: BTreeSet<Vec<_>> = on_source.collect();
@@ -147,32 +152,40 @@ fn is_constant(source: &Source, branches: &[Branch]) -> bool {
         && variants.iter().all(|all| !all.is_empty() && all.iter().all(|it| it.is_equality()))
 }
 
-fn each_once<'a>(place: &str, names: impl Iterator<Item = &'a str>) -> Result<BTreeSet<Source>> {
+fn each_once<'a>(
+    cursor_position: &str,
+    names: impl Iterator<Item = &'a str>,
+) -> Result<BTreeSet<ColumnSource>> {
     let mut sources = BTreeSet::new();
     for name in names {
         check::name("property name", name)?;
-        require!(sources.insert(Source::named(name)), "The {place} names {name:?} twice.");
+        require!(
+            sources.insert(ColumnSource::named(name)),
+            "The {cursor_position} names {name:?} twice."
+        );
         require!(
             sources.len() <= MAX_COMPONENTS,
-            "The {place} has over {MAX_COMPONENTS} properties."
+            "The {cursor_position} has over {MAX_COMPONENTS} properties."
         );
     }
     Ok(sources)
 }
 
-fn shape(query: &pb::Query, branches: &[Branch]) -> Result<Shape> {
+fn shape(query: &pb::Query, branches: &[Branch]) -> Result<RowShape> {
     let mut projected =
         each_once("projection", query.projection.iter().map(|it| name_of(&it.property)))?;
-    let has_key = projected.remove(&Source::Key);
+    let has_key = projected.remove(&ColumnSource::Key);
     require!(
-        projected.is_disjoint(&sources(branches, Condition::is_equality)),
+        projected.is_disjoint(&sources(branches, FilterCondition::is_equality)),
         "A property with an equality filter cannot be projected."
     );
-    Ok(match (projected.is_empty(), has_key) {
-        (true, false) => Shape::Entities,
-        (true, true) => Shape::Keys,
-        (false, _) => Shape::Projection(projected),
-    })
+    if !projected.is_empty() {
+        Ok(RowShape::Projection(projected))
+    } else if has_key {
+        Ok(RowShape::Keys)
+    } else {
+        Ok(RowShape::Entities)
+    }
 }
 
 /// The explicit orders that make a difference.
@@ -180,8 +193,8 @@ fn orders(query: &pb::Query, branches: &[Branch]) -> Result<Vec<Column>> {
     each_once("order", query.order.iter().map(|order| name_of(&order.property)))?;
     let mut columns: Vec<Column> = Vec::new();
     for order in &query.order {
-        let source = Source::named(name_of(&order.property));
-        let decided = columns.iter().any(|column| column.source == Source::Key);
+        let source = ColumnSource::named(name_of(&order.property));
+        let decided = columns.iter().any(|column| column.source == ColumnSource::Key);
         if !decided && !is_constant(&source, branches) {
             columns.push(Column { source, descending: order.direction() == Direction::Descending });
         }
@@ -189,7 +202,7 @@ fn orders(query: &pb::Query, branches: &[Branch]) -> Result<Vec<Column>> {
     Ok(columns)
 }
 
-fn extend(columns: &mut Vec<Column>, sources: impl Iterator<Item = Source>) {
+fn extend(columns: &mut Vec<Column>, sources: impl Iterator<Item = ColumnSource>) {
     for source in sources {
         if columns.iter().all(|column| column.source != source) {
             columns.push(source.ascending());

@@ -3,30 +3,32 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
 
-use super::plan::Plan;
-use super::scan::{Footprint, Scan, kinds};
+use super::plan::ScanPlan;
+use super::scan::{BranchScan, ReadRange, kinds};
 use super::{after, metadata};
-use crate::memory::store::{Database, Entries, Record, Store, Table, Tables};
+use crate::memory::store::{Database, DatabaseStore, EntityRecord, Entries, Table, Tables};
 
 /// Lets `read` take the rows of a query as they were at `time`.
 pub(in crate::memory) fn with_rows<T>(
-    plan: &Plan,
-    store: &mut Store,
+    plan: &ScanPlan,
+    store: &mut DatabaseStore,
     database: &Database,
     time: i64,
     read: impl FnOnce(&mut Rows<'_>) -> T,
 ) -> T {
-    let mut made_up = metadata::tables(plan, store, database, time);
+    let mut synthetic = metadata::tables(plan, store, database, time);
     let mut none = Tables::new();
     let tables =
-        made_up.as_mut().or(store.namespaces.get_mut(&plan.namespace)).unwrap_or(&mut none);
+        synthetic.as_mut().or(store.namespaces.get_mut(&plan.namespace)).unwrap_or(&mut none);
     let table = plan.kind.as_ref().and_then(|kind| tables.get(kind));
     let no_names = BTreeSet::new();
     let repeated = table.map_or(&no_names, |table| &table.repeated);
     let scans: Vec<_> =
-        plan.branches.iter().map(|branch| Scan::new(plan, branch, repeated)).collect();
+        plan.branches.iter().map(|branch| BranchScan::new(plan, branch, repeated)).collect();
     let tables = tables.range_mut::<str, _>(kinds(plan.kind.as_deref())).map(|(_, table)| {
-        scans.iter().for_each(|scan| table.prepare(&scan.index));
+        for scan in &scans {
+            table.prepare(&scan.index);
+        }
         &*table
     });
     let mut rows = Rows {
@@ -44,47 +46,47 @@ pub(in crate::memory) fn with_rows<T>(
     read(&mut rows)
 }
 
-pub(in crate::memory) struct Row<'a> {
+pub(in crate::memory) struct IndexRow<'a> {
     pub position: &'a [u8],
     /// As much of the position as a cursor after this row needs.
-    pub place: &'a [u8],
-    pub record: &'a Record,
+    pub cursor_position: &'a [u8],
+    pub record: &'a EntityRecord,
 }
 
-/// No two rows have one position, but an entity with an array may stand at several.
+/// No two rows have one position, but an entity with an array may have several.
 pub(in crate::memory) struct Rows<'a> {
-    plan: &'a Plan,
-    scans: &'a [Scan<'a>],
+    plan: &'a ScanPlan,
+    scans: &'a [BranchScan<'a>],
     tables: Vec<&'a Table>,
     time: i64,
-    runs: Vec<Run<'a>>,
+    runs: Vec<IndexRun<'a>>,
     /// The next position of each run that has one, with the run's number.
     heads: BinaryHeap<Reverse<(&'a [u8], usize)>>,
-    /// The place of the last row.
+    /// The `cursor_position` of the last row.
     last: Option<&'a [u8]>,
     finished: bool,
     pub scanned: u64,
 }
 
-struct Run<'a> {
-    scan: &'a Scan<'a>,
+struct IndexRun<'a> {
+    scan: &'a BranchScan<'a>,
     entries: Entries<'a>,
     /// The record at the run's head, if it had one at the time of the read.
-    record: Option<&'a Record>,
+    record: Option<&'a EntityRecord>,
 }
 
 impl<'a> Rows<'a> {
     /// The spans that the rows taken so far depend on.
-    pub fn footprints(&self) -> Vec<Footprint> {
+    pub fn read_ranges(&self) -> Vec<ReadRange> {
         let plan = self.plan;
         let end = match self.last {
             _ if self.finished => plan.span.end.clone(),
-            Some(place) => after(place),
+            Some(cursor_position) => after(cursor_position),
             None => return Vec::new(),
         };
         let read = plan.span.start.clone()..end;
-        let of_scan = |scan: &'a Scan<'a>| {
-            scan.spans(&read).into_iter().map(move |span| Footprint {
+        let of_scan = |scan: &'a BranchScan<'a>| {
+            scan.spans(&read).into_iter().map(move |span| ReadRange {
                 namespace: plan.namespace.clone(),
                 kind: plan.kind.clone(),
                 index: scan.index.clone(),
@@ -102,10 +104,12 @@ impl<'a> Rows<'a> {
             for span in scan.spans(&positions) {
                 let runs =
                     self.tables.iter().flat_map(|table| table.read(&scan.index, &span, self.time));
-                self.runs.extend(runs.map(|entries| Run { scan, entries, record: None }));
+                self.runs.extend(runs.map(|entries| IndexRun { scan, entries, record: None }));
             }
         }
-        (0..self.runs.len()).for_each(|number| self.advance(number));
+        for number in 0..self.runs.len() {
+            self.advance(number);
+        }
     }
 
     fn advance(&mut self, number: usize) {
@@ -120,25 +124,27 @@ impl<'a> Rows<'a> {
 }
 
 impl<'a> Iterator for Rows<'a> {
-    type Item = Row<'a>;
+    type Item = IndexRow<'a>;
 
-    fn next(&mut self) -> Option<Row<'a>> {
+    fn next(&mut self) -> Option<IndexRow<'a>> {
         let plan = self.plan;
-        if let (Some(_), Some(place)) = (plan.distinct, self.last) {
-            self.seek(after(place));
+        if plan.distinct.is_some()
+            && let Some(cursor_position) = self.last
+        {
+            self.seek(after(cursor_position));
         }
         while let Some(Reverse((position, number))) = self.heads.pop() {
-            let &Run { scan, record, .. } = self.runs.get(number)?;
+            let &IndexRun { scan, record, .. } = self.runs.get(number)?;
             self.advance(number);
             let Some(record) = record else { continue };
             self.scanned += 1;
-            if self.last != Some(position) && scan.admits(plan, position, record) {
+            if self.last != Some(position) && scan.matches(plan, position, record) {
                 let len = plan.distinct.map_or(position.len(), |columns| {
                     plan.split(position).take(columns).map(|(_, bytes)| bytes.len()).sum()
                 });
-                let place = position.get(..len)?;
-                self.last = Some(place);
-                return Some(Row { position, place, record });
+                let cursor_position = position.get(..len)?;
+                self.last = Some(cursor_position);
+                return Some(IndexRow { position, cursor_position, record });
             }
         }
         self.finished = true;

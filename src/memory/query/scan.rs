@@ -5,46 +5,49 @@ use std::collections::BTreeSet;
 use std::ops::Bound;
 
 use super::after;
-use super::filter::{Branch, Condition};
-use super::plan::Plan;
-use crate::memory::store::{Address, Column, Record, Source, Span, Store};
+use super::filter::{Branch, FilterCondition};
+use super::plan::ScanPlan;
+use crate::memory::store::{
+    Column, ColumnSource, DatabaseStore, EntityAddress, EntityRecord, Span,
+};
 use crate::pb::property_filter::Operator;
 use crate::query::sort_key::invert;
 
-pub(super) struct Scan<'a> {
+pub(super) struct BranchScan<'a> {
     /// The index: columns that the branch fixes, and then the plan's.
     pub index: Vec<Column>,
     /// The values of the fixed columns.
     pub prefix: Vec<u8>,
     /// For each of the plan's columns, the spans that the branch allows, if it restricts them.
     allowed: Vec<Option<Vec<Span>>>,
-    /// Equalities that the index does not see to.
-    unchecked: Vec<&'a Condition>,
+    /// Equalities that the index does not enforce, which are checked on each entity.
+    unchecked: Vec<&'a FilterCondition>,
 }
 
-impl<'a> Scan<'a> {
+impl<'a> BranchScan<'a> {
     /// `repeated` names the properties that may hold several values. Only one of them is fixed,
     /// since an index on more holds their cross product.
-    pub fn new(plan: &Plan, branch: &'a Branch, repeated: &BTreeSet<String>) -> Self {
+    pub fn new(plan: &ScanPlan, branch: &'a Branch, repeated: &BTreeSet<String>) -> Self {
         let allowed = plan.columns.iter().map(|column| allowed(column, branch)).collect();
         let mut scan =
             Self { index: Vec::new(), prefix: Vec::new(), allowed, unchecked: Vec::new() };
         let leading = plan.columns.first().map(|column| &column.source);
-        let is_repeated =
-            |source: &Source| matches!(source, Source::Property(name) if repeated.contains(name));
+        let is_repeated = |source: &ColumnSource| matches!(source, ColumnSource::Property(name) if repeated.contains(name));
         for condition in branch.iter().filter(|it| !it.is_inequality()) {
             let source =
-                if condition.is_ancestor() { &Source::Ancestor } else { &condition.source };
+                if condition.is_ancestor() { &ColumnSource::Ancestor } else { &condition.source };
             let alone = branch.iter().filter(|it| it.source == condition.source).count() == 1;
             let clashes = |fixed: &Column| {
                 fixed.source == *source || (is_repeated(&fixed.source) && is_repeated(source))
             };
-            if leading == Some(&condition.source) && (alone || condition.source == Source::Key) {
-                // The span of the leading column sees to it.
+            if leading == Some(&condition.source)
+                && (alone || condition.source == ColumnSource::Key)
+            {
+                // The span of the leading column enforces it.
             } else if !scan.index.iter().any(clashes) {
                 scan.index.push(source.clone().ascending());
                 scan.prefix.extend(condition.values.iter().flatten());
-            } else if condition.source != Source::Key {
+            } else if condition.source != ColumnSource::Key {
                 scan.unchecked.push(condition);
             }
         }
@@ -64,7 +67,7 @@ impl<'a> Scan<'a> {
     }
 
     /// Whether an entry from one of its spans satisfies the rest of the branch.
-    pub fn admits(&self, plan: &Plan, position: &[u8], record: &Record) -> bool {
+    pub fn matches(&self, plan: &ScanPlan, position: &[u8], record: &EntityRecord) -> bool {
         let in_spans = |((_, bytes), spans): ((_, &[u8]), &Option<Vec<Span>>)| {
             let holds = |span: &Span| span.start.as_slice() <= bytes && bytes < span.end.as_slice();
             spans.as_ref().is_none_or(|spans| spans.iter().any(holds))
@@ -78,11 +81,11 @@ impl<'a> Scan<'a> {
     }
 }
 
-/// The values of a column at which an entity can stand in a branch; `None` if at any.
+/// The spans of a column's values that a branch allows, or `None` if it allows all.
 fn allowed(column: &Column, branch: &Branch) -> Option<Vec<Span>> {
     let mut conditions: Vec<_> = branch.iter().filter(|it| it.source == column.source).collect();
     // One element of an array must satisfy all inequalities, but each equality may find another.
-    if column.source != Source::Key {
+    if column.source != ColumnSource::Key {
         if conditions.iter().any(|it| it.is_inequality()) {
             conditions.retain(|it| it.is_inequality());
         } else {
@@ -92,23 +95,23 @@ fn allowed(column: &Column, branch: &Branch) -> Option<Vec<Span>> {
         }
     }
     let each = conditions.into_iter().flat_map(|condition| {
-        condition
-            .values
-            .iter()
-            .map(|value| spans(condition.operator, value.clone(), column.descending))
+        condition.values.iter().map(|value| spans(condition.operator, value.clone(), column))
     });
     each.reduce(|a, b| intersect(&a, &b))
 }
 
-fn spans(operator: Operator, mut value: Vec<u8>, descending: bool) -> Vec<Span> {
+fn spans(operator: Operator, mut value: Vec<u8>, column: &Column) -> Vec<Span> {
     if operator == Operator::HasAncestor {
+        // Without its last byte, a key is a prefix of its descendants.
         value.pop();
     }
-    if descending {
+    if column.descending {
         invert(&mut value);
     }
-    let (first, past, last) = (Vec::new(), after(&value), after(&[]));
-    let span = match (operator, descending) {
+    let first = Vec::new();
+    let past = after(&value);
+    let last = after(&[]);
+    let span = match (operator, column.descending) {
         (Operator::NotEqual | Operator::NotIn, _) => return vec![first..value, past..last],
         (Operator::LessThan, false) | (Operator::GreaterThan, true) => first..value,
         (Operator::LessThanOrEqual, false) | (Operator::GreaterThanOrEqual, true) => first..past,
@@ -126,7 +129,7 @@ fn intersect(a: &[Span], b: &[Span]) -> Vec<Span> {
 }
 
 /// A span of an index that a transaction has read.
-pub(in crate::memory) struct Footprint {
+pub(in crate::memory) struct ReadRange {
     pub(super) namespace: String,
     /// `None` stands for every kind.
     pub(super) kind: Option<String>,
@@ -134,8 +137,8 @@ pub(in crate::memory) struct Footprint {
     pub(super) span: Span,
 }
 
-impl Footprint {
-    pub fn of_entity(address: Address) -> Self {
+impl ReadRange {
+    pub fn of_entity(address: EntityAddress) -> Self {
         let end = after(&address.path);
         Self {
             namespace: address.namespace,
@@ -146,7 +149,7 @@ impl Footprint {
     }
 
     /// Whether an entity has entered, left or changed within it since `time`.
-    pub fn changed(&self, store: &mut Store, time: i64) -> bool {
+    pub fn changed(&self, store: &mut DatabaseStore, time: i64) -> bool {
         let tables = store.namespaces.get_mut(&self.namespace).into_iter();
         let mut tables =
             tables.flat_map(|tables| tables.range_mut::<str, _>(kinds(self.kind.as_deref())));

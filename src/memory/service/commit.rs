@@ -5,23 +5,23 @@ use std::sync::Arc;
 
 use prost::Message;
 
-use super::Service;
-use super::mutation::{Draft, Mutation, Verb};
-use super::transaction::Transaction;
-use super::transform::Transform;
+use super::EngineService;
+use super::mutation::{CheckedMutation, MutationKind, PendingEntity};
+use super::transaction::OpenTransaction;
+use super::transform::CheckedTransform;
 use crate::memory::observe::Usage;
 use crate::memory::status::{Code, Result, Status, require};
-use crate::memory::store::{Address, Database};
+use crate::memory::store::{Database, EntityAddress};
 use crate::memory::{check, wire};
 use crate::pb::commit_request::{Mode, TransactionSelector};
 use crate::pb::{self, transaction_options};
 
 const MAX_TRANSFORMS: usize = 500;
 
-/// A mutation with its place, and its key if the service chose the ID.
-type Placed = (Mutation, Address, Option<pb::Key>);
+/// A mutation with its entity's address, and its key if the service chose the ID.
+type AddressedMutation = (CheckedMutation, EntityAddress, Option<pb::Key>);
 
-impl Service {
+impl EngineService {
     pub(super) fn commit_prefix(
         &mut self,
         mut request: pb::CommitRequest,
@@ -36,29 +36,33 @@ impl Service {
     }
 
     pub(super) fn commit(&mut self, request: pb::CommitRequest) -> Result<Vec<u8>> {
-        let atomic = request.mode() != Mode::NonTransactional;
+        let mode = request.mode();
+        let atomic = mode != Mode::NonTransactional;
         let database = check::database(request.project_id, request.database_id)?;
         let transaction =
-            self.transaction_to_commit(request.transaction_selector, atomic, &database)?;
-        let mutations = self.place(request.mutations, &database)?;
-        check_repeats(&mutations, atomic)?;
-        // With nothing to write, a transaction takes its place in the order at its snapshot.
-        if let Some(transaction) = transaction.filter(|_| !mutations.is_empty()) {
+            self.transaction_to_commit(request.transaction_selector, mode, &database)?;
+        let mutations = self.check_and_address(request.mutations, &database)?;
+        check_repeats(&mutations, mode)?;
+        // A transaction that writes nothing counts as having run at its snapshot, so it cannot conflict.
+        if let Some(transaction) = transaction
+            && !mutations.is_empty()
+        {
             self.validate(&transaction, &database)?;
         }
 
         self.now += 1;
         let time = self.now;
         let store = self.stores.entry(database).or_default();
-        let mut drafts = BTreeMap::new();
+        let mut pending_entities = BTreeMap::new();
         let mut usage = Usage::default();
         let results = mutations.into_iter().map(|(mutation, address, key)| {
-            let draft = drafts.entry(address).or_insert_with_key(|address| Draft {
-                record: store.get(address, time).cloned(),
-                ..Draft::default()
-            });
+            let pending =
+                pending_entities.entry(address).or_insert_with_key(|address| PendingEntity {
+                    record: store.get(address, time).cloned(),
+                    ..PendingEntity::default()
+                });
             let cost = cost(&mutation);
-            let result = mutation.apply(draft, time, self.catalog.deployed.as_ref())?;
+            let result = mutation.apply(pending, time, self.indexes.deployed.as_ref())?;
             if !result.conflict_detected {
                 usage += cost;
             }
@@ -68,12 +72,12 @@ impl Service {
 
         if results.is_ok() || !atomic {
             self.usage += usage;
-            for (address, draft) in drafts {
+            for (address, pending) in pending_entities {
                 let stored = store.get(&address, time).map(Arc::as_ptr);
-                if stored != draft.record.as_ref().map(Arc::as_ptr) {
+                if stored != pending.record.as_ref().map(Arc::as_ptr) {
                     let table = store.table_mut(address.namespace, address.kind);
-                    table.repeated.extend(draft.repeated);
-                    table.write(address.path, draft.record, time);
+                    table.repeated.extend(pending.repeated);
+                    table.write(address.path, pending.record, time);
                 }
             }
         }
@@ -86,11 +90,11 @@ impl Service {
     fn transaction_to_commit(
         &mut self,
         selector: Option<TransactionSelector>,
-        atomic: bool,
+        mode: Mode,
         database: &Database,
-    ) -> Result<Option<Transaction>> {
+    ) -> Result<Option<OpenTransaction>> {
         require!(
-            atomic == selector.is_some(),
+            (mode != Mode::NonTransactional) == selector.is_some(),
             "A commit must have a transaction if it is transactional, and only then."
         );
         match selector {
@@ -107,21 +111,25 @@ impl Service {
         }
     }
 
-    fn place(&mut self, mutations: Vec<pb::Mutation>, database: &Database) -> Result<Vec<Placed>> {
+    fn check_and_address(
+        &mut self,
+        mutations: Vec<pb::Mutation>,
+        database: &Database,
+    ) -> Result<Vec<AddressedMutation>> {
         let placed = mutations.into_iter().map(|mutation| {
-            let mut mutation = Mutation::parse(mutation, database)?;
-            mutation.check_whole(self.catalog.deployed.as_ref())?;
+            let mut mutation = CheckedMutation::parse(mutation, database)?;
+            mutation.check_whole(self.indexes.deployed.as_ref())?;
             let allocated = (!check::is_complete(&mutation.key)).then(|| {
                 self.complete(&mut mutation.key, database);
                 mutation.key.clone()
             });
-            let address = Address::of(&mutation.key);
+            let address = EntityAddress::of(&mutation.key);
             Ok((mutation, address, allocated))
         });
         placed.collect()
     }
 
-    fn validate(&mut self, transaction: &Transaction, database: &Database) -> Result<()> {
+    fn validate(&mut self, transaction: &OpenTransaction, database: &Database) -> Result<()> {
         require!(!transaction.read_only, "Cannot modify entities in a read-only transaction.");
         if let (Some(snapshot), Some(store)) = (transaction.snapshot, self.stores.get_mut(database))
             && transaction.reads.iter().any(|read| read.changed(store, snapshot))
@@ -134,25 +142,28 @@ impl Service {
 }
 
 /// Checks what a commit does to each entity as a whole.
-fn check_repeats(mutations: &[Placed], atomic: bool) -> Result<()> {
+fn check_repeats(mutations: &[AddressedMutation], mode: Mode) -> Result<()> {
     let mut seen = BTreeMap::new();
     for (mutation, address, _) in mutations {
         let (last, transforms) = seen.entry(address).or_insert((None, 0));
-        match (last.replace(mutation.verb), mutation.verb) {
+        match (last.replace(mutation.kind), mutation.kind) {
             (None, _) => {}
-            _ if !atomic => {
+            _ if mode == Mode::NonTransactional => {
                 return Err(Status::invalid(
                     "A non-transactional commit may not contain multiple mutations affecting the same entity.",
                 ));
             }
-            (Some(Verb::Delete), verb) => {
-                require!(verb != Verb::Update, "Cannot update an entity after deleting it.");
+            (Some(MutationKind::Delete), kind) => {
+                require!(
+                    kind != MutationKind::Update,
+                    "Cannot update an entity after deleting it."
+                );
             }
-            (Some(_), verb) => {
-                require!(verb != Verb::Insert, "Cannot insert an entity after writing it.")
+            (Some(_), kind) => {
+                require!(kind != MutationKind::Insert, "Cannot insert an entity after writing it.")
             }
         }
-        *transforms += mutation.transforms.iter().map(Transform::weight).sum::<usize>();
+        *transforms += mutation.transforms.iter().map(CheckedTransform::weight).sum::<usize>();
         require!(
             *transforms <= MAX_TRANSFORMS,
             "An entity has more than {MAX_TRANSFORMS} transforms."
@@ -161,8 +172,8 @@ fn check_repeats(mutations: &[Placed], atomic: bool) -> Result<()> {
     Ok(())
 }
 
-fn cost(mutation: &Mutation) -> Usage {
-    let delete = mutation.verb == Verb::Delete;
+fn cost(mutation: &CheckedMutation) -> Usage {
+    let delete = mutation.kind == MutationKind::Delete;
     Usage {
         reads: u64::from(!mutation.transforms.is_empty()),
         writes: u64::from(!delete),

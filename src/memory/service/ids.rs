@@ -4,22 +4,22 @@ use std::collections::BTreeSet;
 
 use prost::Message;
 
-use super::Service;
+use super::EngineService;
 use crate::memory::check;
 use crate::memory::status::{Result, require};
-use crate::memory::store::{Address, Database};
+use crate::memory::store::{Database, EntityAddress};
 use crate::pb;
 use crate::pb::key::path_element::IdType;
 
 /// IDs lie from here to twice this, so they have 16 digits and fit a double.
 const FIRST: u64 = 1 << 52;
 
-pub(super) struct Ids {
+pub(super) struct IdAllocator {
     counter: u64,
     reserved: BTreeSet<i64>,
 }
 
-impl Ids {
+impl IdAllocator {
     pub fn new(seed: u64) -> Self {
         Self { counter: seed, reserved: BTreeSet::new() }
     }
@@ -41,7 +41,7 @@ impl Ids {
     }
 }
 
-impl Service {
+impl EngineService {
     pub(super) fn allocate_ids(&mut self, mut request: pb::AllocateIdsRequest) -> Result<Vec<u8>> {
         let database = check::database(request.project_id, request.database_id)?;
         for key in &mut request.keys {
@@ -72,7 +72,7 @@ impl Service {
         let store = self.stores.get(database);
         while let Some(last) = key.path.last_mut() {
             last.id_type = Some(IdType::Id(self.ids.next()));
-            if store.and_then(|store| store.get(&Address::of(key), self.now)).is_none() {
+            if store.and_then(|store| store.get(&EntityAddress::of(key), self.now)).is_none() {
                 break;
             }
         }

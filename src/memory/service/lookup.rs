@@ -4,22 +4,22 @@ use std::collections::BTreeSet;
 
 use prost::Message;
 
-use super::{FULL_REPLY_BYTES, Service};
+use super::{EngineService, FULL_REPLY_BYTES, ServeMode};
 use crate::memory::check;
 use crate::memory::mask::Mask;
-use crate::memory::query::Footprint;
+use crate::memory::query::ReadRange;
 use crate::memory::status::{Result, require};
-use crate::memory::store::Address;
+use crate::memory::store::EntityAddress;
 use crate::memory::wire::{self, field};
 use crate::pb;
 
 const MAX_KEYS: usize = 1_000;
 
-impl Service {
+impl EngineService {
     pub(super) fn lookup(
         &mut self,
         request: pb::LookupRequest,
-        deferring: bool,
+        mode: ServeMode,
     ) -> Result<Vec<u8>> {
         let database = check::database(request.project_id, request.database_id)?;
         let mut keys = request.keys;
@@ -28,10 +28,14 @@ impl Service {
         let mask = Mask::parse(request.property_mask)?;
         let view = self.view(request.read_options, &database)?;
 
-        if self.habits.shuffle_lookups {
+        if self.reply_settings.shuffle_lookups {
             self.rng.shuffle(&mut keys);
         }
-        let most = self.habits.lookup_keys.min(if deferring { keys.len() / 2 } else { MAX_KEYS });
+        let most = self.reply_settings.lookup_keys.min(if mode == ServeMode::Deferring {
+            keys.len() / 2
+        } else {
+            MAX_KEYS
+        });
         let store = self.stores.get(&database);
         let mut answered = BTreeSet::new();
         let mut found = Vec::new();
@@ -41,10 +45,12 @@ impl Service {
             ..pb::LookupResponse::default()
         };
         for key in keys {
-            let address = Address::of(&key);
+            let address = EntityAddress::of(&key);
             let record = store.and_then(|store| store.get(&address, view.time));
             if answered.len() >= most || found.len() >= FULL_REPLY_BYTES {
-                rest.deferred.extend((!answered.contains(&address)).then_some(key));
+                if !answered.contains(&address) {
+                    rest.deferred.push(key);
+                }
             } else if !answered.insert(address) {
                 continue;
             } else if let Some(record) = record {
@@ -60,7 +66,7 @@ impl Service {
             }
         }
         self.usage.reads += answered.len() as u64;
-        self.guard(&view, answered.into_iter().map(Footprint::of_entity));
+        self.track_reads(&view, answered.into_iter().map(ReadRange::of_entity));
         found.extend_from_slice(&rest.encode_to_vec());
         Ok(found)
     }

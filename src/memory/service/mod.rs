@@ -14,12 +14,12 @@ use std::time::UNIX_EPOCH;
 use fastrand::Rng;
 use prost::Message;
 
-use self::ids::Ids;
+use self::ids::IdAllocator;
 use self::transaction::Transactions;
-use super::index_file::Catalog;
+use super::index_file::IndexRegistry;
 use super::observe::Usage;
 use super::status::{Code, Result, Status, require};
-use super::store::{Database, Store};
+use super::store::{Database, DatabaseStore};
 use crate::clock::Clock;
 use crate::transport::Rpc;
 
@@ -32,50 +32,50 @@ const HISTORY_MICROS: i64 = 60 * MINUTE_MICROS;
 
 /// How much of a request the service does.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Effort {
+pub(super) enum ServeMode {
     Full,
-    /// A read leaves work for the next request.
+    /// A lookup defers half of its keys, and a query returns an empty batch.
     Deferring,
-    /// So many mutations of a non-transactional commit, and nothing of any other request.
+    /// This many mutations of a non-transactional commit, and nothing of any other request.
     Prefix(usize),
 }
 
-/// The liberties that the service takes in answering.
-pub(super) struct Habits {
+/// How the service splits and orders its replies, within what the contract allows.
+pub(super) struct ReplySettings {
     pub lookup_keys: usize,
     pub shuffle_lookups: bool,
     pub batch_rows: usize,
     pub empty_batch_rate: f64,
 }
 
-pub(super) struct Service {
+pub(super) struct EngineService {
     pub clock: Clock,
-    pub habits: Habits,
-    pub catalog: Catalog,
+    pub reply_settings: ReplySettings,
+    pub indexes: IndexRegistry,
     rng: Rng,
-    ids: Ids,
-    stores: BTreeMap<Database, Store>,
+    ids: IdAllocator,
+    stores: BTreeMap<Database, DatabaseStore>,
     transactions: Transactions,
     /// The latest time that anything was read or written at, in microseconds. Every commit is
     /// later, which makes each read a snapshot that stays as it is.
     now: i64,
     last_sweep: i64,
-    /// The bill of the request in hand.
+    /// The bill of the request that is being served.
     usage: Usage,
 }
 
-impl Service {
+impl EngineService {
     pub fn new(mut rng: Rng, clock: Clock) -> Self {
         Self {
             clock,
-            habits: Habits {
+            reply_settings: ReplySettings {
                 lookup_keys: usize::MAX,
                 shuffle_lookups: false,
                 batch_rows: 300,
                 empty_batch_rate: 0.0,
             },
-            catalog: Catalog::default(),
-            ids: Ids::new(rng.u64(..)),
+            indexes: IndexRegistry::default(),
+            ids: IdAllocator::new(rng.u64(..)),
             transactions: Transactions::new(rng.u64(..)),
             rng,
             stores: BTreeMap::new(),
@@ -85,23 +85,27 @@ impl Service {
         }
     }
 
-    pub fn handle(&mut self, rpc: Rpc, request: &[u8], effort: Effort) -> (Result<Vec<u8>>, Usage) {
+    pub fn handle(
+        &mut self,
+        rpc: Rpc,
+        request: &[u8],
+        mode: ServeMode,
+    ) -> (Result<Vec<u8>>, Usage) {
         self.tick();
-        (self.dispatch(rpc, request, effort), std::mem::take(&mut self.usage))
+        (self.dispatch(rpc, request, mode), std::mem::take(&mut self.usage))
     }
 
-    fn dispatch(&mut self, rpc: Rpc, request: &[u8], effort: Effort) -> Result<Vec<u8>> {
+    fn dispatch(&mut self, rpc: Rpc, request: &[u8], mode: ServeMode) -> Result<Vec<u8>> {
         require!(
             request.len() <= MAX_REQUEST_BYTES,
             "Request payload size exceeds the limit: {MAX_REQUEST_BYTES} bytes."
         );
-        let deferring = effort == Effort::Deferring;
-        match (rpc, effort) {
-            (Rpc::Commit, Effort::Prefix(count)) => self.commit_prefix(decode(request)?, count),
-            (_, Effort::Prefix(_)) => Err(Status::new(Code::Cancelled, "not served")),
+        match (rpc, mode) {
+            (Rpc::Commit, ServeMode::Prefix(count)) => self.commit_prefix(decode(request)?, count),
+            (_, ServeMode::Prefix(_)) => Err(Status::new(Code::Cancelled, "not served")),
             (Rpc::Commit, _) => self.commit(decode(request)?),
-            (Rpc::Lookup, _) => self.lookup(decode(request)?, deferring),
-            (Rpc::RunQuery, _) => self.run_query(decode(request)?, deferring),
+            (Rpc::Lookup, _) => self.lookup(decode(request)?, mode),
+            (Rpc::RunQuery, _) => self.run_query(decode(request)?, mode),
             (Rpc::RunAggregationQuery, _) => self.run_aggregation(decode(request)?),
             (Rpc::BeginTransaction, _) => self.begin_transaction(decode(request)?),
             (Rpc::Rollback, _) => self.rollback(decode(request)?),

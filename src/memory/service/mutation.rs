@@ -3,30 +3,30 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::transform::Transform;
+use super::transform::CheckedTransform;
 use crate::memory::check;
 use crate::memory::mask::Mask;
 use crate::memory::status::{Code, Result, Status, require};
-use crate::memory::store::{Database, Record, for_each_indexed};
+use crate::memory::store::{Database, EntityRecord, Multiplicity, for_each_indexed};
 use crate::memory::wire::{self, Properties};
 use crate::pb;
 use crate::pb::mutation::{ConflictDetectionStrategy, ConflictResolutionStrategy, Operation};
 use crate::query::index::Indexes;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Verb {
+pub(super) enum MutationKind {
     Insert,
     Update,
     Upsert,
     Delete,
 }
 
-pub(super) struct Mutation {
-    pub verb: Verb,
+pub(super) struct CheckedMutation {
+    pub kind: MutationKind,
     pub key: pb::Key,
     properties: Properties,
     mask: Option<Mask>,
-    pub transforms: Vec<Transform>,
+    pub transforms: Vec<CheckedTransform>,
     /// The version that the entity must have; 0 if there must be none.
     base_version: Option<i64>,
     fail_on_conflict: bool,
@@ -34,27 +34,28 @@ pub(super) struct Mutation {
 
 /// An entity as the mutations so far have left it.
 #[derive(Default)]
-pub(super) struct Draft {
-    pub record: Option<Arc<Record>>,
+pub(super) struct PendingEntity {
+    pub record: Option<Arc<EntityRecord>>,
     /// Its properties that hold several indexed values.
     pub repeated: BTreeSet<String>,
 }
 
-impl Mutation {
+impl CheckedMutation {
     pub fn parse(mutation: pb::Mutation, database: &Database) -> Result<Self> {
         let resolution =
             ConflictResolutionStrategy::try_from(mutation.conflict_resolution_strategy)
                 .map_err(|_| Status::invalid("The conflict resolution strategy is unknown."))?;
-        let (verb, entity) = match mutation.operation {
-            Some(Operation::Insert(entity)) => (Verb::Insert, entity),
-            Some(Operation::Update(entity)) => (Verb::Update, entity),
-            Some(Operation::Upsert(entity)) => (Verb::Upsert, entity),
+        let (kind, entity) = match mutation.operation {
+            Some(Operation::Insert(entity)) => (MutationKind::Insert, entity),
+            Some(Operation::Update(entity)) => (MutationKind::Update, entity),
+            Some(Operation::Upsert(entity)) => (MutationKind::Upsert, entity),
             Some(Operation::Delete(key)) => {
-                (Verb::Delete, pb::Entity { key: Some(key), ..pb::Entity::default() })
+                (MutationKind::Delete, pb::Entity { key: Some(key), ..pb::Entity::default() })
             }
             None => return Err(Status::invalid("A mutation has no operation.")),
         };
-        let (mut key, mut properties) = (entity.key.unwrap_or_default(), entity.properties);
+        let mut key = entity.key.unwrap_or_default();
+        let mut properties = entity.properties;
         check::key_to_write(&mut key, database)?;
         check::properties(&mut properties, database, 0)?;
 
@@ -65,8 +66,10 @@ impl Mutation {
         };
         require!(
             !matches!(
-                (verb, base_version),
-                (_, Some(..=-1)) | (Verb::Insert, Some(1..)) | (Verb::Update, Some(0))
+                (kind, base_version),
+                (_, Some(..=-1))
+                    | (MutationKind::Insert, Some(1..))
+                    | (MutationKind::Update, Some(0))
             ),
             "The base version must be zero for an insert, above zero for an update, and never below."
         );
@@ -74,18 +77,21 @@ impl Mutation {
             base_version.is_some() || resolution == ConflictResolutionStrategy::StrategyUnspecified,
             "A conflict resolution strategy needs a base version or an update time."
         );
-        if matches!(verb, Verb::Update | Verb::Delete) || base_version.is_some() {
+        if matches!(kind, MutationKind::Update | MutationKind::Delete) || base_version.is_some() {
             check::complete_path(&key)?;
         }
         let transforms = mutation.property_transforms.into_iter();
-        require!(verb != Verb::Delete || transforms.len() == 0, "A delete cannot have transforms.");
+        require!(
+            kind != MutationKind::Delete || transforms.len() == 0,
+            "A delete cannot have transforms."
+        );
         Ok(Self {
-            verb,
+            kind,
             key,
             properties,
-            mask: Mask::parse(mutation.property_mask.filter(|_| verb != Verb::Delete))?,
+            mask: Mask::parse(mutation.property_mask.filter(|_| kind != MutationKind::Delete))?,
             transforms: transforms
-                .map(|it| Transform::parse(it, database))
+                .map(|it| CheckedTransform::parse(it, database))
                 .collect::<Result<_>>()?,
             base_version,
             fail_on_conflict: resolution == ConflictResolutionStrategy::Fail,
@@ -100,30 +106,32 @@ impl Mutation {
         }
     }
 
-    /// Applies it in a commit at `time`. If that fails, `draft` is as it was.
+    /// Applies it in a commit at `time`. If that fails, `pending` is as it was.
     pub fn apply(
         self,
-        draft: &mut Draft,
+        pending: &mut PendingEntity,
         time: i64,
         deployed: Option<&Indexes>,
     ) -> Result<pb::MutationResult> {
-        let current = draft.record.as_ref().map_or(0, |record| record.version);
+        let current = pending.record.as_ref().map_or(0, |record| record.version);
         let conflict_detected = self.base_version.is_some_and(|base| base != current);
         let mut transform_results = Vec::new();
-        match (self.verb, &draft.record) {
+        match (self.kind, &pending.record) {
             _ if conflict_detected && self.fail_on_conflict => {
                 let message = "the stored version does not match the required base version";
                 return Err(Status::new(Code::FailedPrecondition, message));
             }
             _ if conflict_detected => {}
-            (Verb::Insert, Some(_)) => {
+            (MutationKind::Insert, Some(_)) => {
                 return Err(Status::new(Code::AlreadyExists, "entity already exists"));
             }
-            (Verb::Update, None) => return Err(Status::new(Code::NotFound, "no entity to update")),
-            (Verb::Delete, _) => draft.record = None,
-            _ => transform_results = self.write(draft, time, deployed)?,
+            (MutationKind::Update, None) => {
+                return Err(Status::new(Code::NotFound, "no entity to update"));
+            }
+            (MutationKind::Delete, _) => pending.record = None,
+            _ => transform_results = self.write(pending, time, deployed)?,
         }
-        let record = draft.record.as_ref();
+        let record = pending.record.as_ref();
         Ok(pb::MutationResult {
             key: None,
             version: record.map_or(time, |record| record.version),
@@ -136,11 +144,11 @@ impl Mutation {
 
     fn write(
         self,
-        draft: &mut Draft,
+        pending: &mut PendingEntity,
         time: i64,
         deployed: Option<&Indexes>,
     ) -> Result<Vec<pb::Value>> {
-        let old = draft.record.as_ref();
+        let old = pending.record.as_ref();
         let mut properties = self.properties;
         if let Some(mask) = &self.mask {
             let mut merged = old.map(|old| old.decode().properties).unwrap_or_default();
@@ -153,11 +161,14 @@ impl Mutation {
             check::entity(&self.key, &properties, deployed)?;
         }
 
-        let new = Record::new(&self.key, &properties, old.map_or(time, |old| old.created), time);
+        let new =
+            EntityRecord::new(&self.key, &properties, old.map_or(time, |old| old.created), time);
         if old.is_none_or(|old| old.bytes != new.bytes) {
-            draft.record = Some(Arc::new(new));
-            for_each_indexed(&properties, &mut |names, _, repeated| {
-                draft.repeated.extend(repeated.then(|| names.join(".")));
+            pending.record = Some(Arc::new(new));
+            for_each_indexed(&properties, &mut |names, _, multiplicity| {
+                if multiplicity == Multiplicity::Repeated {
+                    pending.repeated.insert(names.join("."));
+                }
             });
         }
         Ok(results)

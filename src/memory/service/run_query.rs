@@ -2,13 +2,13 @@
 
 use prost::Message;
 
-use super::transaction::View;
-use super::{FULL_REPLY_BYTES, Service};
+use super::transaction::ReadView;
+use super::{EngineService, FULL_REPLY_BYTES, ServeMode};
 use crate::memory::check;
 use crate::memory::mask::Mask;
 use crate::memory::observe::Usage;
 use crate::memory::query::{
-    Aggregations, BatchLimits, Plan, Rows, Shape, explain, read_batch, with_rows,
+    Aggregations, BatchLimits, RowShape, Rows, ScanPlan, explain, read_batch, with_rows,
 };
 use crate::memory::status::{Code, Result, Status, require};
 use crate::memory::store::Database;
@@ -19,17 +19,18 @@ use crate::query::index::needed_indexes;
 
 const ENTRIES_PER_READ: u64 = 1_000;
 
-impl Service {
+impl EngineService {
     pub(super) fn run_query(
         &mut self,
         mut request: pb::RunQueryRequest,
-        deferring: bool,
+        mode: ServeMode,
     ) -> Result<Vec<u8>> {
         let database = check::database(request.project_id, request.database_id)?;
         let namespace = check::namespace(&mut request.partition_id, &database)?;
         let query = match request.query_type {
             Some(run_query_request::QueryType::Query(query)) => query,
-            other => return Err(no_query(other.is_some())),
+            Some(_) => return Err(no_gql()),
+            None => return Err(no_query()),
         };
         let mask = Mask::parse(request.property_mask)?;
         require!(
@@ -45,15 +46,17 @@ impl Service {
             return Ok(rest.encode_to_vec());
         }
 
-        let rate = self.habits.empty_batch_rate;
-        let empty = deferring || (rate > 0.0 && self.rng.f64() < rate);
+        let rate = self.reply_settings.empty_batch_rate;
+        let empty = mode == ServeMode::Deferring || (rate > 0.0 && self.rng.f64() < rate);
         // An analysis covers the whole query, so it is not split into batches.
         let limits = match request.explain_options {
             Some(_) => BatchLimits { rows: usize::MAX, skips: usize::MAX, bytes: usize::MAX },
             None if empty => BatchLimits { rows: 0, skips: 0, bytes: 0 },
-            None => {
-                BatchLimits { rows: self.habits.batch_rows, skips: 1_000, bytes: FULL_REPLY_BYTES }
-            }
+            None => BatchLimits {
+                rows: self.reply_settings.batch_rows,
+                skips: 1_000,
+                bytes: FULL_REPLY_BYTES,
+            },
         };
         let (batch, scanned) = self.scan(&plan, &view, &database, |rows| {
             read_batch(&plan, rows, mask.as_ref(), limits, view.time)
@@ -73,10 +76,11 @@ impl Service {
         let namespace = check::namespace(&mut request.partition_id, &database)?;
         let outer = match request.query_type {
             Some(run_aggregation_query_request::QueryType::AggregationQuery(query)) => query,
-            other => return Err(no_query(other.is_some())),
+            Some(_) => return Err(no_gql()),
+            None => return Err(no_query()),
         };
         let aggregation_query::QueryType::NestedQuery(query) =
-            outer.query_type.ok_or_else(|| no_query(false))?;
+            outer.query_type.ok_or_else(no_query)?;
         let aggregations = Aggregations::parse(&outer.aggregations)?;
         let plan = self.plan(query, &aggregations.properties(), &database, namespace)?;
         let view = self.view(request.read_options, &database)?;
@@ -109,10 +113,10 @@ impl Service {
         aggregated: &[&str],
         database: &Database,
         namespace: &str,
-    ) -> Result<Plan> {
-        let plan = Plan::new(&mut query, aggregated, database, namespace)?;
+    ) -> Result<ScanPlan> {
+        let plan = ScanPlan::new(&mut query, aggregated, database, namespace)?;
         if !plan.kind.as_deref().is_some_and(check::is_reserved) {
-            self.catalog.admit(needed_indexes(&query, aggregated))?;
+            self.indexes.check_query(needed_indexes(&query, aggregated))?;
         }
         Ok(plan)
     }
@@ -121,7 +125,7 @@ impl Service {
     fn plan_only(
         &mut self,
         options: Option<pb::ExplainOptions>,
-        plan: &Plan,
+        plan: &ScanPlan,
     ) -> Option<pb::ExplainMetrics> {
         options.filter(|options| !options.analyze)?;
         self.usage.reads += 1;
@@ -131,22 +135,22 @@ impl Service {
     /// Lets `read` take rows, and returns its result with the number of entries scanned.
     fn scan<T>(
         &mut self,
-        plan: &Plan,
-        view: &View,
+        plan: &ScanPlan,
+        view: &ReadView,
         database: &Database,
         read: impl FnOnce(&mut Rows<'_>) -> T,
     ) -> (T, u64) {
         let store = self.stores.entry(database.clone()).or_default();
-        let (result, scanned, footprints) = with_rows(plan, store, database, view.time, |rows| {
-            (read(rows), rows.scanned, rows.footprints())
+        let (result, scanned, read_ranges) = with_rows(plan, store, database, view.time, |rows| {
+            (read(rows), rows.scanned, rows.read_ranges())
         });
-        self.guard(view, footprints);
+        self.track_reads(view, read_ranges);
         (result, scanned)
     }
 }
 
-fn query_cost(plan: &Plan, rows: u64, scanned: u64) -> Usage {
-    let small = plan.shape != Shape::Entities && plan.distinct.is_none();
+fn query_cost(plan: &ScanPlan, rows: u64, scanned: u64) -> Usage {
+    let small = plan.shape != RowShape::Entities && plan.distinct.is_none();
     let for_entries = if plan.inequalities > 1 { scanned.div_ceil(ENTRIES_PER_READ) } else { 0 };
     Usage {
         reads: if small { 1 } else { rows.max(1) } + for_entries,
@@ -156,10 +160,10 @@ fn query_cost(plan: &Plan, rows: u64, scanned: u64) -> Usage {
     }
 }
 
-fn no_query(gql: bool) -> Status {
-    if gql {
-        Status::new(Code::Unimplemented, "The embedded engine does not run GQL.")
-    } else {
-        Status::invalid("The request has no query.")
-    }
+fn no_gql() -> Status {
+    Status::new(Code::Unimplemented, "The embedded engine does not run GQL.")
+}
+
+fn no_query() -> Status {
+    Status::invalid("The request has no query.")
 }

@@ -9,9 +9,9 @@ use std::time::Duration;
 use prost::Message;
 use tokio::time::Instant;
 
-use super::{HISTORY_MICROS, Service, decode};
+use super::{EngineService, HISTORY_MICROS, decode};
 use crate::memory::check;
-use crate::memory::query::Footprint;
+use crate::memory::query::ReadRange;
 use crate::memory::status::{Result, Status, require};
 use crate::memory::store::Database;
 use crate::pb;
@@ -23,24 +23,25 @@ use crate::transport::Rpc;
 const MAX_IDLE: Duration = Duration::from_secs(60);
 const MAX_AGE: Duration = Duration::from_secs(270);
 
-pub(super) struct Transaction {
+pub(super) struct OpenTransaction {
     database: Database,
     pub read_only: bool,
-    /// A transaction that may write takes it at its first read, as late as it can.
+    /// The time that it reads at. One that may write sets this at its first read, and not before, so
+    /// that it conflicts as little as possible.
     pub snapshot: Option<i64>,
-    pub reads: Vec<Footprint>,
+    pub reads: Vec<ReadRange>,
     began: Instant,
     last_used: Instant,
 }
 
-impl Transaction {
+impl OpenTransaction {
     fn is_alive(&self) -> bool {
         self.last_used.elapsed() < MAX_IDLE && self.began.elapsed() < MAX_AGE
     }
 }
 
 pub(super) struct Transactions {
-    open: BTreeMap<Vec<u8>, Transaction>,
+    open: BTreeMap<Vec<u8>, OpenTransaction>,
     last_id: u64,
 }
 
@@ -58,33 +59,33 @@ impl Transactions {
     }
 
     /// Ends a transaction.
-    pub fn take(&mut self, id: &[u8], database: &Database) -> Result<Transaction> {
+    pub fn take(&mut self, id: &[u8], database: &Database) -> Result<OpenTransaction> {
         self.resume(id, database)?;
-        self.open.remove(id).ok_or_else(dead)
+        self.open.remove(id).ok_or_else(expired)
     }
 
-    fn resume(&mut self, id: &[u8], database: &Database) -> Result<&mut Transaction> {
-        let transaction = self.open.get_mut(id).filter(|it| it.is_alive()).ok_or_else(dead)?;
+    fn resume(&mut self, id: &[u8], database: &Database) -> Result<&mut OpenTransaction> {
+        let transaction = self.open.get_mut(id).filter(|it| it.is_alive()).ok_or_else(expired)?;
         require!(transaction.database == *database, "The transaction is of another database.");
         transaction.last_used = Instant::now();
         Ok(transaction)
     }
 }
 
-fn dead() -> Status {
+fn expired() -> Status {
     Status::invalid("The referenced transaction has expired or is no longer valid.")
 }
 
 /// What one read sees.
-pub(super) struct View {
+pub(super) struct ReadView {
     pub time: i64,
     /// The ID of the transaction that the read began; empty if it began none.
     pub begun: Vec<u8>,
     /// The transaction whose commit depends on what is read.
-    guarded: Option<Vec<u8>>,
+    tracked_in: Option<Vec<u8>>,
 }
 
-impl Service {
+impl EngineService {
     pub fn open_transactions(&mut self) -> usize {
         self.transactions.expire();
         self.transactions.open.len()
@@ -117,8 +118,8 @@ impl Service {
         &mut self,
         options: Option<pb::ReadOptions>,
         database: &Database,
-    ) -> Result<View> {
-        let outside = |time| Ok(View { time, begun: Vec::new(), guarded: None });
+    ) -> Result<ReadView> {
+        let outside = |time| Ok(ReadView { time, begun: Vec::new(), tracked_in: None });
         let (id, begun) = match options.and_then(|options| options.consistency_type) {
             None | Some(ConsistencyType::ReadConsistency(_)) => return outside(self.now),
             Some(ConsistencyType::ReadTime(time)) => return outside(self.past(&time)?),
@@ -130,13 +131,17 @@ impl Service {
         };
         let transaction = self.transactions.resume(&id, database)?;
         let time = *transaction.snapshot.get_or_insert(self.now);
-        Ok(View { time, begun, guarded: (!transaction.read_only).then_some(id) })
+        Ok(ReadView { time, begun, tracked_in: (!transaction.read_only).then_some(id) })
     }
 
     /// Makes the commit of the view's transaction depend on what it has read.
-    pub(super) fn guard(&mut self, view: &View, reads: impl IntoIterator<Item = Footprint>) {
+    pub(super) fn track_reads(
+        &mut self,
+        view: &ReadView,
+        reads: impl IntoIterator<Item = ReadRange>,
+    ) {
         if let Some(transaction) =
-            view.guarded.as_ref().and_then(|id| self.transactions.open.get_mut(id))
+            view.tracked_in.as_ref().and_then(|id| self.transactions.open.get_mut(id))
         {
             transaction.reads.extend(reads);
         }
@@ -149,7 +154,7 @@ impl Service {
                 Some(only.read_time.map_or(Ok(self.now), |it| self.past(&it))?)
             }
         };
-        let transaction = Transaction {
+        let transaction = OpenTransaction {
             database: database.clone(),
             read_only: snapshot.is_some(),
             snapshot,
@@ -159,7 +164,7 @@ impl Service {
         };
         let transactions = &mut self.transactions;
         transactions.last_id = transactions.last_id.wrapping_add(1);
-        // A stopped clock brings no sweep, so abandoned transactions are cleared here too.
+        // `tick` never clears them under a stopped clock, so abandoned transactions are cleared here too.
         if transactions.last_id.is_multiple_of(1_024) {
             transactions.expire();
         }

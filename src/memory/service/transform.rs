@@ -3,8 +3,8 @@
 use std::cmp::Ordering;
 
 use crate::memory::check;
-use crate::memory::mask::Path;
-use crate::memory::number::Number;
+use crate::memory::mask::PropertyPath;
+use crate::memory::number::Numeric;
 use crate::memory::status::{Result, Status, require};
 use crate::memory::store::Database;
 use crate::memory::wire::{self, Properties};
@@ -13,31 +13,31 @@ use crate::pb::property_transform::{ServerValue, TransformType};
 use crate::pb::value::ValueType;
 use crate::query::sort_key::sort_key;
 
-pub(super) struct Transform {
-    path: Path,
-    change: Change,
+pub(super) struct CheckedTransform {
+    path: PropertyPath,
+    operation: TransformOperation,
 }
 
-enum Change {
+enum TransformOperation {
     RequestTime,
-    /// Combines the stored number, if there is one, with the operand. `None` leaves it be.
+    /// Combines the stored number, if there is one, with the operand. `None` keeps the stored one.
     Arithmetic {
-        operand: Number,
+        operand: Numeric,
         unindexed: bool,
-        combine: fn(Number, Number) -> Option<Number>,
+        combine: fn(Numeric, Numeric) -> Option<Numeric>,
     },
     Append(Vec<pb::Value>),
     Remove(Vec<pb::Value>),
 }
 
-impl Transform {
+impl CheckedTransform {
     pub fn parse(transform: pb::PropertyTransform, database: &Database) -> Result<Self> {
-        let path = Path::parse(&transform.property)?;
+        let path = PropertyPath::parse(&transform.property)?;
         let arithmetic = |value: pb::Value, combine| {
-            let operand = value.value_type.as_ref().and_then(Number::of);
+            let operand = value.value_type.as_ref().and_then(Numeric::of);
             let operand =
                 operand.ok_or_else(|| Status::invalid("The operand must be a number."))?;
-            Ok::<_, Status>(Change::Arithmetic {
+            Ok::<_, Status>(TransformOperation::Arithmetic {
                 operand,
                 unindexed: value.exclude_from_indexes,
                 combine,
@@ -46,10 +46,10 @@ impl Transform {
         let elements = |mut array: pb::ArrayValue| {
             check::elements(&mut array.values, database, path.depth()).map(|()| array.values)
         };
-        let change = match transform.transform_type {
+        let operation = match transform.transform_type {
             Some(TransformType::SetToServerValue(value)) => {
                 require!(value == ServerValue::RequestTime as i32, "The server value is unknown.");
-                Change::RequestTime
+                TransformOperation::RequestTime
             }
             Some(TransformType::Increment(by)) => arithmetic(by, |a, b| Some(a.saturating_add(b)))?,
             Some(TransformType::Maximum(of)) => {
@@ -58,18 +58,24 @@ impl Transform {
             Some(TransformType::Minimum(of)) => {
                 arithmetic(of, |a, b| extreme(a, b, Ordering::Less))?
             }
-            Some(TransformType::AppendMissingElements(array)) => Change::Append(elements(array)?),
-            Some(TransformType::RemoveAllFromArray(array)) => Change::Remove(elements(array)?),
+            Some(TransformType::AppendMissingElements(array)) => {
+                TransformOperation::Append(elements(array)?)
+            }
+            Some(TransformType::RemoveAllFromArray(array)) => {
+                TransformOperation::Remove(elements(array)?)
+            }
             None => return Err(Status::invalid("A transform has no type.")),
         };
-        Ok(Self { path, change })
+        Ok(Self { path, operation })
     }
 
     /// What it counts towards the limit on transforms.
     pub fn weight(&self) -> usize {
-        match &self.change {
-            Change::Append(elements) | Change::Remove(elements) => elements.len().max(1),
-            Change::RequestTime | Change::Arithmetic { .. } => 1,
+        match &self.operation {
+            TransformOperation::Append(elements) | TransformOperation::Remove(elements) => {
+                elements.len().max(1)
+            }
+            TransformOperation::RequestTime | TransformOperation::Arithmetic { .. } => 1,
         }
     }
 
@@ -81,17 +87,17 @@ impl Transform {
             Some(ValueType::ArrayValue(array)) => array.values.clone(),
             _ => Vec::new(),
         };
-        let new = match self.change {
-            Change::RequestTime => {
+        let new = match self.operation {
+            TransformOperation::RequestTime => {
                 wire::value(ValueType::TimestampValue(wire::timestamp(time - time % 1_000)))
             }
-            Change::Arithmetic { operand, unindexed, combine } => {
-                match old.and_then(Number::of).map_or(Some(operand), |old| combine(old, operand)) {
+            TransformOperation::Arithmetic { operand, unindexed, combine } => {
+                match old.and_then(Numeric::of).map_or(Some(operand), |old| combine(old, operand)) {
                     Some(new) => pb::Value { exclude_from_indexes: unindexed, ..new.into_value() },
                     None => return stored.cloned().unwrap_or_default(),
                 }
             }
-            Change::Append(elements) => {
+            TransformOperation::Append(elements) => {
                 for element in elements {
                     if !values.iter().any(|value| equivalent(value, &element)) {
                         values.push(element);
@@ -99,7 +105,7 @@ impl Transform {
                 }
                 wire::value(ValueType::ArrayValue(pb::ArrayValue { values }))
             }
-            Change::Remove(elements) => {
+            TransformOperation::Remove(elements) => {
                 values.retain(|value| !elements.iter().any(|element| equivalent(value, element)));
                 wire::value(ValueType::ArrayValue(pb::ArrayValue { values }))
             }
@@ -114,15 +120,16 @@ impl Transform {
 }
 
 /// The operand, if it lies on the `wanted` side of the stored number. NaN beats all.
-fn extreme(stored: Number, operand: Number, wanted: Ordering) -> Option<Number> {
+fn extreme(stored: Numeric, operand: Numeric, wanted: Ordering) -> Option<Numeric> {
     let wins = operand.compare(stored).map_or(!stored.as_f64().is_nan(), |side| side == wanted);
     wins.then_some(operand)
 }
 
 /// Equal as array transforms see it: 3 is 3.0, and NaN is NaN.
 fn equivalent(a: &pb::Value, b: &pb::Value) -> bool {
-    let (Some(a_type), Some(b_type)) = (&a.value_type, &b.value_type) else { return false };
-    let numbers = Number::of(a_type).zip(Number::of(b_type));
+    let Some(a_type) = &a.value_type else { return false };
+    let Some(b_type) = &b.value_type else { return false };
+    let numbers = Numeric::of(a_type).zip(Numeric::of(b_type));
     numbers.is_some_and(|(a, b)| a.compare(b) == Some(Ordering::Equal))
         || (std::mem::discriminant(a_type) == std::mem::discriminant(b_type)
             && sort_key(a) == sort_key(b))

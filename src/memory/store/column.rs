@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use sha2::{Digest, Sha256};
 
-use super::reader::Reader;
+use super::reader::SortKeyReader;
 use crate::memory::wire::{self, Properties, embedded};
 use crate::pb;
 use crate::pb::value::ValueType;
@@ -15,12 +15,12 @@ const SCATTER: &str = "__scatter__";
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(in crate::memory) struct Column {
-    pub source: Source,
+    pub source: ColumnSource,
     pub descending: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(in crate::memory) enum Source {
+pub(in crate::memory) enum ColumnSource {
     Property(String),
     Key,
     /// The key and each of its ancestors.
@@ -29,7 +29,7 @@ pub(in crate::memory) enum Source {
     Scatter,
 }
 
-impl Source {
+impl ColumnSource {
     pub fn named(name: &str) -> Self {
         match name {
             KEY => Self::Key,
@@ -71,14 +71,14 @@ impl Source {
 }
 
 impl Column {
-    pub const KEY: Self = Self { source: Source::Key, descending: false };
+    pub const KEY: Self = Self { source: ColumnSource::Key, descending: false };
 
     /// Takes this column's bytes off the front of an entry.
     pub fn split_off<'a>(&self, entry: &mut &'a [u8]) -> Option<&'a [u8]> {
-        let mut reader = Reader::new(entry, self.descending);
+        let mut reader = SortKeyReader::new(entry, self);
         match self.source {
-            Source::Key | Source::Ancestor => drop(reader.path()?),
-            Source::Property(_) | Source::Scatter => drop(reader.value()?),
+            ColumnSource::Key | ColumnSource::Ancestor => drop(reader.path()?),
+            ColumnSource::Property(_) | ColumnSource::Scatter => drop(reader.value()?),
         }
         entry.split_off(..entry.len() - reader.rest.len())
     }
@@ -128,31 +128,38 @@ pub(in crate::memory) fn indexed_values(properties: &Properties, name: &str) -> 
     values
 }
 
-/// Visits each indexed value, with the names that lead to it and whether an array of several
-/// elements lies on the way.
+/// Whether a value lies in an array of several elements, at any depth.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::memory) enum Multiplicity {
+    Single,
+    Repeated,
+}
+
+/// Visits each indexed value, with the names that lead to it.
 pub(in crate::memory) fn for_each_indexed(
     properties: &Properties,
-    visit: &mut impl FnMut(&[&str], &pb::Value, bool),
+    visit: &mut impl FnMut(&[&str], &pb::Value, Multiplicity),
 ) {
     fn walk<'a>(
         properties: &'a Properties,
         names: &mut Vec<&'a str>,
-        repeated: bool,
-        visit: &mut impl FnMut(&[&str], &pb::Value, bool),
+        multiplicity: Multiplicity,
+        visit: &mut impl FnMut(&[&str], &pb::Value, Multiplicity),
     ) {
         for (name, value) in properties {
             names.push(name);
-            let repeated = repeated || wire::elements(value).len() > 1;
+            let multiplicity =
+                if wire::elements(value).len() > 1 { Multiplicity::Repeated } else { multiplicity };
             for value in indexed_elements(value) {
                 match embedded(value) {
-                    Some(inner) => walk(inner, names, repeated, visit),
-                    None => visit(names, value, repeated),
+                    Some(inner) => walk(inner, names, multiplicity, visit),
+                    None => visit(names, value, multiplicity),
                 }
             }
             names.pop();
         }
     }
-    walk(properties, &mut Vec::new(), false, visit);
+    walk(properties, &mut Vec::new(), Multiplicity::Single, visit);
 }
 
 fn indexed_elements(value: &pb::Value) -> impl Iterator<Item = &pb::Value> {

@@ -7,56 +7,56 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::record::Record;
+use super::record::EntityRecord;
 
 /// A range of index entries.
 pub(in crate::memory) type Span = Range<Vec<u8>>;
 
 /// Entries in order, each with its record unless it had none at the time of the read.
 pub(in crate::memory) type Entries<'a> =
-    Box<dyn Iterator<Item = (&'a [u8], Option<&'a Arc<Record>>)> + 'a>;
+    Box<dyn Iterator<Item = (&'a [u8], Option<&'a Arc<EntityRecord>>)> + 'a>;
 
 const SEGMENT_LEN: usize = 1_024;
 
-/// Entries that were replaced or removed are kept apart from the live ones, in segments by the
-/// time of their end. So a read never crosses what ended long before its own time, and
-/// forgetting is dropping a segment.
+/// Entries that were replaced or removed are kept apart from the live ones, in segments ordered by
+/// the time at which they ended. So a read skips the segments that ended before its own time, and
+/// old versions are freed a segment at a time.
 #[derive(Default)]
 pub(super) struct History {
-    live: BTreeMap<Box<[u8]>, Arc<Record>>,
+    live: BTreeMap<Box<[u8]>, Arc<EntityRecord>>,
     past: VecDeque<Segment>,
 }
 
 #[derive(Default)]
 struct Segment {
     /// The versions of each entry, oldest first.
-    entries: BTreeMap<Box<[u8]>, SmallVec<[Ended; 1]>>,
+    entries: BTreeMap<Box<[u8]>, SmallVec<[EndedVersion; 1]>>,
     len: usize,
     last_end: i64,
 }
 
 #[derive(Clone)]
-struct Ended {
-    record: Arc<Record>,
+struct EndedVersion {
+    record: Arc<EntityRecord>,
     end: i64,
 }
 
 impl History {
-    pub fn insert(&mut self, entry: Vec<u8>, record: Arc<Record>) {
+    pub fn insert(&mut self, entry: Vec<u8>, record: Arc<EntityRecord>) {
         self.live.insert(entry.as_slice().into(), record);
     }
 
     /// Ends an entry at `time`, and returns its record.
-    pub fn remove(&mut self, entry: &[u8], time: i64) -> Option<Arc<Record>> {
+    pub fn remove(&mut self, entry: &[u8], time: i64) -> Option<Arc<EntityRecord>> {
         let (entry, record) = self.live.remove_entry(entry)?;
         let last = self.past.pop_back_if(|segment| segment.len < SEGMENT_LEN);
         let mut last = last.unwrap_or_default();
-        last.add(entry, Ended { record: record.clone(), end: time });
+        last.add(entry, EndedVersion { record: record.clone(), end: time });
         self.past.push_back(last);
         Some(record)
     }
 
-    pub fn get(&self, entry: &[u8], time: i64) -> Option<&Arc<Record>> {
+    pub fn get(&self, entry: &[u8], time: i64) -> Option<&Arc<EntityRecord>> {
         let live = self.live.get(entry).filter(|record| record.version <= time);
         live.or_else(|| self.since(time).find_map(|past| at(past.entries.get(entry)?, time)))
     }
@@ -83,7 +83,7 @@ impl History {
     }
 
     /// The same history under other entries, which `entries` derives from each of this one's.
-    pub fn reindexed(&self, entries: impl Fn(&[u8], &Record) -> Vec<Vec<u8>>) -> Self {
+    pub fn reindexed(&self, entries: impl Fn(&[u8], &EntityRecord) -> Vec<Vec<u8>>) -> Self {
         let live = self.live.iter().flat_map(|(entry, record)| {
             entries(entry, record).into_iter().map(|new| (new.as_slice().into(), record.clone()))
         });
@@ -116,14 +116,14 @@ impl History {
 }
 
 impl Segment {
-    fn add(&mut self, entry: Box<[u8]>, ended: Ended) {
+    fn add(&mut self, entry: Box<[u8]>, ended: EndedVersion) {
         self.len += 1;
         self.last_end = ended.end;
         self.entries.entry(entry).or_default().push(ended);
     }
 }
 
-fn at(versions: &[Ended], time: i64) -> Option<&Arc<Record>> {
+fn at(versions: &[EndedVersion], time: i64) -> Option<&Arc<EntityRecord>> {
     let ended = versions.get(versions.partition_point(|ended| ended.end <= time))?;
     (ended.record.version <= time).then_some(&ended.record)
 }

@@ -9,10 +9,10 @@ mod table;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub(super) use column::{Column, Source, for_each_indexed, indexed_values};
+pub(super) use column::{Column, ColumnSource, Multiplicity, for_each_indexed, indexed_values};
 pub(super) use history::{Entries, Span};
 pub(super) use reader::read_value;
-pub(super) use record::Record;
+pub(super) use record::EntityRecord;
 pub(super) use table::Table;
 
 use crate::pb;
@@ -36,13 +36,13 @@ impl Database {
 
 /// Where in its database an entity is kept.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Address {
+pub(super) struct EntityAddress {
     pub path: Vec<u8>,
     pub namespace: String,
     pub kind: String,
 }
 
-impl Address {
+impl EntityAddress {
     pub fn of(key: &pb::Key) -> Self {
         let namespace = key.partition_id.as_ref().map(|partition| partition.namespace_id.clone());
         let kind = key.path.last().map(|element| element.kind.clone());
@@ -59,13 +59,13 @@ pub(super) type Tables = BTreeMap<String, Table>;
 
 /// All the data of one database.
 #[derive(Default)]
-pub(super) struct Store {
+pub(super) struct DatabaseStore {
     pub namespaces: BTreeMap<String, Tables>,
 }
 
-impl Store {
+impl DatabaseStore {
     /// The entity as it was at `time`.
-    pub fn get(&self, address: &Address, time: i64) -> Option<&Arc<Record>> {
+    pub fn get(&self, address: &EntityAddress, time: i64) -> Option<&Arc<EntityRecord>> {
         self.namespaces.get(&address.namespace)?.get(&address.kind)?.get(&address.path, time)
     }
 

@@ -1,24 +1,25 @@
 //! Reads values back from the bytes of an index entry.
 
+use super::column::Column;
 use crate::pb;
 use crate::pb::key::path_element::IdType;
 use crate::pb::value::ValueType;
 use crate::query::sort_key::{END, ESCAPED, MORE, SIGN, tag};
 
 /// The value that a property column's bytes stand for. A timestamp comes back as an integer.
-pub(in crate::memory) fn read_value(bytes: &[u8], descending: bool) -> Option<ValueType> {
-    Reader::new(bytes, descending).value()
+pub(in crate::memory) fn read_value(bytes: &[u8], column: &Column) -> Option<ValueType> {
+    SortKeyReader::new(bytes, column).value()
 }
 
 /// Undoes `sort_key` and `key_sort_key`.
-pub(super) struct Reader<'a> {
+pub(super) struct SortKeyReader<'a> {
     pub rest: &'a [u8],
     mask: u8,
 }
 
-impl<'a> Reader<'a> {
-    pub fn new(rest: &'a [u8], descending: bool) -> Self {
-        Self { rest, mask: if descending { u8::MAX } else { 0 } }
+impl<'a> SortKeyReader<'a> {
+    pub fn new(rest: &'a [u8], column: &Column) -> Self {
+        Self { rest, mask: if column.descending { u8::MAX } else { 0 } }
     }
 
     pub fn value(&mut self) -> Option<ValueType> {
@@ -32,7 +33,8 @@ impl<'a> Reader<'a> {
             tag::GEO_POINT => {
                 let mut point = ValueType::GeoPointValue(Default::default());
                 if let ValueType::GeoPointValue(point) = &mut point {
-                    (point.latitude, point.longitude) = (self.double()?, self.double()?);
+                    point.latitude = self.double()?;
+                    point.longitude = self.double()?;
                 }
                 point
             }

@@ -5,7 +5,7 @@ use prost::Message;
 use crate::memory::wire::{self, Properties};
 use crate::pb;
 
-pub(in crate::memory) struct Record {
+pub(in crate::memory) struct EntityRecord {
     /// The time of the commit that wrote it, in microseconds.
     pub version: i64,
     pub created: i64,
@@ -14,7 +14,7 @@ pub(in crate::memory) struct Record {
     key_len: usize,
 }
 
-impl Record {
+impl EntityRecord {
     pub fn new(key: &pb::Key, properties: &Properties, created: i64, version: i64) -> Self {
         let mut bytes = Vec::with_capacity(256);
         wire::put_key(key, &mut bytes);

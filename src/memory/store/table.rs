@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::column::{Column, index_entries};
 use super::history::{Entries, History, Span};
-use super::record::Record;
+use super::record::EntityRecord;
 
 #[derive(Default)]
 pub(in crate::memory) struct Table {
@@ -18,12 +18,12 @@ pub(in crate::memory) struct Table {
 }
 
 impl Table {
-    pub fn get(&self, path: &[u8], time: i64) -> Option<&Arc<Record>> {
+    pub fn get(&self, path: &[u8], time: i64) -> Option<&Arc<EntityRecord>> {
         self.rows.get(path, time)
     }
 
     /// Replaces or deletes an entity at `time`, which is later than every earlier commit.
-    pub fn write(&mut self, path: Vec<u8>, record: Option<Arc<Record>>, time: i64) {
+    pub fn write(&mut self, path: Vec<u8>, record: Option<Arc<EntityRecord>>, time: i64) {
         if let Some(old) = self.rows.remove(&path, time) {
             let entity = LazyCell::new(|| old.decode());
             for (columns, index) in &mut self.indexes {
@@ -58,7 +58,7 @@ impl Table {
     }
 
     /// Every entity that there was at `time`, in no order.
-    pub fn records(&self, time: i64) -> impl Iterator<Item = &Arc<Record>> {
+    pub fn records(&self, time: i64) -> impl Iterator<Item = &Arc<EntityRecord>> {
         let runs = self.rows.read(&(Vec::new()..vec![u8::MAX]), time);
         runs.into_iter().flatten().filter_map(|(_, record)| record)
     }
@@ -69,7 +69,7 @@ impl Table {
         self.index(columns).is_some_and(|index| index.changed(span, time))
     }
 
-    /// Tells whether anything is left.
+    /// Frees what only a read before `time` could see, and returns whether anything is left.
     pub fn forget_before(&mut self, time: i64) -> bool {
         self.rows.forget_before(time);
         self.indexes.values_mut().for_each(|index| index.forget_before(time));

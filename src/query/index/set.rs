@@ -71,6 +71,9 @@ impl Indexes {
     /// order, and the service merges indexes that end alike: `(a, t)` and `(b, t)` serve
     /// `a = ? AND b = ? ORDER BY t`. An index that came from no query is covered only by itself.
     pub fn covers(&self, needed: &CompositeIndex) -> bool {
+        if self.0.contains(needed) {
+            return true;
+        }
         let count =
             needed.purposes.iter().take_while(|purpose| **purpose == Purpose::Equality).count();
         let (equalities, tail) = needed.properties.split_at(count);
@@ -92,10 +95,7 @@ impl Indexes {
                 *ancestor |= index.ancestor;
             }
         }
-        self.0.contains(needed)
-            || merged
-                .values()
-                .any(|(head, ancestor)| *head == equalities && *ancestor == needed.ancestor)
+        merged.values().any(|(head, ancestor)| *head == equalities && *ancestor == needed.ancestor)
     }
 }
 

@@ -58,7 +58,9 @@ impl fmt::Display for HotSpot {
             ),
         };
         write!(f, "hot spot in kind {:?}", self.kind)?;
-        self.property.iter().try_for_each(|name| write!(f, ", property {name:?}"))?;
+        if let Some(name) = &self.property {
+            write!(f, ", property {name:?}")?;
+        }
         write!(f, ": {symptom}; {remedy}")
     }
 }

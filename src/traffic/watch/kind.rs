@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use tokio::time::Instant;
 
 use super::frequent::Frequent;
-use super::trend::{Rank, Trend, rank};
+use super::trend::{SortPrefix, Trend, sort_prefix};
 use super::{Pattern, SAMPLING, hash};
 use crate::model::companion::Companion;
 use crate::traffic::{Action, Operation, ramp};
@@ -23,7 +23,7 @@ const HIGH_RATE_FOR_ONE_ENTITY: u32 = samples_at(20, LONG_WINDOW);
 const RAMP_MARGIN: f64 = 2.0;
 const MAX_ENTITIES: usize = 64;
 const MAX_PROPERTIES: usize = 32;
-const LANDMARKS: usize = 32;
+const REFERENCE_KEYS: usize = 32;
 
 /// How many samples a window gets at this many operations a second.
 const fn samples_at(per_second: u64, window: Duration) -> u32 {
@@ -31,7 +31,7 @@ const fn samples_at(per_second: u64, window: Duration) -> u32 {
 }
 
 /// Takes a pattern, and the property that it is about.
-pub(super) type Report<'a> = dyn FnMut(Pattern, Option<&[u8]>) + 'a;
+pub(super) type OnPattern<'a> = dyn FnMut(Pattern, Option<&[u8]>) + 'a;
 
 pub(super) struct KindWatch {
     window: SampleCount,
@@ -43,12 +43,12 @@ pub(super) struct KindWatch {
     writes: Frequent<(), MAX_ENTITIES>,
     written: Trend<RawKey>,
     /// By the hash of a property's path.
-    values: HashMap<u64, Trend<Rank>>,
+    values: HashMap<u64, Trend<SortPrefix>>,
     deleted: Trend<RawKey>,
     /// How many deletes there were, and the lowest and highest key.
     delete_span: Option<(u32, RawKey, RawKey)>,
     /// Some keys that were read or written, to tell how narrow a range is.
-    landmarks: Vec<RawKey>,
+    reference_keys: Vec<RawKey>,
 }
 
 struct SampleCount {
@@ -86,11 +86,11 @@ impl KindWatch {
             values: HashMap::default(),
             deleted: Trend::default(),
             delete_span: None,
-            landmarks: Vec::new(),
+            reference_keys: Vec::new(),
         }
     }
 
-    pub fn sample(&mut self, operation: Operation<'_>, now: Instant, report: &mut Report<'_>) {
+    pub fn sample(&mut self, operation: Operation<'_>, now: Instant, report: &mut OnPattern<'_>) {
         if self.window.count(now, WINDOW).is_some() {
             self.restart();
         }
@@ -102,19 +102,25 @@ impl KindWatch {
         }
         let Operation { key, action, .. } = operation;
         let id = hash(key.path());
-        let mut check = |holds: bool, pattern| _ = holds.then(|| report(pattern, None));
-        check(self.window.rate_over(WINDOW) > RAMP_MARGIN * self.allowed, Pattern::OutrunsRamp);
+        if self.window.rate_over(WINDOW) > RAMP_MARGIN * self.allowed {
+            report(Pattern::OutrunsRamp, None);
+        }
         match action {
             Action::Read => {
-                let reads = self.reads.count(id);
-                check(reads.is_some_and(|(count, ())| count >= HIGH_RATE), Pattern::HotReads);
-                self.mark(key, id);
+                if self.reads.count(id).is_some_and(|(count, ())| count >= HIGH_RATE) {
+                    report(Pattern::HotReads, None);
+                }
+                self.note_reference_key(key, id);
             }
             Action::Write(properties) => {
                 let writes = self.writes.count(id).map_or(0, |(count, ())| count);
-                check(writes >= HIGH_RATE_FOR_ONE_ENTITY, Pattern::HotWrites);
-                check(self.written.add(key.clone(), HIGH_RATE), Pattern::SequentialKeys);
-                self.mark(key, id);
+                if writes >= HIGH_RATE_FOR_ONE_ENTITY {
+                    report(Pattern::HotWrites, None);
+                }
+                if self.written.add(key.clone(), HIGH_RATE) {
+                    report(Pattern::SequentialKeys, None);
+                }
+                self.note_reference_key(key, id);
                 for (name, value) in raw::properties(properties).flatten() {
                     if Companion::named(name).is_none() && self.has_trend(hash(name), value) {
                         report(Pattern::MonotonicIndex, Some(name));
@@ -123,7 +129,9 @@ impl KindWatch {
             }
             Action::Delete => {
                 let is_ordered = self.deleted.add(key.clone(), HIGH_RATE);
-                check(self.is_narrow_with(key) || is_ordered, Pattern::NarrowDeletes);
+                if self.is_narrow_with(key) || is_ordered {
+                    report(Pattern::NarrowDeletes, None);
+                }
             }
         }
     }
@@ -136,8 +144,9 @@ impl KindWatch {
         self.delete_span = None;
     }
 
-    /// Follows an indexed value, the first of a list, or each in an embedded entity. Those were
-    /// written within the service's limit on depth.
+    /// Samples an indexed value, and says whether its property shows a trend. Of a list it takes
+    /// the first element, and of an embedded entity every property. The recursion is bounded,
+    /// since the value was encoded within the service's limit on depth.
     fn has_trend(&mut self, path: u64, value: &[u8]) -> bool {
         let Ok(value @ Raw { data, flags, .. }) = Raw::parse(value) else { return false };
         match data {
@@ -150,21 +159,23 @@ impl KindWatch {
                 .flatten()
                 .any(|(name, value)| self.has_trend(hash((path, name)), value)),
             _ if self.values.len() >= MAX_PROPERTIES && !self.values.contains_key(&path) => false,
-            _ => rank(value.data)
-                .is_some_and(|rank| self.values.entry(path).or_default().add(rank, HIGH_RATE)),
+            _ => sort_prefix(value.data).is_some_and(|sort_prefix| {
+                self.values.entry(path).or_default().add(sort_prefix, HIGH_RATE)
+            }),
         }
     }
 
-    /// Keeps a key in place of another now and then, so that the landmarks span a long time.
-    fn mark(&mut self, key: &RawKey, id: u64) {
-        if self.landmarks.len() < LANDMARKS {
-            self.landmarks.push(key.clone());
-        } else if let Some(old) = self.landmarks.get_mut(id as usize % (2 * LANDMARKS)) {
+    /// Keeps a key in place of another now and then, so that the keys span a long time.
+    fn note_reference_key(&mut self, key: &RawKey, id: u64) {
+        if self.reference_keys.len() < REFERENCE_KEYS {
+            self.reference_keys.push(key.clone());
+        } else if let Some(old) = self.reference_keys.get_mut(id as usize % (2 * REFERENCE_KEYS)) {
             *old = key.clone();
         }
     }
 
-    /// Whether many deletes, in whatever order, have most of the kind's other traffic beside them.
+    /// Samples a delete, and says whether the deletes, in whatever order, lie in a narrow range:
+    /// one with most of the reference keys outside it, on both sides.
     fn is_narrow_with(&mut self, key: &RawKey) -> bool {
         let (count, lowest, highest) =
             self.delete_span.get_or_insert_with(|| (0, key.clone(), key.clone()));
@@ -177,9 +188,9 @@ impl KindWatch {
         if *count != HIGH_RATE {
             return false;
         }
-        let below = self.landmarks.iter().filter(|it| *it < lowest).count();
-        let above = self.landmarks.iter().filter(|it| *it > highest).count();
+        let below = self.reference_keys.iter().filter(|it| *it < lowest).count();
+        let above = self.reference_keys.iter().filter(|it| *it > highest).count();
         // Scattered deletes leave about one key in forty outside their span.
-        below.min(above) > 0 && below + above >= LANDMARKS * 3 / 4
+        below.min(above) > 0 && below + above >= REFERENCE_KEYS * 3 / 4
     }
 }

@@ -30,11 +30,11 @@ pub(super) struct Watch {
     seen: AtomicU64,
     /// The kinds that have a ramp, which may rightly be faster than the standard one.
     ramped: Vec<String>,
-    state: Mutex<State>,
+    state: Mutex<WatchState>,
 }
 
 #[derive(Default)]
-struct State {
+struct WatchState {
     /// By the hash of a namespace and a kind.
     kinds: Frequent<Option<Box<KindWatch>>, MAX_KINDS>,
     findings: Vec<HotSpot>,
@@ -55,7 +55,7 @@ impl Watch {
         let start = self.seen.fetch_add(count as u64, Relaxed);
         let end = start.saturating_add(count as u64);
         for block in start / SAMPLING..end.div_ceil(SAMPLING) {
-            // Anywhere in its block, so that no rhythm in the traffic can hide from the sample.
+            // The position in the block varies, so that periodic traffic is sampled fairly.
             let chosen = block * SAMPLING + hash(block) % SAMPLING;
             if (start..end).contains(&chosen)
                 && let Some(operation) = at((chosen - start) as usize)
@@ -71,9 +71,10 @@ impl Watch {
         if kind.starts_with(OWN_KINDS) {
             return;
         }
-        let (id, now) = (hash((&operation.partition.namespace, kind)), Instant::now());
+        let id = hash((&operation.partition.namespace, kind));
+        let now = Instant::now();
         let mut state = self.state.lock();
-        let State { kinds, findings } = &mut *state;
+        let WatchState { kinds, findings } = &mut *state;
         let Some((_, watch)) = kinds.count(id) else { return };
         let known = findings.len();
         let watch = watch.get_or_insert_with(|| Box::new(KindWatch::new(now)));

@@ -6,8 +6,8 @@ use std::collections::VecDeque;
 use crate::wire::raw::Data;
 use crate::wire::time::Micros;
 
-/// A sample is compared with the one so many before it, which sees past the shuffling that
-/// concurrent callers cause.
+/// A sample is compared with the one this many before it, so that the small reorderings of
+/// concurrent callers do not hide a trend.
 const LAG: usize = 8;
 /// With these, a random order is about eight standard deviations short of a trend.
 const LEAST_STEPS: u32 = 60;
@@ -38,19 +38,22 @@ impl<V: Ord> Trend<V> {
         }
         self.recent.push_back(value);
         self.samples += 1;
-        let (along, against) = (self.rises.max(self.falls), self.rises.min(self.falls));
+        let along = self.rises.max(self.falls);
+        let against = self.rises.min(self.falls);
         self.samples >= least && along >= LEAST_STEPS && along / LEAST_ODDS >= against
     }
 
     pub fn restart(&mut self) {
-        (self.samples, self.rises, self.falls) = (0, 0, 0);
+        self.samples = 0;
+        self.rises = 0;
+        self.falls = 0;
     }
 }
 
 /// The start of a value, in a form that sorts as values of its type do.
-pub(super) type Rank = [u8; 32];
+pub(super) type SortPrefix = [u8; 32];
 
-pub(super) fn rank(data: Data<'_>) -> Option<Rank> {
+pub(super) fn sort_prefix(data: Data<'_>) -> Option<SortPrefix> {
     let number;
     let bytes = match data {
         Data::Text(bytes) | Data::Blob(bytes) => bytes,
@@ -66,7 +69,9 @@ pub(super) fn rank(data: Data<'_>) -> Option<Rank> {
             &number
         }
     };
-    let mut rank = Rank::default();
-    rank.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
-    Some(rank)
+    let mut prefix = SortPrefix::default();
+    for (to, from) in prefix.iter_mut().zip(bytes) {
+        *to = *from;
+    }
+    Some(prefix)
 }

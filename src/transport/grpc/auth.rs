@@ -22,7 +22,7 @@ const SCOPE: &str = "https://www.googleapis.com/auth/datastore";
 
 /// Application default credentials.
 pub(crate) fn default_credentials() -> Result<Credentials> {
-    Rebuilding::credentials(|| {
+    RebuildingCredentials::credentials(|| {
         Builder::default().with_scopes([SCOPE]).build().map_err(|error| {
             // The error itself can quote the file, or a key that was pasted in place of its path.
             let fault = if error.is_loading() { "cannot be read" } else { "is not valid" };
@@ -38,13 +38,13 @@ pub(crate) fn default_credentials() -> Result<Credentials> {
 
 /// Credentials that are built anew after a permanent failure. Google's stop refreshing for good
 /// after one, and also when the runtime that first used them ends.
-struct Rebuilding<F> {
+struct RebuildingCredentials<F> {
     build: F,
     /// With the time of the last rebuild.
     current: Mutex<(Credentials, Option<Instant>)>,
 }
 
-impl<F: Fn() -> Result<Credentials> + Send + Sync + 'static> Rebuilding<F> {
+impl<F: Fn() -> Result<Credentials> + Send + Sync + 'static> RebuildingCredentials<F> {
     /// So that revoked credentials do not cost a token request for each call.
     const PAUSE: Duration = Duration::from_secs(10);
 
@@ -67,7 +67,9 @@ impl<F: Fn() -> Result<Credentials> + Send + Sync + 'static> Rebuilding<F> {
     }
 }
 
-impl<F: Fn() -> Result<Credentials> + Send + Sync + 'static> CredentialsProvider for Rebuilding<F> {
+impl<F: Fn() -> Result<Credentials> + Send + Sync + 'static> CredentialsProvider
+    for RebuildingCredentials<F>
+{
     async fn headers(
         &self,
         extensions: Extensions,
@@ -86,7 +88,7 @@ impl<F: Fn() -> Result<Credentials> + Send + Sync + 'static> CredentialsProvider
     }
 }
 
-impl<F> fmt::Debug for Rebuilding<F> {
+impl<F> fmt::Debug for RebuildingCredentials<F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("ApplicationDefaultCredentials")
     }

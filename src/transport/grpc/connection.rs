@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::cork::Cork;
+use super::coalesced_writes::CoalescedWrites;
 use super::health::Health;
 
 /// Google's limit, which also serves for a peer that names none.
@@ -33,7 +33,7 @@ pub(super) type Body = Chain<Cursor<[u8; PREFIX]>, Bytes>;
 pub(super) struct Connection {
     pub sender: SendRequest<Body>,
     pub health: Arc<Health>,
-    /// The buffer of the last reply that came in pieces, to be used again once that reply is dropped.
+    /// The buffer of the last reply that came in chunks, to be used again once that reply is dropped.
     pub spare: Mutex<BytesMut>,
     _driver: AbortOnDropHandle<()>,
 }
@@ -49,7 +49,7 @@ impl Connection {
             .max_frame_size(MAX_FRAME)
             .enable_push(false)
             .initial_max_send_streams(0)
-            .handshake(Cork::new(socket))
+            .handshake(CoalescedWrites::new(socket))
             .await
             .map_err(io::Error::other)?;
 
@@ -66,7 +66,7 @@ impl Connection {
 
         let pings = h2.ping_pong().ok_or_else(|| io::Error::other("cannot send pings"))?;
         let health = Arc::new(health);
-        health.heard();
+        health.note_reply();
         let watched = health.clone();
         let driver = AbortOnDropHandle::new(tokio::spawn(async move {
             tokio::select! {

@@ -47,7 +47,7 @@ impl Dialer {
         Ok(Self { endpoint, tls, keepalive })
     }
 
-    /// `changed` is notified whenever the new connection becomes fit or unfit for calls.
+    /// `changed` is notified whenever the new connection can take more calls, or is retired.
     pub async fn dial(&self, changed: Arc<Notify>) -> Result<Connection, RpcFailure> {
         let cause = match timeout(DIAL_TIMEOUT, self.open(changed)).await {
             Ok(Ok(connection)) => return Ok(connection),

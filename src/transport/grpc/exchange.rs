@@ -31,10 +31,10 @@ pub(super) async fn run(
 
     let (head, mut body) = match response.await {
         Ok(response) => response.into_parts(),
-        Err(error) if !queued || was_turned_away(&error) => return Err(not_taken(error)),
+        Err(error) if !queued || was_refused(&error) => return Err(not_taken(error)),
         Err(error) => return Err(broken(error)),
     };
-    connection.health.heard();
+    connection.health.note_reply();
     if let Some(status) = status_in(&head.headers) {
         return Err(status.err().unwrap_or_else(|| unreadable("it holds no message")));
     }
@@ -57,13 +57,13 @@ async fn read_message(
     connection: &Connection,
     body: &mut RecvStream,
 ) -> Result<Option<Bytes>, RpcFailure> {
-    let Some(mut first) = next_piece(connection, body).await? else { return Ok(None) };
+    let Some(mut first) = next_chunk(connection, body).await? else { return Ok(None) };
     let total = loop {
         if let Some(&prefix) = first.first_chunk() {
             break PREFIX + message_length(prefix)?;
         }
-        let Some(piece) = next_piece(connection, body).await? else { return Ok(None) };
-        first = [first, piece].concat().into();
+        let Some(chunk) = next_chunk(connection, body).await? else { return Ok(None) };
+        first = [first, chunk].concat().into();
     };
 
     let mut whole = first;
@@ -74,31 +74,31 @@ async fn read_message(
         }
         buffer.extend_from_slice(&std::mem::take(&mut whole));
         while buffer.len() < total {
-            let Some(piece) = next_piece(connection, body).await? else { return Ok(None) };
-            buffer.extend_from_slice(&piece);
+            let Some(chunk) = next_chunk(connection, body).await? else { return Ok(None) };
+            buffer.extend_from_slice(&chunk);
         }
         whole = buffer.split().freeze();
         if total <= MAX_SPARE {
             *connection.spare.lock() = buffer;
         }
     }
-    if whole.len() > total || next_piece(connection, body).await?.is_some() {
+    if whole.len() > total || next_chunk(connection, body).await?.is_some() {
         return Err(unreadable("it holds more than one message"));
     }
     whole.advance(PREFIX);
     Ok(Some(whole))
 }
 
-/// The next piece that is not empty.
-async fn next_piece(
+/// The next chunk that is not empty.
+async fn next_chunk(
     connection: &Connection,
     body: &mut RecvStream,
 ) -> Result<Option<Bytes>, RpcFailure> {
-    while let Some(piece) = body.data().await.transpose().map_err(broken)? {
-        connection.health.heard();
-        body.flow_control().release_capacity(piece.len()).map_err(broken)?;
-        if !piece.is_empty() {
-            return Ok(Some(piece));
+    while let Some(chunk) = body.data().await.transpose().map_err(broken)? {
+        connection.health.note_reply();
+        body.flow_control().release_capacity(chunk.len()).map_err(broken)?;
+        if !chunk.is_empty() {
+            return Ok(Some(chunk));
         }
     }
     Ok(None)
@@ -128,7 +128,7 @@ fn status_in(headers: &HeaderMap) -> Option<Result<(), RpcFailure>> {
 
 /// HTTP/2 promises that a refused stream was not processed, nor one above the last that a GOAWAY
 /// names. Those are the only streams that `h2` fails with the peer's GOAWAY.
-fn was_turned_away(error: &h2::Error) -> bool {
+fn was_refused(error: &h2::Error) -> bool {
     error.is_remote() && (error.is_go_away() || error.reason() == Some(Reason::REFUSED_STREAM))
 }
 
@@ -144,7 +144,7 @@ fn unreadable(why: &str) -> RpcFailure {
     RpcFailure::unanswered(Code::Internal, format!("the reply cannot be read: {why}"))
 }
 
-/// An HTTP status with no gRPC one is not the service's own word, so it settles nothing.
+/// An HTTP status with no gRPC one comes from a proxy, so the service may still have acted.
 fn from_proxy(status: StatusCode) -> RpcFailure {
     let code = match status.as_u16() {
         401 => Code::Unauthenticated,

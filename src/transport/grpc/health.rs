@@ -12,10 +12,10 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout, timeout_at};
 
-/// How long a doubted connection has to answer before new calls go elsewhere for good.
-pub(super) const PATIENCE: Duration = Duration::from_secs(1);
-/// The longest that the calls already on it wait for that answer. Giving up makes their outcome
-/// unknown, so this is the generous one.
+/// How long a connection has to answer a ping before it is retired, and takes no new calls.
+pub(super) const PING_GRACE: Duration = Duration::from_secs(1);
+/// The longest that the calls already on it wait for that answer. It is far longer, since giving up
+/// makes their outcome unknown.
 const MAX_PING_WAIT: Duration = Duration::from_secs(20);
 /// gRPC servers put up with this many pings between two replies, however close together.
 const MAX_PINGS: u8 = 2;
@@ -24,25 +24,25 @@ const MAX_KEEPALIVE: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// Whether a connection may be given a new call.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Fitness {
-    Fit,
+pub(super) enum Usability {
+    Usable,
     /// Not until it has answered a ping.
-    Unproven,
+    NeedsPing,
     /// Never again. The calls that it carries go on.
     Retired,
 }
 
 pub(super) struct Health {
-    state: Mutex<State>,
+    state: Mutex<HealthState>,
     keepalive: Duration,
-    doubt_raised: Notify,
-    /// The pool's: wakes the calls that wait for a connection.
+    ping_requested: Notify,
+    /// Shared with the pool. It wakes the calls that wait for a connection.
     changed: Arc<Notify>,
 }
 
-struct State {
+struct HealthState {
     last_heard: Instant,
-    doubted_since: Option<Instant>,
+    ping_wanted_since: Option<Instant>,
     pings_since_reply: u8,
     calls: usize,
     retired: bool,
@@ -50,24 +50,24 @@ struct State {
 
 impl Health {
     pub fn new(keepalive: Duration, changed: Arc<Notify>) -> Self {
-        let state = Mutex::new(State {
+        let state = Mutex::new(HealthState {
             last_heard: Instant::now(),
-            doubted_since: None,
+            ping_wanted_since: None,
             pings_since_reply: 0,
             calls: 0,
             retired: false,
         });
         let keepalive = keepalive.clamp(MIN_KEEPALIVE, MAX_KEEPALIVE);
-        Self { state, keepalive, doubt_raised: Notify::new(), changed }
+        Self { state, keepalive, ping_requested: Notify::new(), changed }
     }
 
-    pub fn fitness(&self, now: Instant) -> Fitness {
+    pub fn usability(&self, now: Instant) -> Usability {
         let state = self.state.lock();
-        match state.doubted_since {
-            _ if state.retired => Fitness::Retired,
-            Some(since) if now >= since + PATIENCE => Fitness::Retired,
-            None if now < state.last_heard + self.keepalive => Fitness::Fit,
-            _ => Fitness::Unproven,
+        match state.ping_wanted_since {
+            _ if state.retired => Usability::Retired,
+            Some(since) if now >= since + PING_GRACE => Usability::Retired,
+            None if now < state.last_heard + self.keepalive => Usability::Usable,
+            _ => Usability::NeedsPing,
         }
     }
 
@@ -85,15 +85,15 @@ impl Health {
     }
 
     /// Part of a reply arrived.
-    pub fn heard(&self) {
+    pub fn note_reply(&self) {
         self.state.lock().pings_since_reply = 0;
-        self.proven();
+        self.note_alive();
     }
 
     /// Keeps new calls off the connection until it has answered a ping.
-    pub fn doubt(&self) {
-        self.state.lock().doubted_since.get_or_insert_with(Instant::now);
-        self.doubt_raised.notify_one();
+    pub fn request_ping(&self) {
+        self.state.lock().ping_wanted_since.get_or_insert_with(Instant::now);
+        self.ping_requested.notify_one();
     }
 
     pub fn retire(&self) {
@@ -101,11 +101,11 @@ impl Health {
         self.changed.notify_waiters();
     }
 
-    fn proven(&self) {
+    fn note_alive(&self) {
         let now = Instant::now();
         let mut state = self.state.lock();
         state.last_heard = now;
-        if state.doubted_since.take().is_some() {
+        if state.ping_wanted_since.take().is_some() {
             drop(state);
             self.changed.notify_waiters();
         }
@@ -114,38 +114,38 @@ impl Health {
     /// Sends the pings, and returns when the connection is dead.
     pub async fn watch(&self, mut pings: PingPong) {
         loop {
-            self.until_doubted().await;
-            if !self.spend_ping() {
+            self.until_ping_wanted().await;
+            if !self.try_count_ping() {
                 self.retire();
                 return std::future::pending().await;
             }
             if !self.answers(&mut pings).await {
                 return;
             }
-            self.proven();
+            self.note_alive();
         }
     }
 
-    /// Returns once someone has a doubt, or calls have waited in silence for too long.
-    async fn until_doubted(&self) {
+    /// Returns once a ping has been requested, or calls have waited in silence for too long.
+    async fn until_ping_wanted(&self) {
         loop {
             let now = Instant::now();
             let look_again = {
                 let mut state = self.state.lock();
                 let due = state.last_heard + self.keepalive;
                 if state.calls > 0 && now >= due {
-                    state.doubted_since.get_or_insert(now);
+                    state.ping_wanted_since.get_or_insert(now);
                 }
-                if state.doubted_since.is_some() {
+                if state.ping_wanted_since.is_some() {
                     return;
                 }
                 if now < due { due } else { now + self.keepalive }
             };
-            let _ = timeout_at(look_again, self.doubt_raised.notified()).await;
+            let _ = timeout_at(look_again, self.ping_requested.notified()).await;
         }
     }
 
-    fn spend_ping(&self) -> bool {
+    fn try_count_ping(&self) -> bool {
         let mut state = self.state.lock();
         state.pings_since_reply += 1;
         state.pings_since_reply <= MAX_PINGS
@@ -155,7 +155,7 @@ impl Health {
         let mut pong = pin!(pings.ping(Ping::opaque()));
         loop {
             let asked = Instant::now();
-            match timeout(self.keepalive.clamp(PATIENCE, MAX_PING_WAIT), &mut pong).await {
+            match timeout(self.keepalive.clamp(PING_GRACE, MAX_PING_WAIT), &mut pong).await {
                 Ok(pong) => return pong.is_ok(),
                 // The answer is queued behind replies that are still arriving.
                 Err(_) if self.state.lock().last_heard > asked => {}

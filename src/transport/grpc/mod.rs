@@ -1,8 +1,8 @@
 //! gRPC, directly on HTTP/2: only there can "never sent" be told exactly from "may have been sent".
 
 mod auth;
+mod coalesced_writes;
 mod connection;
-mod cork;
 mod dial;
 mod endpoint;
 mod exchange;
@@ -21,7 +21,7 @@ use self::auth::Auth;
 pub(crate) use self::auth::default_credentials;
 use self::dial::Dialer;
 pub(crate) use self::endpoint::Endpoint;
-use self::pool::Pool;
+use self::pool::ConnectionPool;
 use self::request::RequestHeads;
 use super::{Rpc, RpcFailure, Transport};
 use crate::error::{Error, ErrorKind, Result};
@@ -45,7 +45,7 @@ pub(crate) struct GrpcSettings {
 pub(crate) struct Grpc {
     heads: RequestHeads,
     auth: Option<Auth>,
-    pool: Pool,
+    pool: ConnectionPool,
 }
 
 impl Grpc {
@@ -60,7 +60,7 @@ impl Grpc {
 
         let heads = RequestHeads::new(&endpoint, &project, &database)?;
         let dialer = Dialer::new(endpoint, &settings.root_certificates, settings.keepalive)?;
-        let pool = Pool::open(dialer, settings.max_connections)
+        let pool = ConnectionPool::open(dialer, settings.max_connections)
             .await
             .map_err(|failure| Error::new(ErrorKind::Unavailable, failure.message))?;
         Ok(Self { heads, auth: credentials.map(Auth::new), pool })
@@ -84,9 +84,9 @@ impl Transport for Grpc {
             },
             None => None,
         };
-        let lease = tokio::select! {
+        let slot = tokio::select! {
             biased;
-            lease = self.pool.lease() => lease?,
+            slot = self.pool.acquire() => slot?,
             () = &mut time_up => return Err(too_late("a connection")),
         };
         let time_left = deadline.saturating_duration_since(Instant::now());
@@ -97,9 +97,9 @@ impl Transport for Grpc {
         let head = self.heads.build(rpc, time_left, authorization.as_deref());
         let outcome = tokio::select! {
             biased;
-            outcome = exchange::run(lease.connection(), head, request) => outcome,
+            outcome = exchange::run(slot.connection(), head, request) => outcome,
             () = &mut time_up => {
-                lease.connection().health.doubt();
+                slot.connection().health.request_ping();
                 Err(RpcFailure::unanswered(Code::DeadlineExceeded, "no reply came in time"))
             }
         };

@@ -11,20 +11,20 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::connection::Connection;
 use super::dial::{DIAL_TIMEOUT, Dialer};
-use super::health::{Fitness, PATIENCE};
+use super::health::{PING_GRACE, Usability};
 use crate::transport::RpcFailure;
 
 /// After a failed dial, how long the pool makes do with the connections that it has.
 const GROWTH_PAUSE: Duration = Duration::from_secs(1);
 
-pub(super) struct Pool {
+pub(super) struct ConnectionPool {
     dialer: Arc<Dialer>,
     max_connections: usize,
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<PoolState>>,
     changed: Arc<Notify>,
 }
 
-struct State {
+struct PoolState {
     connections: Vec<Arc<Connection>>,
     /// The one dial under way, and its start.
     dial: Option<(AbortOnDropHandle<()>, Instant)>,
@@ -33,9 +33,9 @@ struct State {
 }
 
 /// Room for one call on a connection.
-pub(super) struct Lease(Arc<Connection>);
+pub(super) struct CallSlot(Arc<Connection>);
 
-impl Lease {
+impl CallSlot {
     fn new(connection: &Arc<Connection>) -> Self {
         connection.health.call_started();
         Self(connection.clone())
@@ -46,63 +46,67 @@ impl Lease {
     }
 }
 
-impl Drop for Lease {
+impl Drop for CallSlot {
     fn drop(&mut self) {
         self.0.health.call_ended();
     }
 }
 
-impl Pool {
+impl ConnectionPool {
     pub async fn open(dialer: Dialer, max_connections: usize) -> Result<Self, RpcFailure> {
         let changed = Arc::new(Notify::new());
         let connections = vec![Arc::new(dialer.dial(changed.clone()).await?)];
-        let state = Arc::new(Mutex::new(State { connections, dial: None, failed: None }));
+        let state = Arc::new(Mutex::new(PoolState { connections, dial: None, failed: None }));
         Ok(Self { dialer: Arc::new(dialer), max_connections, state, changed })
     }
 
     /// Waits for room. Fails if there is no connection and a dial fails meanwhile.
-    pub async fn lease(&self) -> Result<Lease, RpcFailure> {
+    pub async fn acquire(&self) -> Result<CallSlot, RpcFailure> {
         let asked = Instant::now();
-        if let Some(lease) = self.try_lease(asked, asked)? {
-            return Ok(lease);
+        if let Some(slot) = self.try_acquire(asked, asked)? {
+            return Ok(slot);
         }
         loop {
             let mut changed = pin!(self.changed.notified());
             changed.as_mut().enable();
-            if let Some(lease) = self.try_lease(asked, Instant::now())? {
-                return Ok(lease);
+            if let Some(slot) = self.try_acquire(asked, Instant::now())? {
+                return Ok(slot);
             }
-            // Nobody reports a ping that goes unanswered, or a task whose runtime has stopped.
-            let _ = timeout(PATIENCE / 4, changed).await;
+            // The wait is bounded, since nothing notifies us of a ping that goes unanswered, or of a
+            // task whose runtime has stopped.
+            let _ = timeout(PING_GRACE / 4, changed).await;
         }
     }
 
-    fn try_lease(&self, asked: Instant, now: Instant) -> Result<Option<Lease>, RpcFailure> {
+    fn try_acquire(&self, asked: Instant, now: Instant) -> Result<Option<CallSlot>, RpcFailure> {
         let mut state = self.state.lock();
-        state.connections.retain(|it| it.health.fitness(now) != Fitness::Retired && it.is_open());
+        state
+            .connections
+            .retain(|it| it.health.usability(now) != Usability::Retired && it.is_open());
 
-        // Filling connections in order lets light traffic share one, and so its writes and reads.
+        // Filling connections in order lets light traffic share one, and so share system calls.
         let mut least_busy: Option<(&Arc<Connection>, usize)> = None;
-        let mut unproven = None;
+        let mut needs_ping = None;
         for connection in &state.connections {
-            if connection.health.fitness(now) != Fitness::Fit {
-                unproven.get_or_insert(connection);
+            if connection.health.usability(now) != Usability::Usable {
+                needs_ping.get_or_insert(connection);
                 continue;
             }
-            let (calls, capacity) = (connection.health.calls(), connection.capacity());
+            let calls = connection.health.calls();
+            let capacity = connection.capacity();
             if calls < capacity.div_ceil(2) {
-                return Ok(Some(Lease::new(connection)));
+                return Ok(Some(CallSlot::new(connection)));
             }
             if calls < capacity && least_busy.is_none_or(|(_, fewest)| calls < fewest) {
                 least_busy = Some((connection, calls));
             }
         }
 
-        let lease = least_busy.map(|(connection, _)| Lease::new(connection));
-        if let Some(connection) = unproven {
+        let slot = least_busy.map(|(connection, _)| CallSlot::new(connection));
+        if let Some(connection) = needs_ping {
             // A ping is cheaper than a dial.
-            connection.health.doubt();
-            return Ok(lease);
+            connection.health.request_ping();
+            return Ok(slot);
         }
         match (&state.failed, state.connections.len()) {
             (Some((failure, at)), 0) if *at > asked => return Err(failure.clone()),
@@ -110,19 +114,20 @@ impl Pool {
             (_, open) if open < self.max_connections => self.start_dial(state, now),
             _ => {}
         }
-        Ok(lease)
+        Ok(slot)
     }
 
-    /// Dials in a task of its own, which no caller's cancellation takes from the others.
-    fn start_dial(&self, mut state: MutexGuard<'_, State>, now: Instant) {
+    /// Dials in a task of its own, so that cancelling one caller does not fail the others.
+    fn start_dial(&self, mut state: MutexGuard<'_, PoolState>, now: Instant) {
         // A dial that outlasts its own timeout is on a runtime that nobody drives.
         let under_way = |(task, started): &(AbortOnDropHandle<()>, Instant)| {
-            !task.is_finished() && now < *started + DIAL_TIMEOUT + PATIENCE
+            !task.is_finished() && now < *started + DIAL_TIMEOUT + PING_GRACE
         };
         if state.dial.as_ref().is_some_and(under_way) {
             return;
         }
-        let (dialer, changed) = (self.dialer.clone(), self.changed.clone());
+        let dialer = self.dialer.clone();
+        let changed = self.changed.clone();
         let pool = Arc::downgrade(&self.state);
         let task = AbortOnDropHandle::new(tokio::spawn(async move {
             let dialed = dialer.dial(changed.clone()).await;

@@ -68,9 +68,13 @@ impl RequestHeads {
         }
         let headers = request.headers_mut();
         *headers = self.headers.clone();
-        headers.extend(timeout(time_left).map(|value| (TIMEOUT, value)));
-        for (name, value) in auth.into_iter().flatten() {
-            headers.append(name, value.clone());
+        if let Some(value) = timeout_header(time_left) {
+            headers.insert(TIMEOUT, value);
+        }
+        if let Some(auth) = auth {
+            for (name, value) in auth {
+                headers.append(name, value.clone());
+            }
         }
         request
     }
@@ -78,7 +82,7 @@ impl RequestHeads {
 
 /// Whole milliseconds, so that calls repeat a value and header compression finds it. The format
 /// has eight digits, which hold 27 hours; a longer wait is sent as no limit.
-fn timeout(time_left: Duration) -> Option<HeaderValue> {
+fn timeout_header(time_left: Duration) -> Option<HeaderValue> {
     let millis = u32::try_from(time_left.as_nanos().div_ceil(1_000_000)).ok()?;
     HeaderValue::try_from(format!("{millis}m")).ok().filter(|_| millis < 100_000_000)
 }

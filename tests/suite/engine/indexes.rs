@@ -159,3 +159,24 @@ fn parallel_engines_record_into_one_file_and_keep_what_it_holds() {
     assert_eq!(Engine::new().record_indexes(&path).unwrap_err().kind(), ErrorKind::Config);
     assert_eq!(fs::read_to_string(&path).unwrap(), "indexes: 3");
 }
+
+#[tokio::test]
+async fn recording_notices_what_others_did_to_the_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("index.yaml");
+    let recorded = || fs::read_to_string(&path).unwrap();
+    let first = Db::default();
+    let second = Db::default();
+    first.record_indexes(&path).unwrap();
+    second.record_indexes(&path).unwrap();
+    for (db, name) in [(&first, "a"), (&first, "b"), (&second, "c"), (&first, "c"), (&first, "d")] {
+        db.ids(query(vec![], &[name, "t"])).await;
+    }
+    assert_eq!(recorded(), set(&["a t", "b t", "c t", "d t"]).to_string());
+
+    // An edit that keeps the file's length.
+    fs::write(&path, recorded().replace("name: a", "name: z")).unwrap();
+    first.ids(query(vec![], &["e", "t"])).await;
+    let expected = set(&["a t", "b t", "c t", "d t", "e t", "z t"]);
+    assert_eq!(recorded().parse::<Indexes>().unwrap(), expected);
+}

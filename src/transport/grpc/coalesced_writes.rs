@@ -12,18 +12,18 @@ use tokio::io::{AsyncRead, AsyncWrite, BufWriter, ReadBuf};
 const FULL_FRAME: usize = 16 << 10;
 const CAPACITY: usize = 128 << 10;
 
-pub(super) struct Cork<S> {
+pub(super) struct CoalescedWrites<S> {
     socket: BufWriter<S>,
     since_flush: usize,
 }
 
-impl<S: AsyncWrite> Cork<S> {
+impl<S: AsyncWrite> CoalescedWrites<S> {
     pub fn new(socket: S) -> Self {
         Self { socket: BufWriter::with_capacity(CAPACITY, socket), since_flush: 0 }
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Cork<S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for CoalescedWrites<S> {
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -52,7 +52,8 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Cork<S> {
         if std::mem::take(&mut self.since_flush) < FULL_FRAME {
             return Pin::new(&mut self.socket).poll_flush(cx);
         }
-        // If no frame follows, this has the connection polled again, and each poll ends in a flush.
+        // The flush is put off, since another frame is likely. In case none comes, the connection is
+        // polled again, and each poll ends in a flush.
         cx.waker().wake_by_ref();
         Poll::Ready(Ok(()))
     }
@@ -62,7 +63,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Cork<S> {
     }
 }
 
-impl<S: AsyncRead + AsyncWrite + Unpin> AsyncRead for Cork<S> {
+impl<S: AsyncRead + AsyncWrite + Unpin> AsyncRead for CoalescedWrites<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
