@@ -86,10 +86,14 @@ fn variants_agree(model: &Model, errors: &mut Errors) {
 }
 
 fn options_agree(field: &Field, errors: &mut Errors) {
-    if let (Some(_), Some(span)) = (&field.index, field.unindexed) {
+    if field.index.is_some()
+        && let Some(span) = field.unindexed
+    {
         errors.at(span, "a field cannot be both `index` and `unindexed`: keep one");
     }
-    if let (Some(_), Some(span)) = (field.created, field.updated) {
+    if field.created.is_some()
+        && let Some(span) = field.updated
+    {
         errors.at(span, "a field cannot be both `created` and `updated`: keep one");
     }
     if let Some(index) = field.index.as_ref().filter(|it| it.unsharded && it.has_companion()) {

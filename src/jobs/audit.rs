@@ -6,7 +6,7 @@ use std::fmt;
 use parking_lot::Mutex;
 
 use super::scan::Scanner;
-use super::summary::Fate;
+use super::summary::RowOutcome;
 use super::{Batch, Flaw, Job, Scan, Summary};
 use crate::client::Datastore;
 use crate::error::{Error, Result};
@@ -105,14 +105,15 @@ impl Datastore {
 
     fn audit_up_to<T: Entity>(&self, sample: Option<u64>) -> Job<Scan<'static, Report>> {
         Job::new(&self.read_only().including_expired(), move |context| async move {
-            let (findings, query) = (Mutex::new(Findings::default()), context.db.query::<T>());
+            let findings = Mutex::new(Findings::default());
+            let query = context.db.query::<T>();
             let inspect = |batch: Batch<Result<Stored<T>>>| {
                 let mut findings = findings.lock();
-                let fates = batch.rows.into_iter().map(|row| {
+                let outcomes = batch.rows.into_iter().map(|row| {
                     findings.inspect(row, &batch.db, &context.db);
-                    Fate::Left
+                    RowOutcome::Unchanged
                 });
-                std::future::ready(Ok::<_, Error>(Summary::of(fates)))
+                std::future::ready(Ok::<_, Error>(Summary::of(outcomes)))
             };
             let scanner = Scanner::new(&context, "audit", "audit", query.fallible());
             let rows = Scanner { sample, ..scanner }.run(inspect).await?.rows;
@@ -129,18 +130,18 @@ impl Findings {
     /// Adds a row that was read through `db`, for a report to the user of `home`.
     fn inspect<T: Entity>(&mut self, row: Result<Stored<T>>, db: &Datastore, home: &Datastore) {
         let example = |mut key: Key<Record>| {
-            let is_abroad = db.namespace_name() != home.namespace_name();
-            key.raw.home = is_abroad.then(|| db.partition().clone());
+            let is_elsewhere = db.namespace_name() != home.namespace_name();
+            key.raw.home = is_elsewhere.then(|| db.partition().clone());
             key
         };
         let now = Micros::of(db.clock().now());
         match row.and_then(|row| Ok((row.flaws(now)?, row))) {
             Ok((flaws, row)) => {
-                let mut lumped = None;
+                let mut last_overflow = None;
                 for (flaw, property) in flaws {
                     let finding = self.entry(flaw, property);
-                    // The properties that share a finding count their entity once.
-                    if !finding.property.is_empty() || lumped.replace(flaw) != Some(flaw) {
+                    // Properties past the limit share one finding, which counts each entity once.
+                    if !finding.property.is_empty() || last_overflow.replace(flaw) != Some(flaw) {
                         finding.add(Some(example(row.key().untyped())), None);
                     }
                 }

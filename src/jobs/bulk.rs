@@ -10,9 +10,9 @@ use futures::{Stream, StreamExt};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::context::Context;
-use super::sizer::Sizer;
-use super::window::Window;
+use super::context::JobContext;
+use super::sizer::BatchSizer;
+use super::window::ShuffleWindow;
 use super::{Job, Summary};
 use crate::client::Datastore;
 use crate::error::{Error, ErrorKind, Result};
@@ -93,7 +93,7 @@ impl Datastore {
         changes: impl Stream<Item: Into<Change<V>>> + Send + 'a,
     ) -> Job<BulkWrite<'a, V>> {
         let work = BulkWrite { changes: changes.map(|it| it.into()).boxed(), window: 10_000 };
-        Job { context: Context::new(&self.exactly_once()), work }
+        Job { context: JobContext::new(&self.exactly_once()), work }
     }
 }
 
@@ -108,22 +108,23 @@ impl<'a, V: Writable + Send + Sync + 'a> Job<BulkWrite<'a, V>> {
     /// Runs the job as a stream of the writes that failed. All the others have been stored once
     /// it ends.
     pub fn failures(self) -> Result<Failures<'a, V>> {
-        let stretches = futures::stream::unfold(self.start()?, |(writer, mut window)| async move {
+        let runs = futures::stream::unfold(self.start()?, |(writer, mut window)| async move {
             let (_, failures) = writer.write_until_failure(&mut window).await;
             (!failures.is_empty()).then(|| (futures::stream::iter(failures), (writer, window)))
         });
-        Ok(Failures(stretches.flatten().fuse().boxed()))
+        Ok(Failures(runs.flatten().fuse().boxed()))
     }
 
-    fn start(self) -> Result<(Writer, Window<'a, V>)> {
-        let (context, BulkWrite { changes, window }) = (self.context.started()?, self.work);
+    fn start(self) -> Result<(BulkWriter, ShuffleWindow<'a, V>)> {
+        let context = self.context.started()?;
+        let BulkWrite { changes, window } = self.work;
         context.writable()?;
         if window == 0 {
             return Err(Error::config("a bulk write's `window` must be above zero"));
         }
         let (least, most) = changes.size_hint();
         context.tracker.expect((most == Some(least)).then_some(least as u64), 1);
-        Ok((Writer { context, sizer: Sizer::new() }, Window::new(changes, window)))
+        Ok((BulkWriter { context, sizer: BatchSizer::new() }, ShuffleWindow::new(changes, window)))
     }
 }
 
@@ -147,18 +148,20 @@ impl<'a, V: Writable + Send + Sync + 'a> IntoFuture for Job<BulkWrite<'a, V>> {
     }
 }
 
-struct Writer {
-    context: Context,
-    sizer: Sizer,
+struct BulkWriter {
+    context: JobContext,
+    sizer: BatchSizer,
 }
 
-impl Writer {
+impl BulkWriter {
     /// Writes to the end of the input, or until a write fails. It returns how many were stored, and
-    /// the others, once no batch is in hand: one that stood still while the user saw to a failure
-    /// would hold up the client's queue and the ramp.
+    /// the failures.
+    ///
+    /// It finishes every batch that has started before it returns. A batch that went unpolled while
+    /// the user handled a failure would hold up the client's queue and the ramp.
     async fn write_until_failure<V: Writable + Send + Sync>(
         &self,
-        window: &mut Window<'_, V>,
+        window: &mut ShuffleWindow<'_, V>,
     ) -> (u64, Vec<Failure<V>>) {
         let failed = &Notify::new();
         let batches = futures::stream::unfold(window, |window| async move {
@@ -172,7 +175,8 @@ impl Writer {
         });
         // Batches are first polled in this order, which is then that of the client's queue.
         let mut batches = batches.buffer_unordered(self.context.parallel).boxed();
-        let (mut stored, mut failures) = (0, Vec::new());
+        let mut stored = 0;
+        let mut failures = Vec::new();
         while let Some((count, failing)) = batches.next().await {
             stored += count as u64;
             failures.extend(failing);
@@ -187,7 +191,8 @@ impl Writer {
     }
 
     async fn write<V: Writable>(&self, batch: Vec<Change<V>>) -> (usize, Vec<Failure<V>>) {
-        let (start, count) = (Instant::now(), batch.len());
+        let start = Instant::now();
+        let count = batch.len();
         let results = self.context.db.write_all(&batch, Change::parts).await;
         self.sizer.note(count, start.elapsed());
         let failure =

@@ -1,7 +1,7 @@
 //! What jobs keep in Datastore. `docs/jobs.md` has the layout, which is fixed.
 
 use super::Summary;
-use super::context::Context;
+use super::context::JobContext;
 use crate::Entity;
 use crate::client::Datastore;
 use crate::error::{ErrorKind, Result};
@@ -11,7 +11,7 @@ use crate::wire::hash;
 /// How one job splits one namespace. The first task to store it decides for all.
 #[derive(Entity, Clone)]
 #[datastore(kind = "TypedDatastoreJob")]
-pub(super) struct Plan {
+pub(super) struct JobPlan {
     #[datastore(index)]
     pub job: String,
     pub namespace: String,
@@ -37,13 +37,13 @@ pub(super) struct Checkpoint {
     pub failed: u64,
 }
 
-impl Plan {
+impl JobPlan {
     pub fn key(job: &str, namespace: &str) -> Key<Self> {
-        key_of([job, namespace])
+        hashed_key([job, namespace])
     }
 
     pub fn key_of_range(&self, index: usize) -> Key<Checkpoint> {
-        key_of([&self.id, &index.to_string()])
+        hashed_key([&self.id, &index.to_string()])
     }
 }
 
@@ -55,42 +55,47 @@ impl Checkpoint {
 
     pub fn count(&mut self, summary: &Summary) {
         let Summary { rows, changed, spared, failed, .. } = *summary;
-        (self.rows, self.changed, self.spared, self.failed) = (rows, changed, spared, failed);
+        self.rows = rows;
+        self.changed = changed;
+        self.spared = spared;
+        self.failed = failed;
     }
 }
 
-pub(super) fn key_of<T: Root, const N: usize>(parts: [&str; N]) -> Key<T> {
+pub(super) fn hashed_key<T: Root, const N: usize>(parts: [&str; N]) -> Key<T> {
     let name = hex::encode(hash::digest(parts));
     Key::new(KeyId::trusted(crate::wire::key::Id::Name(&name)))
 }
 
 /// State that is only ever written under a version check.
-pub(super) struct Kept<T> {
+pub(super) struct VersionedState<T> {
     key: Key<T>,
     version: Option<Version>,
     pub state: T,
 }
 
-impl<T: Entity + Writable<Entity = T> + Clone> Kept<T> {
+impl<T: Entity + Writable<Entity = T> + Clone> VersionedState<T> {
     pub fn new(key: Key<T>, found: Option<Stored<T>>, initial: T) -> Self {
         let version = found.as_ref().map(Stored::version);
         Self { key, version, state: found.map_or(initial, Stored::into_inner) }
     }
 
-    /// Stores the state. If another process has stored one since, that takes its place: whoever
-    /// wrote it had done all that it claims.
-    pub async fn store(&mut self, context: &Context) -> Result<()> {
-        let (db, key, state) = (&context.db, &self.key, &self.state);
+    /// Stores the state. If another process has stored one meanwhile, this adopts that one. That is
+    /// safe, since a state is stored only after the work that it records.
+    pub async fn store(&mut self, context: &JobContext) -> Result<()> {
+        let db = &context.db;
+        let key = &self.key;
+        let state = &self.state;
         let write = || async {
             match self.version {
                 Some(version) => db.put_if(key, state, version).await,
                 None => db.insert(key, state.clone()).await.map(|stored| stored.version()),
             }
         };
-        match context.patiently(write).await {
+        match context.with_retries(write).await {
             Ok(version) => self.version = Some(version),
-            Err(error) if is_overtaken(error.kind()) => {
-                let found = context.patiently(|| db.get(key)).await?;
+            Err(error) if may_be_stale(error.kind()) => {
+                let found = context.with_retries(|| db.get(key)).await?;
                 *self = Self::new(key.clone(), found, state.clone());
             }
             Err(error) => return Err(error),
@@ -99,7 +104,8 @@ impl<T: Entity + Writable<Entity = T> + Clone> Kept<T> {
     }
 }
 
-fn is_overtaken(kind: ErrorKind) -> bool {
+/// Whether, after a write failed like this, the stored state may not be the one that we know.
+fn may_be_stale(kind: ErrorKind) -> bool {
     matches!(kind, ErrorKind::Conflict | ErrorKind::AlreadyExists | ErrorKind::OutcomeUnknown)
 }
 
@@ -107,12 +113,13 @@ impl Datastore {
     /// Deletes the checkpoints of the job with this name, so that it starts over when it is run again.
     pub async fn forget_job(&self, name: &str) -> Result<()> {
         // The plans go first, since checkpoints without them count for nothing.
-        self.delete_keys(self.query().filter(Plan::fields().job().eq(name))).await?;
+        self.delete_keys(self.query().filter(JobPlan::fields().job().eq(name))).await?;
         self.delete_keys(self.query().filter(Checkpoint::fields().job().eq(name))).await
     }
 
     async fn delete_keys<T: Entity>(&self, query: crate::Query<T>) -> Result<()> {
-        let (query, mut token) = (query.keys(), None);
+        let query = query.keys();
+        let mut token = None;
         loop {
             let page = query.page(300, token.as_ref()).await?;
             self.delete_all(page.items).await?;

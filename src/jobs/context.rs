@@ -17,7 +17,7 @@ const TRIES: u32 = 5;
 /// Below this, checkpoints and receipts would be much of a job's cost.
 const SMALL_BATCH: usize = 20;
 
-pub(super) struct Context {
+pub(super) struct JobContext {
     pub db: Datastore,
     pub ramp: Option<Ramp>,
     pub share: Share,
@@ -25,11 +25,11 @@ pub(super) struct Context {
     pub batch_size: usize,
     pub all_namespaces: bool,
     pub tracker: Tracker,
-    /// The client's count when the ramp was last told.
+    /// The client's count of push-backs, as of the last one that was passed on to the ramp.
     push_backs: AtomicU64,
 }
 
-impl Context {
+impl JobContext {
     pub fn new(db: &Datastore) -> Self {
         Self {
             db: db.clone(),
@@ -51,7 +51,9 @@ impl Context {
         if !(1..=10_000).contains(&self.batch_size) {
             return Err(Error::config("a job's `batch_size` must be from 1 to 10,000"));
         }
-        if let Some(ramp) = self.ramp.as_mut().filter(|_| self.share != Share::WHOLE) {
+        if let Some(ramp) = &mut self.ramp
+            && self.share != Share::WHOLE
+        {
             *ramp = ramp.split(self.share.index() as usize, self.share.count() as usize)?;
         }
         self.push_backs = self.db.push_backs().into();
@@ -90,8 +92,9 @@ impl Context {
         ramp.acquire(entities).await;
     }
 
-    /// Makes a step that is safe to repeat, and outlasts an outage of some minutes.
-    pub async fn patiently<T, F>(&self, mut step: impl FnMut() -> F) -> Result<T>
+    /// Runs a step that is safe to repeat. It retries for long enough to outlast an outage of some
+    /// minutes.
+    pub async fn with_retries<T, F>(&self, mut step: impl FnMut() -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {
@@ -118,7 +121,7 @@ impl Context {
         Ran: Future<Output = Result<Summary, E>>,
     {
         let parts = self.namespaces().map_ok(find).try_buffer_unordered(self.parallel);
-        let parts = parts.map_ok(each).try_flatten().map_err(E::from);
+        let parts = parts.map_ok(ok_stream).try_flatten().map_err(E::from);
         let mut summaries = std::pin::pin!(parts.map_ok(run).try_buffer_unordered(self.parallel));
         let mut all = Summary::default();
         while let Some(summary) = summaries.try_next().await? {
@@ -130,15 +133,15 @@ impl Context {
 
     fn namespaces(&self) -> BoxStream<'_, Result<Datastore>> {
         if !self.all_namespaces {
-            return each(vec![self.db.clone()]).boxed();
+            return ok_stream(vec![self.db.clone()]).boxed();
         }
         let pages = futures::stream::try_unfold(Some(None), move |next| async move {
             let Some(token) = next else { return Ok(None) };
             let all = self.db.namespaces();
-            let page = self.patiently(|| all.page(300, token.as_ref())).await;
+            let page = self.with_retries(|| all.page(300, token.as_ref())).await;
             let page = page.map_err(|error| error.context("cannot list the namespaces"))?;
             let handles = page.items.iter().filter_map(|name| self.enter(name));
-            Ok::<_, Error>(Some((each(handles.collect()), page.next.map(Some))))
+            Ok::<_, Error>(Some((ok_stream(handles.collect()), page.next.map(Some))))
         });
         pages.try_flatten().boxed()
     }
@@ -158,6 +161,6 @@ pub(super) fn is_transient(error: &Error) -> bool {
     )
 }
 
-fn each<T>(items: Vec<T>) -> impl Stream<Item = Result<T>> {
+fn ok_stream<T>(items: Vec<T>) -> impl Stream<Item = Result<T>> {
     futures::stream::iter(items).map(Ok)
 }

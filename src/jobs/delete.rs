@@ -1,8 +1,8 @@
 //! Deletes what a query finds.
 
-use super::context::Context;
+use super::context::JobContext;
 use super::scan::Scanner;
-use super::summary::Fate;
+use super::summary::RowOutcome;
 use super::{Batch, Job, Scan, Summary};
 use crate::client::{Datastore, Query};
 use crate::error::{Error, ErrorKind, Result};
@@ -30,7 +30,8 @@ impl<T: Entity> Query<T> {
     /// # Ok(()) }
     /// ```
     pub fn delete(&self, name: &str) -> Job<Scan<'static>> {
-        let (query, name) = (self.clone().returning::<Seen<T>>(), name.to_owned());
+        let query = self.clone().returning::<VersionedKey<T>>();
+        let name = name.to_owned();
         Job::new(&self.db().exactly_once(), move |context| async move {
             let context = context.writable()?;
             let spec = query.spec();
@@ -44,7 +45,7 @@ impl<T: Entity> Query<T> {
                     "a query that is to be deleted needs a kind or an ancestor",
                 ));
             }
-            let delete_all = |Batch::<Seen<T>> { db, rows }| async move {
+            let delete_all = |Batch::<VersionedKey<T>> { db, rows }| async move {
                 Summary::gather(&db, rows.into_iter().map(|row| row.delete(context, &db))).await
             };
             Scanner::new(context, &name, "delete", query).run(delete_all).await
@@ -53,23 +54,23 @@ impl<T: Entity> Query<T> {
 }
 
 /// An entity as a query saw it, which need not decode.
-pub(super) struct Seen<T> {
+pub(super) struct VersionedKey<T> {
     key: Key<T>,
     version: Version,
 }
 
-impl<T: Entity> Seen<T> {
+impl<T: Entity> VersionedKey<T> {
     /// Deletes the entity, unless it has changed since.
-    pub async fn delete(self, context: &Context, db: &Datastore) -> Result<Fate> {
-        match context.patiently(|| db.delete_if(&self.key, self.version)).await {
-            Ok(()) => Ok(Fate::Changed),
-            Err(error) if error.kind() == ErrorKind::Conflict => Ok(Fate::Spared),
+    pub async fn delete(self, context: &JobContext, db: &Datastore) -> Result<RowOutcome> {
+        match context.with_retries(|| db.delete_if(&self.key, self.version)).await {
+            Ok(()) => Ok(RowOutcome::Changed),
+            Err(error) if error.kind() == ErrorKind::Conflict => Ok(RowOutcome::Spared),
             Err(error) => Err(error),
         }
     }
 }
 
-impl<T: Entity> Row for Seen<T> {
+impl<T: Entity> Row for VersionedKey<T> {
     type Entity = T;
 
     fn select() -> Select {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use futures::future::BoxFuture;
 
-use super::context::Context;
+use super::context::JobContext;
 use super::{ProgressStream, Share, Summary};
 use crate::client::Datastore;
 use crate::error::Error;
@@ -32,14 +32,14 @@ use crate::traffic::Ramp;
 /// ```
 #[must_use = "a job does nothing until it is awaited"]
 pub struct Job<W> {
-    pub(super) context: Context,
+    pub(super) context: JobContext,
     pub(super) work: W,
 }
 
 /// The work of a [`Job`] that reads stored entities, and ends with an `O` or an `E`.
-pub struct Scan<'a, O = Summary, E = Error>(Start<'a, O, E>);
+pub struct Scan<'a, O = Summary, E = Error>(StartFn<'a, O, E>);
 
-type Start<'a, O, E> = Box<dyn FnOnce(Context) -> BoxFuture<'a, Result<O, E>> + Send + 'a>;
+type StartFn<'a, O, E> = Box<dyn FnOnce(JobContext) -> BoxFuture<'a, Result<O, E>> + Send + 'a>;
 
 impl<W> Job<W> {
     /// Paces the job with `ramp`, at one operation for each entity.
@@ -76,11 +76,14 @@ impl<W> Job<W> {
 }
 
 impl<'a, O, E> Job<Scan<'a, O, E>> {
-    pub(super) fn new<F>(db: &Datastore, work: impl FnOnce(Context) -> F + Send + 'a) -> Self
+    pub(super) fn new<F>(db: &Datastore, work: impl FnOnce(JobContext) -> F + Send + 'a) -> Self
     where
         F: Future<Output = Result<O, E>> + Send + 'a,
     {
-        Self { context: Context::new(db), work: Scan(Box::new(|context| Box::pin(work(context)))) }
+        Self {
+            context: JobContext::new(db),
+            work: Scan(Box::new(|context| Box::pin(work(context)))),
+        }
     }
 
     /// Runs in every namespace, and not only in the handle's.
@@ -112,7 +115,7 @@ impl<'a, O: 'a, E: From<Error> + 'a> IntoFuture for Job<Scan<'a, O, E>> {
 
 impl<W> fmt::Debug for Job<W> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Context { db, share, .. } = &self.context;
+        let JobContext { db, share, .. } = &self.context;
         f.debug_struct("Job").field("db", db).field("share", share).finish_non_exhaustive()
     }
 }

@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-/// The rate is taken over this many marks, which are at least a second apart.
-const MARKS: usize = 30;
+/// The rate is taken over this many samples, which are at least a second apart.
+const RATE_SAMPLES: usize = 30;
 
 /// How far one task of a job has come.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -68,18 +68,18 @@ impl fmt::Debug for ProgressStream {
 #[derive(Default)]
 pub(super) struct Tracker {
     latest: watch::Sender<Progress>,
-    state: Mutex<State>,
+    state: Mutex<TrackerState>,
 }
 
 #[derive(Default)]
-struct State {
+struct TrackerState {
     /// What earlier runs handled, and what this one has.
     earlier: u64,
     handled: u64,
-    marks: VecDeque<(Instant, u64)>,
+    samples: VecDeque<(Instant, u64)>,
     /// The size of the work that was counted beforehand.
     counted: Option<u64>,
-    /// The ranges that were not, of which those that have ended stand for the rest.
+    /// How many ranges were not counted. Their size is estimated from those that have ended.
     uncounted: u64,
     ended: u64,
     rows_in_ended: u64,
@@ -120,20 +120,24 @@ impl Tracker {
     }
 
     pub fn finish(&self) {
-        self.change(|state| (state.counted, state.uncounted) = (Some(0), 0));
+        self.change(|state| {
+            state.counted = Some(0);
+            state.uncounted = 0;
+        });
     }
 
-    fn change(&self, change: impl FnOnce(&mut State)) {
-        let (mut state, now) = (self.state.lock(), Instant::now());
-        if state.marks.back().is_none_or(|(then, _)| (now - *then).as_secs() >= 1) {
-            let mark = (now, state.handled);
-            state.marks.push_back(mark);
+    fn change(&self, change: impl FnOnce(&mut TrackerState)) {
+        let mut state = self.state.lock();
+        let now = Instant::now();
+        if state.samples.back().is_none_or(|(then, _)| (now - *then).as_secs() >= 1) {
+            let sample = (now, state.handled);
+            state.samples.push_back(sample);
         }
-        if state.marks.len() > MARKS {
-            state.marks.pop_front();
+        if state.samples.len() > RATE_SAMPLES {
+            state.samples.pop_front();
         }
         change(&mut state);
-        let rate = match state.marks.front() {
+        let rate = match state.samples.front() {
             Some(&(then, handled)) if then < now => {
                 (state.handled - handled) as f64 / (now - then).as_secs_f64()
             }
@@ -145,7 +149,7 @@ impl Tracker {
     }
 }
 
-impl State {
+impl TrackerState {
     fn estimate(&self) -> Option<u64> {
         if self.uncounted == 0 {
             return self.counted;

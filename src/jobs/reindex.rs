@@ -1,8 +1,8 @@
 //! Brings stored entities up to their model.
 
-use super::context::{Context, is_transient};
+use super::context::{JobContext, is_transient};
 use super::scan::Scanner;
-use super::summary::Fate;
+use super::summary::RowOutcome;
 use super::{Batch, Job, Scan, Summary};
 use crate::client::Datastore;
 use crate::error::{ErrorKind, Result};
@@ -24,7 +24,7 @@ impl Datastore {
         Job::new(&self.including_expired().exactly_once(), move |context| async move {
             let context = context.writable()?;
             let repair_all = |Batch { db, rows }| async move {
-                Summary::gather(&db, rows.into_iter().map(|row| fate_of::<T>(context, &db, row)))
+                Summary::gather(&db, rows.into_iter().map(|row| outcome_of::<T>(context, &db, row)))
                     .await
             };
             let query = context.db.query::<T>().fallible();
@@ -33,24 +33,24 @@ impl Datastore {
     }
 }
 
-async fn fate_of<T: Entity>(
-    context: &Context,
+async fn outcome_of<T: Entity>(
+    context: &JobContext,
     db: &Datastore,
     row: Result<Stored<T>>,
-) -> Result<Fate> {
+) -> Result<RowOutcome> {
     use ErrorKind::{Conflict, Decode, InvalidValue, Rejected};
     match repair(context, db, row).await {
-        Ok(true) => Ok(Fate::Changed),
-        Ok(false) => Ok(Fate::Left),
+        Ok(true) => Ok(RowOutcome::Changed),
+        Ok(false) => Ok(RowOutcome::Unchanged),
         Err(error) if matches!(error.kind(), Decode | InvalidValue | Rejected | Conflict) => {
-            Ok(Fate::Failed(error))
+            Ok(RowOutcome::Failed(error))
         }
         Err(error) => Err(error),
     }
 }
 
 async fn repair<T: Entity>(
-    context: &Context,
+    context: &JobContext,
     db: &Datastore,
     row: Result<Stored<T>>,
 ) -> Result<bool> {
@@ -60,7 +60,7 @@ async fn repair<T: Entity>(
             Err(error) if error.kind() == ErrorKind::Conflict || is_transient(&error) => {}
             repaired => return repaired,
         }
-        let Some(newer) = context.patiently(|| db.get(stored.key())).await? else {
+        let Some(newer) = context.with_retries(|| db.get(stored.key())).await? else {
             return Ok(false);
         };
         stored = newer;

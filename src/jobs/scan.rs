@@ -1,7 +1,7 @@
 //! The partitioned scan, on which most jobs are built.
 
-use super::checkpoint::{Checkpoint, Kept, Plan};
-use super::context::Context;
+use super::checkpoint::{Checkpoint, JobPlan, VersionedState};
+use super::context::JobContext;
 use super::{Job, Scan, Share, Summary, split};
 use crate::client::{Datastore, Query};
 use crate::error::{Error, Result};
@@ -54,10 +54,12 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
         F: Future<Output = Result<(), E>> + Send + 'a,
         E: From<Error> + Send + 'a,
     {
-        let (query, name) = (self.clone(), name.to_owned());
+        let query = self.clone();
+        let name = name.to_owned();
         Job::new(self.db(), move |context| async move {
             let handle = |batch: Batch<R>| {
-                let (rows, handled) = (batch.rows.len() as u64, handler.clone()(batch));
+                let rows = batch.rows.len() as u64;
+                let handled = handler.clone()(batch);
                 async move { handled.await.map(|()| Summary { rows, ..Summary::default() }) }
             };
             Scanner::new(&context, &name, "scan", query).run(handle).await
@@ -67,24 +69,24 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
 
 /// One task's run of a scan.
 pub(super) struct Scanner<'a, T, R> {
-    pub context: &'a Context,
+    pub context: &'a JobContext,
     pub name: &'a str,
-    /// What is done with the rows, which with the query tells one job from another.
+    /// What is done with the rows. Together with the query, it identifies the job's work.
     pub action: &'static str,
     pub query: Query<T, R>,
     /// The most rows to read in each namespace, which its ranges share equally.
     pub sample: Option<u64>,
 }
 
-struct Range<T, R> {
+struct ScanRange<T, R> {
     query: Query<T, R>,
-    checkpoint: Kept<Checkpoint>,
+    checkpoint: VersionedState<Checkpoint>,
     is_counted: bool,
 }
 
 impl<'a, T: Entity, R: Row<Entity = T>> Scanner<'a, T, R> {
     pub fn new(
-        context: &'a Context,
+        context: &'a JobContext,
         name: &'a str,
         action: &'static str,
         query: Query<T, R>,
@@ -100,7 +102,7 @@ impl<'a, T: Entity, R: Row<Entity = T>> Scanner<'a, T, R> {
         if !(1..=MAX_NAME).contains(&self.name.len()) {
             return Err(Error::config(format!("a job's name has 1 to {MAX_NAME} bytes")).into());
         }
-        if !self.is_kept() && self.context.share != Share::WHOLE {
+        if !self.keeps_checkpoints() && self.context.share != Share::WHOLE {
             let message = "a job that writes nothing cannot be shared: its tasks could not store \
                            the split that they must agree on";
             return Err(Error::config(message).into());
@@ -108,42 +110,45 @@ impl<'a, T: Entity, R: Row<Entity = T>> Scanner<'a, T, R> {
         self.context.run_parts(|db| self.ranges(db), |range| self.read(range, &handle)).await
     }
 
-    fn is_kept(&self) -> bool {
+    fn keeps_checkpoints(&self) -> bool {
         !self.context.db.is_read_only()
     }
 
     /// This task's ranges in one namespace.
-    async fn ranges(&self, db: Datastore) -> Result<Vec<Range<T, R>>> {
-        let (context, query) = (self.context, self.query.on(&db));
-        let plan = context.patiently(|| self.plan(&query)).await?;
+    async fn ranges(&self, db: Datastore) -> Result<Vec<ScanRange<T, R>>> {
+        let context = self.context;
+        let query = self.query.on(&db);
+        let plan = context.with_retries(|| self.plan(&query)).await?;
         let all = plan.cuts.len() + 1;
         let mine = context.share.of(db.namespace_name(), all);
         let keys: Vec<_> = mine.iter().map(|&index| plan.key_of_range(index)).collect();
-        let mut found = match self.is_kept() {
-            true => context.patiently(|| context.db.get_all(&keys)).await?.into_iter(),
-            false => Vec::new().into_iter(),
+        let mut found = if self.keeps_checkpoints() {
+            context.with_retries(|| context.db.get_all(&keys)).await?.into_iter()
+        } else {
+            Vec::new().into_iter()
         };
         let estimate = plan.estimate.map(|it| it.saturating_mul(mine.len() as u64) / all as u64);
         context.tracker.expect(estimate, mine.len());
         let range = |(index, key)| {
             let initial = Checkpoint { job: self.name.to_owned(), ..Checkpoint::default() };
-            let checkpoint = Kept::new(key, found.next().flatten(), initial);
+            let checkpoint = VersionedState::new(key, found.next().flatten(), initial);
             context.tracker.resume(checkpoint.state.rows);
             let mut query = split::range(&query, &plan.cuts, index)?;
             if let Some(rows) = self.sample {
                 query = query.limit(rows.saturating_add(index as u64) / all as u64);
             }
-            Ok(Range { query, checkpoint, is_counted: estimate.is_some() })
+            Ok(ScanRange { query, checkpoint, is_counted: estimate.is_some() })
         };
         mine.into_iter().zip(keys).map(range).collect()
     }
 
-    async fn plan(&self, query: &Query<T, R>) -> Result<Plan> {
+    async fn plan(&self, query: &Query<T, R>) -> Result<JobPlan> {
         let work = hex::encode(hash::digest([self.action.as_bytes(), &query.fingerprint()?]));
-        if !self.is_kept() {
+        if !self.keeps_checkpoints() {
             return self.new_plan(query, work).await;
         }
-        let (db, key) = (&self.context.db, Plan::key(self.name, query.db().namespace_name()));
+        let db = &self.context.db;
+        let key = JobPlan::key(self.name, query.db().namespace_name());
         let plan = match db.get(&key).await? {
             Some(plan) => plan,
             None => {
@@ -161,14 +166,18 @@ impl<'a, T: Entity, R: Row<Entity = T>> Scanner<'a, T, R> {
         Ok(plan.into_inner())
     }
 
-    async fn new_plan(&self, query: &Query<T, R>, work: String) -> Result<Plan> {
+    async fn new_plan(&self, query: &Query<T, R>, work: String) -> Result<JobPlan> {
         let db = query.db();
-        let cuts = match query.splits_by_key() {
-            true => split::cuts(db, &query.spec().kind, self.context.share.count()).await?,
-            false => Vec::new(),
+        let cuts = if query.splits_by_key() {
+            split::cuts(db, &query.spec().kind, self.context.share.count()).await?
+        } else {
+            Vec::new()
         };
-        let read = self.sample.into_iter().fold(query.clone(), Query::limit);
-        Ok(Plan {
+        let mut read = query.clone();
+        if let Some(rows) = self.sample {
+            read = read.limit(rows);
+        }
+        Ok(JobPlan {
             job: self.name.to_owned(),
             namespace: db.namespace_name().to_owned(),
             work,
@@ -180,7 +189,7 @@ impl<'a, T: Entity, R: Row<Entity = T>> Scanner<'a, T, R> {
 
     async fn read<E, F>(
         &self,
-        Range { query, mut checkpoint, is_counted }: Range<T, R>,
+        ScanRange { query, mut checkpoint, is_counted }: ScanRange<T, R>,
         handle: &impl Fn(Batch<R>) -> F,
     ) -> Result<Summary, E>
     where
@@ -192,8 +201,9 @@ impl<'a, T: Entity, R: Row<Entity = T>> Scanner<'a, T, R> {
         while !checkpoint.state.finished {
             let token: Option<PageToken> =
                 checkpoint.state.token.as_deref().map(str::parse).transpose()?;
-            let page =
-                context.patiently(|| query.page(context.next_batch_size(), token.as_ref())).await?;
+            let page = context
+                .with_retries(|| query.page(context.next_batch_size(), token.as_ref()))
+                .await?;
             let rows = page.items.len();
             if rows > 0 {
                 context.admit(rows).await;
@@ -202,7 +212,7 @@ impl<'a, T: Entity, R: Row<Entity = T>> Scanner<'a, T, R> {
             checkpoint.state.count(&summary);
             checkpoint.state.finished = page.next.is_none();
             checkpoint.state.token = page.next.map(|token| token.to_string());
-            if self.is_kept() {
+            if self.keeps_checkpoints() {
                 checkpoint.store(context).await?;
             }
             context.tracker.advance(rows);

@@ -55,14 +55,16 @@ impl Share {
         self.count
     }
 
-    /// This task's among a namespace's `parts`. Each namespace deals from another task on, so that
-    /// those with one part do not all go to the first.
+    /// Which of a namespace's `parts` are this task's. They go to the tasks in turn, starting at
+    /// one that depends on the namespace, so that namespaces with one part do not all go to the
+    /// first.
     pub(super) fn of(self, namespace: &str, parts: usize) -> Vec<usize> {
         let [a, b, c, d, ..] = crate::wire::hash::digest([namespace]);
-        let (first, count) = (u64::from(u32::from_be_bytes([a, b, c, d])), u64::from(self.count));
+        let first = u64::from(u32::from_be_bytes([a, b, c, d]));
+        let count = u64::from(self.count);
         let is_mine = |part: &usize| (first + *part as u64) % count == u64::from(self.index);
         let mut mine: Vec<_> = (0..parts).filter(is_mine).collect();
-        // So that those which run together, or one after another, lie far apart.
+        // In this order, parts that run at about the same time lie far apart in the key space.
         mine.sort_by_key(|part| (part / self.count as usize).reverse_bits());
         mine
     }

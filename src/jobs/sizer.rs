@@ -10,12 +10,12 @@ const FIRST: usize = 50;
 const LEAST: usize = 5;
 const MOST: usize = 500;
 /// The weight that the past keeps at each batch.
-const MEMORY: f64 = 0.8;
+const DECAY: f64 = 0.8;
 
-/// The writes of recent batches, and their seconds.
-pub(super) struct Sizer(Mutex<Option<(f64, f64)>>);
+/// The writes in recent batches and the seconds that they took, as decaying sums.
+pub(super) struct BatchSizer(Mutex<Option<(f64, f64)>>);
 
-impl Sizer {
+impl BatchSizer {
     pub fn new() -> Self {
         Self(Mutex::new(None))
     }
@@ -23,7 +23,7 @@ impl Sizer {
     pub fn note(&self, writes: usize, took: Duration) {
         let mut recent = self.0.lock();
         let (count, seconds) = recent.unwrap_or_default();
-        *recent = Some((count * MEMORY + writes as f64, seconds * MEMORY + took.as_secs_f64()));
+        *recent = Some((count * DECAY + writes as f64, seconds * DECAY + took.as_secs_f64()));
     }
 
     pub fn size(&self) -> usize {

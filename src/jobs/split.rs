@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::model::{Entity, Key, Kind, Record};
 use crate::query::{Field, Row};
 
-/// How many sampled keys stand behind each cut, in a kind that has enough.
+/// How many keys are sampled for each cut, in a kind that has enough.
 const OVERSAMPLING: usize = 32;
 const RANGES_PER_TASK: usize = 32;
 const MAX_RANGES: usize = 4096;
@@ -26,7 +26,8 @@ pub(super) async fn cuts(db: &Datastore, kind: &str, tasks: u32) -> Result<Vec<K
 /// Up to `most` of the keys that the service has marked at random, which is about one in 128.
 async fn scattered_keys(db: &Datastore, kind: &str, most: u64) -> Result<Vec<Key<Record>>> {
     let query = db.records(&Kind::legacy(kind)?).order(Record::field("__scatter__").asc());
-    let (mut keys, mut sample) = (query.limit(most).keys().stream(), Vec::new());
+    let mut keys = query.limit(most).keys().stream();
+    let mut sample = Vec::new();
     while let Some(key) = keys.try_next().await? {
         sample.push(key);
     }
@@ -40,7 +41,8 @@ pub(super) fn range<T: Entity, R: Row<Entity = T>>(
     index: usize,
 ) -> Result<Query<T, R>> {
     let cut = |at: Option<usize>| at.and_then(|at| cuts.get(at)).map(Key::cast::<T>).transpose();
-    let (from, to) = (cut(index.checked_sub(1))?, cut(Some(index))?);
+    let from = cut(index.checked_sub(1))?;
+    let to = cut(Some(index))?;
     let key = Field::key();
     Ok(query.clone().filter(from.map(|from| key.ge(from))).filter(to.map(|to| key.lt(to))))
 }

@@ -30,23 +30,23 @@ pub struct Summary {
 }
 
 /// What became of one entity.
-pub(super) enum Fate {
-    Left,
+pub(super) enum RowOutcome {
+    Unchanged,
     Changed,
     Spared,
     Failed(Error),
 }
 
 impl Summary {
-    pub(super) fn of(fates: impl IntoIterator<Item = Fate>) -> Self {
+    pub(super) fn of(outcomes: impl IntoIterator<Item = RowOutcome>) -> Self {
         let mut summary = Self::default();
-        for fate in fates {
+        for outcome in outcomes {
             summary.rows += 1;
-            match fate {
-                Fate::Left => {}
-                Fate::Changed => summary.changed += 1,
-                Fate::Spared => summary.spared += 1,
-                Fate::Failed(error) => {
+            match outcome {
+                RowOutcome::Unchanged => {}
+                RowOutcome::Changed => summary.changed += 1,
+                RowOutcome::Spared => summary.spared += 1,
+                RowOutcome::Failed(error) => {
                     summary.failed += 1;
                     summary.errors.push(error);
                 }
@@ -56,17 +56,18 @@ impl Summary {
     }
 
     /// Handles a batch's entities together, so that their writes share commits.
-    pub(super) fn gather<F: Future<Output = Result<Fate>>>(
+    pub(super) fn gather<F: Future<Output = Result<RowOutcome>>>(
         db: &Datastore,
-        fates: impl IntoIterator<Item = F>,
+        outcomes: impl IntoIterator<Item = F>,
     ) -> impl Future<Output = Result<Self>> {
-        let placed = |error: Error| match db.namespace_name() {
+        let with_namespace = |error: Error| match db.namespace_name() {
             "" => error,
             name => error.context(format_args!("in the namespace {name:?}")),
         };
-        join_all(fates).map(move |fates| {
-            let summary = Self::of(fates.into_iter().collect::<Result<Vec<_>>>().map_err(placed)?);
-            Ok(Self { errors: summary.errors.into_iter().map(placed).collect(), ..summary })
+        join_all(outcomes).map(move |outcomes| {
+            let summary =
+                Self::of(outcomes.into_iter().collect::<Result<Vec<_>>>().map_err(with_namespace)?);
+            Ok(Self { errors: summary.errors.into_iter().map(with_namespace).collect(), ..summary })
         })
     }
 

@@ -7,10 +7,10 @@ use std::time::{Duration, SystemTime};
 
 use tokio::time::Instant;
 
-use super::checkpoint::{Kept, key_of};
-use super::context::Context;
-use super::delete::Seen;
-use super::summary::Fate;
+use super::checkpoint::{VersionedState, hashed_key};
+use super::context::JobContext;
+use super::delete::VersionedKey;
+use super::summary::RowOutcome;
 use super::{Job, Scan, Summary};
 use crate::Entity;
 use crate::client::{Datastore, Query};
@@ -24,30 +24,32 @@ use crate::query::row::RawRow;
 use crate::wire::raw::{self, Data};
 use crate::wire::time::Micros;
 
-/// A swept range is left alone for so many generations and so long, while the service clears away
-/// what was deleted there.
+/// A swept range is not read again for this many generations and this long, while the service
+/// clears away what was deleted there. A generation is one sweep of a shard up to the present.
 const REST_GENERATIONS: u64 = 3;
 const REST: Duration = Duration::from_secs(60 * 60);
 
-/// How far one shard has been swept. A position is a companion less its prefix.
+/// How far one shard has been swept. A position is a companion without its prefix.
 #[derive(Entity, Clone, Default)]
 #[datastore(kind = "TypedDatastoreSweep")]
-struct Generations {
+struct SweepState {
     kind: String,
     namespace: String,
     shard: u16,
-    /// How many have ended.
+    /// How many generations have ended.
     generation: u64,
     swept: String,
-    /// The pass for stragglers that is waiting or under way, if there is one.
+    /// Where the recheck ends, if one is waiting or under way. A recheck reads a swept range again,
+    /// for entries that were written behind the sweep.
     recheck_until: Option<String>,
     rechecked: String,
+    /// The generation and the time from which the recheck is due.
     rested_generation: u64,
     rested_time: Option<SystemTime>,
 }
 
-impl Generations {
-    /// Where the pass for stragglers ends, if it is due.
+impl SweepState {
+    /// Where the recheck ends, if it is due.
     fn due_recheck(&self, now: SystemTime) -> Option<String> {
         let has_rested = self.generation >= self.rested_generation
             && self.rested_time.is_none_or(|rested| now >= rested);
@@ -58,7 +60,8 @@ impl Generations {
         self.generation = self.generation.saturating_add(1);
         self.swept = until;
         if self.recheck_until.is_none() {
-            (self.recheck_until, self.rechecked) = (Some(self.swept.clone()), String::new());
+            self.recheck_until = Some(self.swept.clone());
+            self.rechecked = String::new();
             self.rested_generation = self.generation.saturating_add(REST_GENERATIONS);
             self.rested_time = now.checked_add(REST);
         }
@@ -94,7 +97,7 @@ impl Datastore {
         Job::new(&self.exactly_once(), |context| async move {
             let context = context.writable()?;
             let property = index_of::<T>()?;
-            let now = context.patiently(|| context.db.service_time()).await?;
+            let now = context.with_retries(|| context.db.service_time()).await?;
             let sweeper = Sweeper { context, property, now, started: Instant::now() };
             context.run_parts(|db| sweeper.shards::<T>(db), |shard| sweeper.sweep::<T>(shard)).await
         })
@@ -115,80 +118,96 @@ fn index_of<T: Entity>() -> Result<String> {
 
 /// One run of the sweeper.
 struct Sweeper<'a> {
-    context: &'a Context,
+    context: &'a JobContext,
     property: String,
     /// The service's time when the run started.
     now: SystemTime,
     started: Instant,
 }
 
-struct Shard {
+struct SweepShard {
     db: Datastore,
     prefix: String,
-    kept: Kept<Generations>,
+    checkpoint: VersionedState<SweepState>,
 }
 
 impl Sweeper<'_> {
-    /// This task's among the shards that are in use in one namespace.
-    async fn shards<T: Entity>(&self, db: Datastore) -> Result<Vec<Shard>> {
-        let (context, namespace) = (self.context, db.namespace_name());
+    /// This task's share of the shards that are in use in one namespace.
+    async fn shards<T: Entity>(&self, db: Datastore) -> Result<Vec<SweepShard>> {
+        let context = self.context;
+        let namespace = db.namespace_name();
         // Every prefix is hexadecimal.
         let highest = self.entries::<T>(&db, "0", "g")?.order(Record::field(&self.property).desc());
-        let Some(highest) = context.patiently(|| highest.first()).await? else {
+        let Some(highest) = context.with_retries(|| highest.first()).await? else {
             return Ok(Vec::new());
         };
         let mine = context.share.of(namespace, usize::from(highest.shard) + 1);
         let prefixes: Vec<_> = mine.iter().map(|&shard| shard_prefix(shard as u16)).collect();
-        let keys: Vec<Key<Generations>> =
-            prefixes.iter().map(|it| key_of([T::KIND, &self.property, namespace, it])).collect();
-        let found = context.patiently(|| context.db.get_all(&keys)).await?;
+        let keys: Vec<Key<SweepState>> = prefixes
+            .iter()
+            .map(|it| hashed_key([T::KIND, &self.property, namespace, it]))
+            .collect();
+        let found = context.with_retries(|| context.db.get_all(&keys)).await?;
         let shard = |((prefix, key), found): ((String, _), _)| {
-            let initial = Generations {
+            let initial = SweepState {
                 kind: T::KIND.to_owned(),
                 namespace: namespace.to_owned(),
                 shard: shard_of(&prefix).unwrap_or_default(),
-                ..Generations::default()
+                ..SweepState::default()
             };
-            Shard { db: db.clone(), prefix, kept: Kept::new(key, found, initial) }
+            SweepShard {
+                db: db.clone(),
+                prefix,
+                checkpoint: VersionedState::new(key, found, initial),
+            }
         };
         Ok(prefixes.into_iter().zip(keys).zip(found).map(shard).collect())
     }
 
-    async fn sweep<T: Entity>(&self, Shard { db, prefix, mut kept }: Shard) -> Result<Summary> {
-        let mut pass = Pass { db, prefix, summary: Summary::default(), is_counted: false };
-        // A paused writer, or one whose clock is slow, can put an entry any distance behind.
-        while let Some(until) = kept.state.due_recheck(self.now) {
-            match self.step::<T>(&mut pass, &kept.state.rechecked, &until).await? {
-                Some(position) => kept.state.rechecked = position,
-                None => kept.state.recheck_until = None,
+    async fn sweep<T: Entity>(
+        &self,
+        SweepShard { db, prefix, mut checkpoint }: SweepShard,
+    ) -> Result<Summary> {
+        let mut run = ShardRun { db, prefix, summary: Summary::default(), is_counted: false };
+        // A paused writer, or one whose clock is slow, can put an entry any distance behind the
+        // sweep.
+        while let Some(until) = checkpoint.state.due_recheck(self.now) {
+            match self.step::<T>(&mut run, &checkpoint.state.rechecked, &until).await? {
+                Some(position) => checkpoint.state.rechecked = position,
+                None => checkpoint.state.recheck_until = None,
             }
-            kept.store(self.context).await?;
+            checkpoint.store(self.context).await?;
         }
         let until = position_after(self.now)?;
-        while kept.state.swept < until {
-            match self.step::<T>(&mut pass, &kept.state.swept, &until).await? {
-                Some(position) => kept.state.swept = position,
-                None => kept.state.end_generation(until.clone(), self.now + self.started.elapsed()),
+        while checkpoint.state.swept < until {
+            match self.step::<T>(&mut run, &checkpoint.state.swept, &until).await? {
+                Some(position) => checkpoint.state.swept = position,
+                None => checkpoint
+                    .state
+                    .end_generation(until.clone(), self.now + self.started.elapsed()),
             }
-            kept.store(self.context).await?;
+            checkpoint.store(self.context).await?;
         }
-        Ok(pass.summary)
+        Ok(run.summary)
     }
 
-    /// Sweeps one batch of those between two positions. It returns where that ended, if any is left.
+    /// Sweeps one batch of the entries between two positions. It returns where the batch ended, or
+    /// `None` if no entry is left.
     async fn step<T: Entity>(
         &self,
-        pass: &mut Pass,
+        run: &mut ShardRun,
         after: &str,
         until: &str,
     ) -> Result<Option<String>> {
-        let (context, Pass { db, prefix, .. }) = (self.context, &*pass);
+        let context = self.context;
+        let ShardRun { db, prefix, .. } = &*run;
         let entries =
             self.entries::<T>(db, &[prefix, after].concat(), &[prefix, until].concat())?;
         let in_order = entries.clone().order(Record::field(&self.property).asc());
-        let page = context.patiently(|| in_order.page(context.next_batch_size(), None)).await?;
-        let (rows, has_more) = (page.items.len(), page.next.is_some());
-        if !pass.is_counted {
+        let page = context.with_retries(|| in_order.page(context.next_batch_size(), None)).await?;
+        let rows = page.items.len();
+        let has_more = page.next.is_some();
+        if !run.is_counted {
             let counted = if has_more { entries.estimate().await } else { None };
             context.tracker.expect(counted.or(Some(rows as u64)), 1);
         }
@@ -196,15 +215,16 @@ impl Sweeper<'_> {
         context.admit(rows).await;
         let now = Micros::of(self.now);
         // The field decides, and not the index, which other code may have left out of date.
-        let fates = page.items.into_iter().map(|entry| async move {
-            match entry.expires.is_some_and(|time| time <= now) {
-                true => entry.seen.delete(context, db).await,
-                false => Ok(Fate::Spared),
+        let outcomes = page.items.into_iter().map(|entry| async move {
+            if entry.expires.is_some_and(|time| time <= now) {
+                entry.key.delete(context, db).await
+            } else {
+                Ok(RowOutcome::Spared)
             }
         });
-        let summary = Summary::gather(db, fates).await?;
-        pass.summary.add(summary);
-        pass.is_counted = has_more;
+        let summary = Summary::gather(db, outcomes).await?;
+        run.summary.add(summary);
+        run.is_counted = has_more;
         context.tracker.advance(rows);
         Ok(end)
     }
@@ -215,7 +235,7 @@ impl Sweeper<'_> {
         db: &Datastore,
         after: &str,
         until: &str,
-    ) -> Result<Query<Record, Entry<T>>> {
+    ) -> Result<Query<Record, ExpiryEntry<T>>> {
         let index = Record::field(&self.property);
         let between = index.gt(Value::from(after)).and(index.lt(Value::from(until)));
         Ok(db.records(&Kind::legacy(T::KIND)?).filter(between).returning())
@@ -223,7 +243,7 @@ impl Sweeper<'_> {
 }
 
 /// One shard's part of a run.
-struct Pass {
+struct ShardRun {
     db: Datastore,
     prefix: String,
     summary: Summary,
@@ -239,14 +259,14 @@ fn position_after(time: SystemTime) -> Result<String> {
 }
 
 /// An entity in the expiry index, which need not decode.
-struct Entry<T> {
-    seen: Seen<T>,
+struct ExpiryEntry<T> {
+    key: VersionedKey<T>,
     expires: Option<Micros>,
     shard: u16,
     position: String,
 }
 
-impl<T: Entity> Row for Entry<T> {
+impl<T: Entity> Row for ExpiryEntry<T> {
     type Entity = Record;
 
     fn select() -> Select {
@@ -265,7 +285,8 @@ impl<T: Entity> Row for Entry<T> {
                 Error::new(ErrorKind::Decode, message).with_key(&Key::<T>::decode(row)?.raw)
             );
         };
-        let (expires, position) = (expiry_of::<T>(row.entity), position.to_owned());
-        Ok(Self { seen: Seen::decode(row)?, expires, shard, position })
+        let expires = expiry_of::<T>(row.entity);
+        let position = position.to_owned();
+        Ok(Self { key: VersionedKey::decode(row)?, expires, shard, position })
     }
 }

@@ -12,14 +12,14 @@ use crate::model::Writable;
 /// How long a window waits to be filled.
 const LINGER: Duration = Duration::from_secs(1);
 
-pub(super) struct Window<'a, V: Writable> {
+pub(super) struct ShuffleWindow<'a, V: Writable> {
     input: Fuse<BoxStream<'a, Change<V>>>,
     size: usize,
     filling: Vec<Change<V>>,
     shuffled: std::vec::IntoIter<Change<V>>,
 }
 
-impl<'a, V: Writable> Window<'a, V> {
+impl<'a, V: Writable> ShuffleWindow<'a, V> {
     pub fn new(input: BoxStream<'a, Change<V>>, size: usize) -> Self {
         Self { input: input.fuse(), size, filling: Vec::new(), shuffled: Vec::new().into_iter() }
     }

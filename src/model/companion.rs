@@ -33,7 +33,8 @@ pub struct Companion<'a> {
 #[doc(hidden)]
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum CompanionKind<'a> {
-    /// One of this many shards. Zero means that the count is unknown, so the entity keeps its shard.
+    /// One of this many shards. Zero means that the count is unknown, so the entity keeps its
+    /// shard.
     Shards(u16),
     /// A digest of this other property.
     Scope(&'a str),

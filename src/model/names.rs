@@ -155,7 +155,9 @@ const fn contains(name: &str, wanted: u8) -> bool {
 const fn starts_with(name: &str, prefix: &str) -> bool {
     let mut name = name.as_bytes();
     let mut prefix = prefix.as_bytes();
-    while let ([a, name_tail @ ..], [b, prefix_tail @ ..]) = (name, prefix) {
+    while let [a, name_tail @ ..] = name
+        && let [b, prefix_tail @ ..] = prefix
+    {
         if *a != *b {
             return false;
         }

@@ -52,7 +52,8 @@ impl<T: Entity> Stored<T> {
         Self::decode_kept(key, Bytes::copy_from_slice(entity), revision, partition)
     }
 
-    /// Like `decode`, without a copy. So it keeps alive the whole buffer that `entity` is a slice of.
+    /// Like `decode`, without a copy. So it keeps alive the whole buffer that `entity` is a slice
+    /// of.
     pub(crate) fn decode_kept(
         key: Key<T>,
         entity: Bytes,

@@ -14,7 +14,8 @@ pub(super) const BUCKETS: u64 = 1_000_000;
 /// ```
 /// use typed_datastore::scale::Cohort;
 ///
-/// let (early, later) = (Cohort::new("new-orders", 10)?, Cohort::new("new-orders", 25)?);
+/// let early = Cohort::new("new-orders", 10)?;
+/// let later = Cohort::new("new-orders", 25)?;
 /// assert!((0..1000).all(|user| !early.contains(user) || later.contains(user)));
 /// # Ok::<(), typed_datastore::Error>(())
 /// ```

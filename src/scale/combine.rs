@@ -13,19 +13,19 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
-use super::piece::Address;
+use super::piece::ValueAddress;
 use super::sharded::{Merge, Sharded};
 use crate::client::internal::{outcome_unknown, timeout};
 use crate::error::{Error, ErrorKind, Result};
 
-/// Adds that wait at most, for one value. A caller that was dropped leaves its add behind, so
+/// The most adds that wait for one value. A caller that was dropped leaves its add behind, so
 /// nothing else bounds them.
 const MAX_QUEUED: usize = 1 << 20;
 
 /// A namespace, and a value in it.
-type Place = (String, Address);
+type QueueKey = (String, ValueAddress);
 
-struct Queues<T>(Mutex<HashMap<Place, Vec<Add<T>>>>);
+struct Queues<T>(Mutex<HashMap<QueueKey, Vec<PendingAdd<T>>>>);
 
 impl<T> Default for Queues<T> {
     fn default() -> Self {
@@ -33,7 +33,7 @@ impl<T> Default for Queues<T> {
     }
 }
 
-struct Add<T> {
+struct PendingAdd<T> {
     to: Sharded<T>,
     change: T,
     deadline: Instant,
@@ -44,24 +44,26 @@ struct Add<T> {
 
 pub(super) async fn add<T: Merge>(to: &Sharded<T>, change: T) -> Result<()> {
     let deadline = to.db.begin_write()?;
-    let ((reply, outcome), claimed) = (oneshot::channel(), Arc::<AtomicBool>::default());
-    enqueue(Add { to: to.clone(), change, deadline, claimed: claimed.clone(), reply })?;
+    let (reply, outcome) = oneshot::channel();
+    let claimed = Arc::<AtomicBool>::default();
+    enqueue(PendingAdd { to: to.clone(), change, deadline, claimed: claimed.clone(), reply })?;
     let cause = match timeout_at(deadline, outcome).await {
         Ok(Ok(outcome)) => return outcome,
         Ok(Err(_)) => Error::new(ErrorKind::Closed, "a `merge` panicked, or the runtime has ended"),
         Err(_) => timeout("while adds were being stored"),
     };
-    match claimed.swap(true, SeqCst) {
-        true => Err(outcome_unknown(cause).with_key(&to.first_key().raw)),
-        false => Err(cause),
+    if claimed.swap(true, SeqCst) {
+        Err(outcome_unknown(cause).with_key(&to.first_key().raw))
+    } else {
+        Err(cause)
     }
 }
 
-fn enqueue<T: Merge>(add: Add<T>) -> Result<()> {
+fn enqueue<T: Merge>(add: PendingAdd<T>) -> Result<()> {
     let db = add.to.db.clone();
-    let (queues, place) =
-        (db.local::<Queues<T>>(), (db.namespace_name().to_owned(), add.to.address));
-    let place = match queues.0.lock().entry(place) {
+    let queues = db.local::<Queues<T>>();
+    let queue_key = (db.namespace_name().to_owned(), add.to.address);
+    let queue_key = match queues.0.lock().entry(queue_key) {
         Entry::Occupied(queue) if queue.get().len() >= MAX_QUEUED => {
             return Err(Error::new(ErrorKind::Exhausted, "a million adds are waiting already"));
         }
@@ -71,10 +73,10 @@ fn enqueue<T: Merge>(add: Add<T>) -> Result<()> {
         }
         Entry::Vacant(vacant) => vacant.insert_entry(vec![add]).key().clone(),
     };
-    let mut writer = Writer { queues, place: Some(place) };
+    let mut owner = QueueOwner { queues, queue_key: Some(queue_key) };
     db.spawn(async move {
-        while let Some(adds) = writer.take() {
-            write(adds).await;
+        while let Some(adds) = owner.take() {
+            store_adds(adds).await;
             // The callers that were just answered may be about to add again.
             tokio::task::yield_now().await;
         }
@@ -83,32 +85,35 @@ fn enqueue<T: Merge>(add: Add<T>) -> Result<()> {
 }
 
 /// The owner of one queue, which is removed however its task ends.
-struct Writer<T> {
+struct QueueOwner<T> {
     queues: Arc<Queues<T>>,
-    place: Option<Place>,
+    queue_key: Option<QueueKey>,
 }
 
-impl<T> Writer<T> {
-    fn take(&mut self) -> Option<Vec<Add<T>>> {
+impl<T> QueueOwner<T> {
+    fn take(&mut self) -> Option<Vec<PendingAdd<T>>> {
         let mut queues = self.queues.0.lock();
-        let adds = std::mem::take(queues.get_mut(self.place.as_ref()?)?);
+        let adds = std::mem::take(queues.get_mut(self.queue_key.as_ref()?)?);
         if adds.is_empty() {
-            queues.remove(&self.place.take()?);
+            queues.remove(&self.queue_key.take()?);
             return None;
         }
         Some(adds)
     }
 }
 
-impl<T> Drop for Writer<T> {
+impl<T> Drop for QueueOwner<T> {
     fn drop(&mut self) {
-        let _abandoned = self.place.as_ref().and_then(|place| self.queues.0.lock().remove(place));
+        if let Some(queue_key) = &self.queue_key {
+            // Named, so that the adds are dropped after the lock is released.
+            let _abandoned = self.queues.0.lock().remove(queue_key);
+        }
     }
 }
 
 /// Stores `adds` together. If they cannot be merged or do not fit, each half tries on its own, so
 /// that only the add at fault fails.
-async fn write<T: Merge>(mut adds: Vec<Add<T>>) {
+async fn store_adds<T: Merge>(mut adds: Vec<PendingAdd<T>>) {
     adds.retain(|add| !add.claimed.swap(true, SeqCst));
     let mut groups = VecDeque::from([adds]);
     while let Some(mut adds) = groups.pop_front() {
@@ -120,7 +125,11 @@ async fn write<T: Merge>(mut adds: Vec<Add<T>>) {
                 let later = adds.split_off(adds.len() / 2);
                 groups.extend([adds, later]);
             }
-            outcome => adds.into_iter().for_each(|add| _ = add.reply.send(outcome.clone())),
+            outcome => {
+                for add in adds {
+                    let _ = add.reply.send(outcome.clone());
+                }
+            }
         }
     }
 }

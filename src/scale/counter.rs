@@ -2,7 +2,7 @@
 
 use futures::future::BoxFuture;
 
-use super::piece::{self, Address};
+use super::piece::{self, ValueAddress};
 use super::sharded::{self, Merge, Sharded};
 use crate::client::{Datastore, Transaction};
 use crate::error::{Error, Result};
@@ -53,9 +53,9 @@ impl Datastore {
         names: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> BoxFuture<'_, Result<Vec<i64>>> {
         let addresses: Result<Vec<_>> =
-            names.into_iter().map(|name| Address::of::<Count>(name.as_ref())).collect();
+            names.into_iter().map(|name| ValueAddress::of::<Count>(name.as_ref())).collect();
         Box::pin(self.traced("sharded.get_all", Count::KIND, async move {
-            sharded::read(self, &addresses?, 1).await?.into_iter().map(sum).collect()
+            sharded::read_shards(self, &addresses?, 1).await?.into_iter().map(sum).collect()
         }))
     }
 }
@@ -86,8 +86,9 @@ impl Counter {
     /// It fails with [`InvalidValue`](ErrorKind::InvalidValue) if that does not fit in an `i64`.
     pub async fn total(&self) -> Result<i64> {
         let Sharded { db, address, shards, .. } = &self.0;
-        let total =
-            async { sum(sharded::read(db, &[*address], *shards).await?.into_iter().flatten()) };
+        let total = async {
+            sum(sharded::read_shards(db, &[*address], *shards).await?.into_iter().flatten())
+        };
         db.traced("sharded.get", Count::KIND, total).await
     }
 
@@ -97,7 +98,7 @@ impl Counter {
     }
 }
 
-/// Wider than a merge, since shards can overflow part-way to a total that fits.
+/// Adds in `i128`, since a partial sum can overflow where the total fits.
 fn sum(shards: impl IntoIterator<Item = Count>) -> Result<i64> {
     let total: i128 = shards.into_iter().map(|shard| i128::from(shard.count)).sum();
     total.try_into().map_err(|_| Error::invalid_value(OVERFLOW))

@@ -15,7 +15,7 @@ const MAX_WIDTH: u16 = 256;
 const WIDTH: FieldInfo = FieldInfo::indexed("~width", u16::FORM);
 
 /// A kind that the pieces of many values share.
-pub(super) trait Family: Send + Sync + 'static {
+pub(super) trait PieceKind: Send + Sync + 'static {
     const KIND: &'static str;
 }
 
@@ -23,12 +23,12 @@ pub(super) trait Family: Send + Sync + 'static {
 pub(super) struct Piece<F, T> {
     pub width: u16,
     pub value: T,
-    family: PhantomData<F>,
+    kind: PhantomData<F>,
 }
 
 impl<F, T> Piece<F, T> {
     pub fn new(width: u16, value: T) -> Self {
-        Self { width, value, family: PhantomData }
+        Self { width, value, kind: PhantomData }
     }
 }
 
@@ -52,12 +52,12 @@ struct Width {
     width: u16,
 }
 
-/// The model of a piece whose width is wanted, whatever has become of its value.
+/// A value with no fields, to read a piece's width even if its real value does not decode.
 #[derive(crate::Entity)]
-pub(super) struct Unread {}
+pub(super) struct IgnoredValue {}
 
 /// What `T`'s attributes say holds for its pieces too, except for indexes.
-impl<F: Family, T: Entity> Entity for Piece<F, T> {
+impl<F: PieceKind, T: Entity> Entity for Piece<F, T> {
     const KIND: &'static str = F::KIND;
     const SCHEMA: Schema<Self> = Schema {
         shared: T::SCHEMA.shared,
@@ -84,7 +84,7 @@ impl<F: Family, T: Entity> Entity for Piece<F, T> {
     fn fields() {}
 }
 
-impl<F: Family, T: Entity> Writable for Piece<F, T> {
+impl<F: PieceKind, T: Entity> Writable for Piece<F, T> {
     type Entity = Self;
 
     fn draft(&self) -> Draft<'_, Self> {
@@ -94,9 +94,9 @@ impl<F: Family, T: Entity> Writable for Piece<F, T> {
 
 /// Where the pieces of one value are.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Address([u8; 32]);
+pub(super) struct ValueAddress([u8; 32]);
 
-impl Address {
+impl ValueAddress {
     pub fn of<T: Root>(name: &str) -> Result<Self> {
         let refuse = |kind, message| Err(Error::new(kind, message));
         if name.is_empty() {
@@ -110,7 +110,8 @@ impl Address {
         }
     }
 
-    /// With its bits reversed, each index falls in the widest gap that the lower ones left.
+    /// The key of the piece with this index. The index is added to the start of the address with
+    /// its bits reversed, which spreads any number of pieces evenly over the key space.
     pub fn key<P: Entity>(self, index: u16) -> Key<P> {
         let mut name = self.0;
         [name[0], name[1]] =

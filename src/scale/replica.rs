@@ -7,14 +7,14 @@ use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-use super::piece::{self, Address, Family, Piece, Unread};
+use super::piece::{self, IgnoredValue, Piece, PieceKind, ValueAddress};
 use crate::client::{Datastore, Transaction};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{Key, Root, Stored, Writable};
 
 enum Replicas {}
 
-impl Family for Replicas {
+impl PieceKind for Replicas {
     const KIND: &'static str = "TypedDatastoreReplica";
 }
 
@@ -43,7 +43,7 @@ type Replica<T> = Piece<Replicas, T>;
 /// ```
 pub struct Replicated<T> {
     db: Datastore,
-    address: Address,
+    address: ValueAddress,
     copies: u16,
     /// How many copies there were at the last read, to choose among at the next.
     seen: Arc<AtomicU16>,
@@ -55,7 +55,8 @@ impl Datastore {
     ///
     /// It fails unless there are from 1 to 256 copies, and for a model with `expires`.
     pub fn replicated<T: Root + Clone>(&self, name: &str, copies: usize) -> Result<Replicated<T>> {
-        let (address, copies) = (Address::of::<T>(name)?, piece::width(copies, "copies")?);
+        let address = ValueAddress::of::<T>(name)?;
+        let copies = piece::width(copies, "copies")?;
         let seen = Arc::new(copies.into());
         Ok(Replicated { db: self.clone(), address, copies, seen, model: PhantomData })
     }
@@ -132,7 +133,8 @@ impl<T: Root + Clone> Replicated<T> {
         Ok(found.map(|copy| copy.value))
     }
 
-    /// Makes every copy like `first`, where there were `width`.
+    /// Writes `first` to every copy. `width` copies were stored before, and any extra ones are
+    /// deleted.
     async fn write<V>(&self, tx: &Transaction, first: &V, width: u16) -> Result<T>
     where
         V: Writable<Entity = Replica<T>>,
@@ -148,7 +150,7 @@ impl<T: Root + Clone> Replicated<T> {
     /// How many copies are stored. The value is not decoded, so that a bad one can be replaced.
     async fn width(&self, tx: &Transaction) -> Result<u16> {
         self.require_same_partition(tx)?;
-        let first = tx.get(&self.address.key::<Replica<Unread>>(0)).await?;
+        let first = tx.get(&self.address.key::<Replica<IgnoredValue>>(0)).await?;
         Ok(first.map_or(0, |first| first.width))
     }
 

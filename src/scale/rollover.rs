@@ -50,8 +50,8 @@ impl Rollover {
 
     /// The prefix for the entity with this ID, written at `time`. The ID counts as text.
     pub fn prefix_for(&self, id: impl std::fmt::Display, time: SystemTime) -> String {
-        let turn = u128::from(bucket("rollover", "", &id.to_string()));
-        let delay = turn * u128::from(self.handover) / u128::from(BUCKETS);
+        let id_bucket = u128::from(bucket("rollover", "", &id.to_string()));
+        let delay = id_bucket * u128::from(self.handover) / u128::from(BUCKETS);
         prefix(since_1970(time).saturating_sub(delay as u64) / self.period)
     }
 

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use tokio::time::Instant;
 
 use super::combine;
-use super::piece::{self, Address, Family, Piece, Unread};
+use super::piece::{self, IgnoredValue, Piece, PieceKind, ValueAddress};
 use crate::client::internal::is_lost_race;
 use crate::client::{Datastore, Transaction, Writes};
 use crate::error::{Error, ErrorKind, Result};
@@ -22,7 +22,7 @@ pub trait Merge: Root + Default {
 
 enum Shards {}
 
-impl Family for Shards {
+impl PieceKind for Shards {
     const KIND: &'static str = "TypedDatastoreShard";
 }
 
@@ -61,7 +61,7 @@ type Shard<T> = Piece<Shards, T>;
 /// ```
 pub struct Sharded<T> {
     pub(super) db: Datastore,
-    pub(super) address: Address,
+    pub(super) address: ValueAddress,
     pub(super) shards: u16,
     model: PhantomData<fn() -> T>,
 }
@@ -71,7 +71,8 @@ impl Datastore {
     ///
     /// It fails unless there are from 1 to 256 shards, and for a model with `expires`.
     pub fn sharded<T: Merge>(&self, name: &str, shards: usize) -> Result<Sharded<T>> {
-        let (address, shards) = (Address::of::<T>(name)?, piece::width(shards, "shards")?);
+        let address = ValueAddress::of::<T>(name)?;
+        let shards = piece::width(shards, "shards")?;
         Ok(Sharded { db: self.clone(), address, shards, model: PhantomData })
     }
 }
@@ -95,7 +96,7 @@ impl<T: Merge> Sharded<T> {
     /// The merge of all shards, from one snapshot. It is the default if nothing was added.
     pub async fn get(&self) -> Result<T> {
         let get = async {
-            let shards = read::<T>(&self.db, &[self.address], self.shards).await?;
+            let shards = read_shards::<T>(&self.db, &[self.address], self.shards).await?;
             self.merged(T::default(), shards.iter().flatten())
         };
         self.db.traced("sharded.get", T::KIND, get).await
@@ -103,7 +104,8 @@ impl<T: Merge> Sharded<T> {
 
     /// Sets the value back to the default. An add that races with it is either kept or cleared whole.
     pub async fn reset(&self) -> Result<()> {
-        let (db, key) = (self.db.exactly_once(), |index| self.address.key::<Shard<Unread>>(index));
+        let db = self.db.exactly_once();
+        let key = |index| self.address.key::<Shard<IgnoredValue>>(index);
         let reset = db.transaction(async |tx| {
             let Some(first) = tx.get(&key(0)).await? else { return Ok(()) };
             // The first shard stays, since writers rely on the width never shrinking.
@@ -123,7 +125,8 @@ impl<T: Merge> Sharded<T> {
         let mut retries = db.retries(deadline);
         loop {
             let until_deadline = || db.with_timeout(deadline - Instant::now());
-            let (reader, writes) = (&until_deadline(), db.writes());
+            let reader = &until_deadline();
+            let writes = db.writes();
             self.stage(&writes, |key| async move { reader.get(&key).await }, changes).await?;
             let Err(error) = until_deadline().exactly_once().commit(writes).await else {
                 return Ok(());
@@ -139,7 +142,8 @@ impl<T: Merge> Sharded<T> {
         }
     }
 
-    /// Merges `changes` into a random shard. No shard may exist beyond the width in the first.
+    /// Merges `changes` into a random shard. Readers learn how many shards there are from the width
+    /// in shard 0, so that is raised before a new shard is added beyond it.
     async fn stage<F>(
         &self,
         writes: &Writes,
@@ -187,9 +191,9 @@ impl<T: Merge> Sharded<T> {
 }
 
 /// The shards of each value, from one snapshot. It takes a second lookup for those beyond `guess`.
-pub(super) async fn read<T: Merge>(
+pub(super) async fn read_shards<T: Merge>(
     db: &Datastore,
-    addresses: &[Address],
+    addresses: &[ValueAddress],
     guess: u16,
 ) -> Result<Vec<Vec<T>>> {
     db.read_only_transaction(async |tx| {

@@ -112,8 +112,9 @@ const MORE: u64 = 0x8080_8080_8080_8080;
 /// A varint and what follows it.
 #[inline]
 pub(crate) fn long_varint(bytes: &[u8]) -> Result<(u64, &[u8]), Malformed> {
-    // IDs, versions and times take at most eight bytes. Those are decoded as one word, with no loop:
-    // cut off what follows the last byte, then close the gaps between the groups of seven bits.
+    // IDs, versions and times take at most eight bytes. Those are decoded as one word, with no
+    // loop: cut off what follows the last byte, then close the gaps between the groups of seven
+    // bits.
     if let Some(word) = bytes.first_chunk().map(|word| u64::from_le_bytes(*word))
         && let ends @ 1.. = !word & MORE
     {

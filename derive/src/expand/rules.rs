@@ -52,7 +52,9 @@ pub fn of_model(model: &Model) -> Vec<TokenStream> {
             }
             _ => {}
         }
-        if let (Some(index), Some(scope)) = (&field.index, model.scope_of(field)) {
+        if let Some(index) = &field.index
+            && let Some(scope) = model.scope_of(field)
+        {
             rules.push(of_type(index.scope.span(), "scope", &scope.ty));
         }
         let times = [field.created, field.updated, field.expires.map(|(span, _)| span)];

@@ -2,15 +2,15 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::mapping::{Pair, Side, has_one_kind, keep_secret};
-use super::state::State;
-use super::verify::Found;
-use super::{Mapping, Migration, Phase, refusal};
+use super::mapping::{KeyPair, Side, has_one_kind, keep_secret};
+use super::state::MigrationState;
+use super::verify::FoundRecord;
+use super::{Mapping, Migration, Phase};
 use crate::client::Transaction;
 use crate::error::{Error, ErrorKind, Result};
-use crate::jobs::context::Context;
+use crate::jobs::context::JobContext;
 use crate::jobs::scan::Scanner;
-use crate::jobs::summary::Fate;
+use crate::jobs::summary::RowOutcome;
 use crate::jobs::{Batch, Job, Scan, Share, Summary};
 use crate::model::{Key, Record};
 
@@ -34,17 +34,17 @@ impl<M: Mapping> Migration<M> {
         Job::new(&self.db, |context| async move { this.fill(context.writable()?).await })
     }
 
-    async fn fill(&self, context: &Context) -> Result<Summary> {
+    async fn fill(&self, context: &JobContext) -> Result<Summary> {
         let state = self.state_for(context).await?;
         let sides = sides_to_fill(&state)?;
-        let require = |now: &State| {
+        let require = |now: &MigrationState| {
             now.require_phase(state.phase).and_then(|()| sides_to_fill(now).map(drop))
         };
         let fill = |Batch::<Key<Record>> { rows, .. }| async move {
-            // Within one kind, the scan also meets the side that needs nothing.
+            // If both sides share a kind, the scan also finds keys of a side that needs no work.
             let count = rows.len() as u64;
             let keys = rows.into_iter().filter(|key| sides.contains(&self.side_of(key))).collect();
-            Ok(Summary { rows: count, ..self.settle_all(context, keys, &require).await? })
+            Ok(Summary { rows: count, ..self.reconcile_all(context, keys, &require).await? })
         };
         let name = format!("migration {} {}", self.name, state.generation);
         let summary = self.scan(context, &name, sides, fill).await?;
@@ -52,38 +52,40 @@ impl<M: Mapping> Migration<M> {
         if context.share == Share::WHOLE {
             for side in sides {
                 let name = scan_name(&name, *side);
-                context.patiently(|| self.db.forget_job(&name)).await?;
+                context.with_retries(|| self.db.forget_job(&name)).await?;
             }
             // From here on the new side may be put to other use, so a rerun must not clear it again.
             if state.phase == Phase::OldOnly && summary.failed == 0 {
-                let cleared = |now: &mut State| {
-                    now.require_generation(&state).map(|()| now.rolled_back = false)
+                let cleared = |now: &mut MigrationState| {
+                    now.require_generation(&state)?;
+                    now.rolled_back = false;
+                    Ok(())
                 };
-                context.patiently(|| self.change(cleared)).await?;
+                context.with_retries(|| self.change(cleared)).await?;
             }
         }
         Ok(summary)
     }
 
     /// The state as a job starts.
-    pub(super) async fn state_for(&self, context: &Context) -> Result<State> {
+    pub(super) async fn state_for(&self, context: &JobContext) -> Result<MigrationState> {
         if context.all_namespaces {
-            return Err(refusal("a migration belongs to one namespace: open it in each"));
+            return Err(Error::misuse("a migration belongs to one namespace: open it in each"));
         }
-        context.patiently(|| self.state()).await
+        context.with_retries(|| self.state()).await
     }
 
     /// Gives `handle` all keys of these sides' kinds.
     pub(super) async fn scan<F: Future<Output = Result<Summary>>>(
         &self,
-        context: &Context,
+        context: &JobContext,
         name: &str,
         sides: &[Side],
         handle: impl Fn(Batch<Key<Record>>) -> F + Sync,
     ) -> Result<Summary> {
         let mut all = Summary::default();
         for &side in sides.iter().take(if has_one_kind::<M>() { 1 } else { 2 }) {
-            // The end of a scan empties the estimate.
+            // The end of the first scan cleared the estimate, so its rows are added again.
             context.tracker.expect((all.rows > 0).then_some(all.rows), 0);
             let name = scan_name(name, side);
             let handle = |mut batch: Batch<Key<Record>>| {
@@ -95,101 +97,108 @@ impl<M: Mapping> Migration<M> {
         Ok(all)
     }
 
-    /// Settles the entities with these keys, for as long as `require` accepts the state.
+    /// Brings these entities in line with the phase, for as long as `require` accepts the state.
     ///
     /// A transaction that meets a bad entity or contention is cut in half, so that one entity
     /// neither fails nor starves its neighbours.
-    pub(super) async fn settle_all(
+    pub(super) async fn reconcile_all(
         &self,
-        context: &Context,
+        context: &JobContext,
         keys: Vec<Key<Record>>,
-        require: &(impl Fn(&State) -> Result<()> + Sync),
+        require: &(impl Fn(&MigrationState) -> Result<()> + Sync),
     ) -> Result<Summary> {
-        let (mut pairs, mut fates) = (Vec::new(), Vec::new());
+        let mut pairs = Vec::new();
+        let mut outcomes = Vec::new();
         for key in keys {
             match self.pair_of(&key) {
                 Ok(pair) => pairs.push(pair),
-                Err(error) => fates.push(Fate::Failed(error)),
+                Err(error) => outcomes.push(RowOutcome::Failed(error)),
             }
         }
         let mut groups: Vec<_> = pairs.chunks(PER_TRANSACTION).rev().collect();
         while let Some(group) = groups.pop() {
-            match context.patiently(|| self.try_to_settle(group, require)).await {
-                Ok(Some(settled)) => fates.extend(settled),
+            match context.with_retries(|| self.try_to_reconcile(group, require)).await {
+                Ok(Some(reconciled)) => outcomes.extend(reconciled),
                 Err(error) if !is_about_data(&error) => return Err(error),
-                Err(error) if group.len() == 1 => fates.push(Fate::Failed(error)),
+                Err(error) if group.len() == 1 => outcomes.push(RowOutcome::Failed(error)),
                 Ok(None) | Err(_) => {
                     let (first, second) = group.split_at(group.len() / 2);
                     groups.extend([second, first]);
                 }
             }
         }
-        Ok(Summary::of(fates))
+        Ok(Summary::of(outcomes))
     }
 
-    /// `None` if there are several, and they met contention.
-    async fn try_to_settle(
+    /// Does that in one transaction. It returns `None` if there are several entities and they met
+    /// contention, so that the caller can split them.
+    async fn try_to_reconcile(
         &self,
-        pairs: &[Pair<M>],
-        require: &(impl Fn(&State) -> Result<()> + Sync),
-    ) -> Result<Option<Vec<Fate>>> {
+        pairs: &[KeyPair<M>],
+        require: &(impl Fn(&MigrationState) -> Result<()> + Sync),
+    ) -> Result<Option<Vec<RowOutcome>>> {
         let has_run = AtomicBool::new(false);
-        let settle = async |tx: &Transaction| {
+        let reconcile = async |tx: &Transaction| {
             if has_run.swap(true, Relaxed) && pairs.len() > 1 {
                 return Ok(None);
             }
             let state = self.state_in(tx).await?;
             require(&state)?;
-            let fates = match state.phase {
+            let outcomes = match state.phase {
                 Phase::OldOnly => clear(tx, pairs),
                 Phase::DualWrites => self.copy(tx, pairs).await,
                 Phase::ParallelReads => self.move_all(tx, state, pairs).await,
-                // An old entity is now the work of other code, and the new one may be newer.
-                Phase::NewOnly => Ok(pairs.iter().map(|_| Fate::Left).collect()),
+                // Only other code can have written an old entity now, and the new one may be newer.
+                Phase::NewOnly => Ok(pairs.iter().map(|_| RowOutcome::Unchanged).collect()),
             };
-            fates.map(Some)
+            outcomes.map(Some)
         };
-        self.db.transaction(settle).await
+        self.db.transaction(reconcile).await
     }
 
-    async fn copy(&self, tx: &Transaction, pairs: &[Pair<M>]) -> Result<Vec<Fate>> {
-        let settle = |(pair, (old, new)): (&Pair<M>, (Found, Found))| {
+    async fn copy(&self, tx: &Transaction, pairs: &[KeyPair<M>]) -> Result<Vec<RowOutcome>> {
+        let reconcile = |(pair, (old, new)): (&KeyPair<M>, (FoundRecord, FoundRecord))| {
             let Some(old) = old else {
-                return new
-                    .map_or(Ok(Fate::Left), |_| tx.delete(&pair.new).map(|()| Fate::Changed));
+                if new.is_none() {
+                    return Ok(RowOutcome::Unchanged);
+                }
+                return tx.delete(&pair.new).map(|()| RowOutcome::Changed);
             };
             let copy = self.copy_of(&old.read_as()?)?;
             match new {
-                Some(new) if self.disagreement(pair, &copy, &new)?.is_none() => Ok(Fate::Left),
-                _ => tx.put(&pair.new, &copy).map(|()| Fate::Changed),
+                Some(new) if self.disagreement(pair, &copy, &new)?.is_none() => {
+                    Ok(RowOutcome::Unchanged)
+                }
+                _ => tx.put(&pair.new, &copy).map(|()| RowOutcome::Changed),
             }
         };
-        pairs.iter().zip(self.both_sides(tx, pairs).await?).map(settle).collect()
+        pairs.iter().zip(self.both_sides(tx, pairs).await?).map(reconcile).collect()
     }
 
     async fn move_all(
         &self,
         tx: &Transaction,
-        mut state: State,
-        pairs: &[Pair<M>],
-    ) -> Result<Vec<Fate>> {
-        let (found, mut fates) = (tx.get_all(pairs.iter().map(|pair| &pair.old)), Vec::new());
+        mut state: MigrationState,
+        pairs: &[KeyPair<M>],
+    ) -> Result<Vec<RowOutcome>> {
+        let found = tx.get_all(pairs.iter().map(|pair| &pair.old));
+        let mut outcomes = Vec::new();
         for (pair, old) in pairs.iter().zip(found.await?) {
             if let Some(old) = &old {
                 self.move_as(tx, &state, pair, &self.copy_of(old)?).await?;
                 state.moved = true;
             }
-            fates.push(if old.is_some() { Fate::Changed } else { Fate::Left });
+            outcomes.push(if old.is_some() { RowOutcome::Changed } else { RowOutcome::Unchanged });
         }
-        Ok(fates)
+        Ok(outcomes)
     }
 }
 
-fn clear<M: Mapping>(tx: &Transaction, pairs: &[Pair<M>]) -> Result<Vec<Fate>> {
-    pairs.iter().map(|pair| tx.delete(&pair.new).map(|()| Fate::Changed)).collect()
+fn clear<M: Mapping>(tx: &Transaction, pairs: &[KeyPair<M>]) -> Result<Vec<RowOutcome>> {
+    pairs.iter().map(|pair| tx.delete(&pair.new).map(|()| RowOutcome::Changed)).collect()
 }
 
-fn sides_to_fill(state: &State) -> Result<&'static [Side]> {
+fn sides_to_fill(state: &MigrationState) -> Result<&'static [Side]> {
     state.require_everyone("backfill")?;
     match state.phase {
         // Only after a rollback is the new side known to hold nothing but copies.
@@ -197,7 +206,7 @@ fn sides_to_fill(state: &State) -> Result<&'static [Side]> {
         // The new side first, while it is small.
         Phase::DualWrites => Ok(&[Side::New, Side::Old]),
         Phase::ParallelReads => Ok(&[Side::Old]),
-        phase => Err(refusal(format!("there is nothing to backfill in {phase:?}"))),
+        phase => Err(Error::misuse(format!("there is nothing to backfill in {phase:?}"))),
     }
 }
 

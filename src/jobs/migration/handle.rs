@@ -7,15 +7,15 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
-use super::mapping::Pair;
-use super::state::State;
-use super::{Mapping, MigrationStatus, refusal};
+use super::mapping::KeyPair;
+use super::state::MigrationState;
+use super::{Mapping, MigrationStatus};
 use crate::client::{Datastore, Transaction};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{AsKey, Entity, Key, Stored};
 use crate::scale::{Cohort, Replicated};
 
-/// Every write reads one of these.
+/// How many copies of the state are stored. Every write reads one of them.
 const COPIES: usize = 64;
 const MAX_NAME: usize = 200;
 
@@ -35,8 +35,8 @@ pub struct Migration<M> {
     pub(super) db: Datastore,
     pub(super) name: Arc<str>,
     pub(super) mapping: Arc<M>,
-    pub(super) replica: Replicated<State>,
-    /// No phase follows the last, so that is the one thing that is safe to remember.
+    pub(super) replica: Replicated<MigrationState>,
+    /// Whether the last phase has been seen. It cannot end, so this alone is safe to cache.
     finished: Arc<AtomicBool>,
 }
 
@@ -52,12 +52,14 @@ impl Datastore {
             return Err(Error::new(ErrorKind::InvalidName, message));
         }
         if M::Old::SCHEMA.expires.is_some() || M::New::SCHEMA.expires.is_some() {
-            return Err(refusal(
+            return Err(Error::misuse(
                 "a model with `expires` cannot be migrated: a sweep would delete only one side",
             ));
         }
         if M::Old::KIND.is_empty() || M::New::KIND.is_empty() {
-            return Err(refusal("a migration needs models that name their kinds, not `Record`"));
+            return Err(Error::misuse(
+                "a migration needs models that name their kinds, not `Record`",
+            ));
         }
         let migration = Migration {
             db: self.clone(),
@@ -118,15 +120,17 @@ impl<M: Mapping> Migration<M> {
         Ok(self.state().await?.status())
     }
 
-    async fn read_old_first(&self, pairs: &[Pair<M>]) -> Result<Vec<Option<M::New>>> {
+    async fn read_old_first(&self, pairs: &[KeyPair<M>]) -> Result<Vec<Option<M::New>>> {
         let found = self.db.get_all(pairs.iter().map(|pair| &pair.old)).await?;
         let values = found.into_iter().map(|old| old.map(|old| self.value_of(&old)).transpose());
         let mut values = values.collect::<Result<Vec<_>>>()?;
         if values.iter().all(Option::is_some) {
             return Ok(values);
         }
-        // Read after the miss, so that it knows of any move that caused it.
-        let (state, mut keys, mut misses) = (self.state().await?, Vec::new(), Vec::new());
+        // The state is read after the miss, so that it reflects any move that caused the miss.
+        let state = self.state().await?;
+        let mut keys = Vec::new();
+        let mut misses = Vec::new();
         for (pair, value) in pairs.iter().zip(&mut values) {
             if value.is_none() && self.may_have_moved(&state, pair)? {
                 keys.push(&pair.new);
@@ -139,11 +143,11 @@ impl<M: Mapping> Migration<M> {
         Ok(values)
     }
 
-    fn may_have_moved(&self, state: &State, pair: &Pair<M>) -> Result<bool> {
+    fn may_have_moved(&self, state: &MigrationState, pair: &KeyPair<M>) -> Result<bool> {
         Ok(state.moved && (state.groups || self.is_in_cohort(state, pair)?))
     }
 
-    pub(super) fn is_in_cohort(&self, state: &State, pair: &Pair<M>) -> Result<bool> {
+    pub(super) fn is_in_cohort(&self, state: &MigrationState, pair: &KeyPair<M>) -> Result<bool> {
         Ok(Cohort::new(&*self.name, state.cohort)?.contains(self.mapping.user(&pair.old)))
     }
 
@@ -152,8 +156,9 @@ impl<M: Mapping> Migration<M> {
     }
 
     async fn open(&self) -> Result<()> {
-        let (old_kind, new_kind) = (M::Old::KIND.to_owned(), M::New::KIND.to_owned());
-        let first = State { old_kind, new_kind, ..State::default() };
+        let old_kind = M::Old::KIND.to_owned();
+        let new_kind = M::New::KIND.to_owned();
+        let first = MigrationState { old_kind, new_kind, ..MigrationState::default() };
         let state = match self.replica.get().await? {
             Some(state) => state,
             None => {
@@ -171,19 +176,19 @@ impl<M: Mapping> Migration<M> {
             );
             return Err(Error::config(message));
         }
-        self.learn(Some(state)).map(drop)
+        self.note_state(Some(state)).map(drop)
     }
 
-    pub(super) async fn state(&self) -> Result<State> {
-        self.learn(self.replica.get().await?)
+    pub(super) async fn state(&self) -> Result<MigrationState> {
+        self.note_state(self.replica.get().await?)
     }
 
     /// The state, on which the transaction's commit then depends.
-    pub(super) async fn state_in(&self, tx: &Transaction) -> Result<State> {
-        self.learn(self.replica.get_in(tx).await?)
+    pub(super) async fn state_in(&self, tx: &Transaction) -> Result<MigrationState> {
+        self.note_state(self.replica.get_in(tx).await?)
     }
 
-    fn learn(&self, state: Option<State>) -> Result<State> {
+    fn note_state(&self, state: Option<MigrationState>) -> Result<MigrationState> {
         let state = state.ok_or_else(|| {
             let message = format!("the phase of the migration {:?} has been deleted", self.name);
             Error::config(message)
@@ -195,8 +200,8 @@ impl<M: Mapping> Migration<M> {
     /// Edits the state in a transaction of its own, and returns it.
     pub(super) async fn change(
         &self,
-        edit: impl FnMut(&mut State) -> Result<()> + Send,
-    ) -> Result<State> {
+        edit: impl FnMut(&mut MigrationState) -> Result<()> + Send,
+    ) -> Result<MigrationState> {
         let edit = Mutex::new(edit);
         let change = async |tx: &Transaction| {
             let before = self.state_in(tx).await?;
@@ -207,7 +212,7 @@ impl<M: Mapping> Migration<M> {
             }
             self.replica.update_in(tx, |state| *state = after).await
         };
-        self.learn(Some(self.db.transaction(change).await?))
+        self.note_state(Some(self.db.transaction(change).await?))
     }
 }
 

@@ -72,7 +72,7 @@ impl Side {
 }
 
 /// The two keys of one entity, which map to each other and so to nothing else.
-pub(super) struct Pair<M: Mapping> {
+pub(super) struct KeyPair<M: Mapping> {
     pub old: Key<M::Old>,
     pub new: Key<M::New>,
 }
@@ -82,25 +82,26 @@ pub(super) fn has_one_kind<M: Mapping>() -> bool {
 }
 
 impl<M: Mapping> Migration<M> {
-    pub(super) fn pair_of_new(&self, new: &Key<M::New>) -> Result<Pair<M>> {
+    pub(super) fn pair_of_new(&self, new: &Key<M::New>) -> Result<KeyPair<M>> {
         let old = self.mapping.old_key(new).ok_or_else(|| bad_key(new, "it has no old key"))?;
         if self.mapping.new_key(&old).as_ref() != Some(new) {
             return Err(bad_key(new, format!("its old key, {old:?}, does not map back to it")));
         }
-        self.apart(Pair { old, new: new.clone() })
+        self.require_one_scheme(KeyPair { old, new: new.clone() })
     }
 
-    fn pair_of_old(&self, old: &Key<M::Old>) -> Result<Pair<M>> {
+    fn pair_of_old(&self, old: &Key<M::Old>) -> Result<KeyPair<M>> {
         let new = self.mapping.new_key(old).ok_or_else(|| bad_key(old, "it has no new key"))?;
         match self.mapping.old_key(&new) {
-            Some(back) if back == *old => self.apart(Pair { old: back, new }),
+            Some(back) if back == *old => self.require_one_scheme(KeyPair { old: back, new }),
             Some(other) => Err(bad_key(old, format!("it collides with {other:?} at {new:?}"))),
             None => Err(bad_key(old, format!("its new key, {new:?}, does not map back to it"))),
         }
     }
 
-    /// Within one kind, only the mapping can tell a copy from an entity that has yet to move.
-    fn apart(&self, pair: Pair<M>) -> Result<Pair<M>> {
+    /// Refuses a key that belongs to both schemes. If the sides share a kind, the scheme of its key
+    /// is all that tells a copy from an entity that has yet to move.
+    fn require_one_scheme(&self, pair: KeyPair<M>) -> Result<KeyPair<M>> {
         const BOTH: &str = "it belongs to both key schemes";
         if has_one_kind::<M>() {
             if self.mapping.old_key(&pair.old.cast()?).is_some() {
@@ -119,7 +120,7 @@ impl<M: Mapping> Migration<M> {
         if key.cast().is_ok_and(is_new) { Side::New } else { Side::Old }
     }
 
-    pub(super) fn pair_of(&self, key: &Key<Record>) -> Result<Pair<M>> {
+    pub(super) fn pair_of(&self, key: &Key<Record>) -> Result<KeyPair<M>> {
         match self.side_of(key) {
             Side::Old => self.pair_of_old(&key.cast()?),
             Side::New => self.pair_of_new(&key.cast()?),
@@ -138,8 +139,8 @@ impl<M: Mapping> Migration<M> {
 
     /// What an old entity becomes, with its undeclared properties.
     pub(super) fn copy_of(&self, old: &Stored<M::Old>) -> Result<Converted<M::New>> {
-        let is_declared = |name: &&str| names(M::Old::FIELDS).any(|old| old == *name);
-        for name in names(M::New::FIELDS).filter(|name| !is_declared(name)) {
+        let is_declared = |name: &&str| declared_names(M::Old::FIELDS).any(|old| old == *name);
+        for name in declared_names(M::New::FIELDS).filter(|name| !is_declared(name)) {
             let stored = raw::find(&old.origin.entity, name.as_bytes())?;
             if stored.is_some_and(|stored| stored.data != raw::Data::Null) {
                 let message = format!(
@@ -175,7 +176,7 @@ impl<M: Mapping> Migration<M> {
     }
 }
 
-fn names(fields: &'static [FieldInfo]) -> impl Iterator<Item = &'static str> {
+fn declared_names(fields: &'static [FieldInfo]) -> impl Iterator<Item = &'static str> {
     fields.iter().flat_map(|field| field.aliases.iter().copied().chain([field.name]))
 }
 

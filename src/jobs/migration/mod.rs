@@ -21,9 +21,3 @@ pub use query::MigrationQuery;
 pub use state::{MigrationStatus, Phase};
 pub use users::UserStatus;
 pub use verify::Verification;
-
-use crate::error::Error;
-
-fn refusal(message: impl Into<String>) -> Error {
-    Error::misuse(message)
-}

@@ -1,8 +1,8 @@
 //! Changes of the phase and the cohort.
 
 use super::mapping::{Side, keep_secret};
-use super::state::{EVERYONE, State};
-use super::{Mapping, Migration, Phase, refusal};
+use super::state::{EVERYONE, MigrationState};
+use super::{Mapping, Migration, Phase};
 use crate::client::Query;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{Key, Kind, Record};
@@ -23,9 +23,10 @@ impl<M: Mapping> Migration<M> {
         match (seen.phase, phase) {
             (now, _) if now == phase => return Ok(()),
             (Phase::OldOnly, Phase::DualWrites) => {
-                let reason = match seen.rolled_back {
-                    true => "the rollback left this copy behind: run `backfill` to clear them",
-                    false => "the new side must be empty, or the migration could overwrite it",
+                let reason = if seen.rolled_back {
+                    "the rollback left this copy behind: run `backfill` to clear them"
+                } else {
+                    "the new side must be empty, or the migration could overwrite it"
                 };
                 self.require_empty(Side::New, reason).await?
             }
@@ -37,11 +38,13 @@ impl<M: Mapping> Migration<M> {
                 self.require_empty(Side::Old, reason).await?
             }
             (Phase::ParallelReads, Phase::NewOnly) => {
-                return Err(refusal("the last phase needs a clean `verify` under parallel reads"));
+                return Err(Error::misuse(
+                    "the last phase needs a clean `verify` under parallel reads",
+                ));
             }
-            (now, _) => return Err(refusal(format!("{phase:?} does not follow {now:?}"))),
+            (now, _) => return Err(Error::misuse(format!("{phase:?} does not follow {now:?}"))),
         }
-        let enter = |state: &mut State| {
+        let enter = |state: &mut MigrationState| {
             if state.phase != phase {
                 state.require_generation(&seen)?;
                 state.begin(phase);
@@ -55,9 +58,11 @@ impl<M: Mapping> Migration<M> {
     ///
     /// The copies stay, unused, until [`backfill`](Self::backfill) clears them.
     pub async fn roll_back(&self) -> Result<()> {
-        let roll_back = |state: &mut State| {
+        let roll_back = |state: &mut MigrationState| {
             if state.moved {
-                return Err(refusal("entities have moved, so the migration can only go forward"));
+                return Err(Error::misuse(
+                    "entities have moved, so the migration can only go forward",
+                ));
             }
             if state.phase != Phase::OldOnly {
                 state.begin(Phase::OldOnly);
@@ -77,22 +82,24 @@ impl<M: Mapping> Migration<M> {
         if peak == 0 {
             return Err(Error::config("the peak rate must be above zero"));
         }
-        let (phase, first) = (self.state().await?.phase, EVERYONE * START / f64::from(peak));
+        let phase = self.state().await?.phase;
+        let first = EVERYONE * START / f64::from(peak);
         if phase == Phase::OldOnly {
-            return Err(refusal("OldOnly has no cohort: enter DualWrites first"));
+            return Err(Error::misuse("OldOnly has no cohort: enter DualWrites first"));
         }
         loop {
             let now = self.db.service_time().await?;
-            let wait = |state: &State| {
+            let wait = |state: &MigrationState| {
                 let since = state.grown.map(|then| now.duration_since(then).unwrap_or_default());
                 STEP.saturating_sub(since.unwrap_or(STEP))
             };
-            let grow = |state: &mut State| {
+            let grow = |state: &mut MigrationState| {
                 state.require_phase(phase)?;
                 let earned = if wait(state).is_zero() { state.cohort * GROWTH } else { 0.0 };
                 let cohort = earned.max(first).min(target);
                 if cohort > state.cohort {
-                    (state.cohort, state.grown) = (cohort, Some(now));
+                    state.cohort = cohort;
+                    state.grown = Some(now);
                 }
                 Ok(())
             };
@@ -113,23 +120,29 @@ impl<M: Mapping> Migration<M> {
         while let Some(mut key) = keys.try_next().await? {
             keep_secret::<M>(&mut key);
             if self.side_of(&key) == side {
-                return Err(refusal(reason).with_key(&key.raw));
+                return Err(Error::misuse(reason).with_key(&key.raw));
             }
         }
         Ok(())
     }
 }
 
-impl State {
+impl MigrationState {
     pub fn require_phase(&self, phase: Phase) -> Result<()> {
-        (self.phase == phase).then_some(()).ok_or_else(|| self.overtaken())
+        if self.phase != phase {
+            return Err(self.changed_meanwhile());
+        }
+        Ok(())
     }
 
     pub fn require_generation(&self, seen: &Self) -> Result<()> {
-        (self.generation == seen.generation).then_some(()).ok_or_else(|| self.overtaken())
+        if self.generation != seen.generation {
+            return Err(self.changed_meanwhile());
+        }
+        Ok(())
     }
 
-    fn overtaken(&self) -> Error {
+    fn changed_meanwhile(&self) -> Error {
         let message = format!("the migration changed meanwhile, and is in {:?}", self.phase);
         Error::new(ErrorKind::Conflict, message)
     }

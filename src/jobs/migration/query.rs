@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::mapping::{Side, has_one_kind};
-use super::state::State;
+use super::state::MigrationState;
 use super::{Mapping, Migration, Phase};
 use crate::client::Query;
 use crate::error::{Error, Result};
@@ -19,7 +19,14 @@ pub struct MigrationQuery<M: Mapping> {
     new: Query<M::New>,
 }
 
-type Row<T> = (Key<T>, T);
+type KeyAndValue<T> = (Key<T>, T);
+
+/// Whether the kind that a query reads also holds entities of the other side.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum KindHolds {
+    OneSide,
+    BothSides,
+}
 
 impl<M: Mapping> Migration<M> {
     /// A query, written once for each model. Each run goes to the side that has every entity: the
@@ -33,7 +40,8 @@ impl<M: Mapping> Migration<M> {
         old: impl FnOnce(Query<M::Old>) -> Query<M::Old>,
         new: impl FnOnce(Query<M::New>) -> Query<M::New>,
     ) -> MigrationQuery<M> {
-        let (old, new) = (old(self.db.query()), new(self.db.query()));
+        let old = old(self.db.query());
+        let new = new(self.db.query());
         MigrationQuery { migration: self.clone(), old, new }
     }
 }
@@ -44,7 +52,11 @@ impl<M: Mapping> MigrationQuery<M> {
     /// A token from before the first move is [`InvalidPageToken`](crate::ErrorKind::InvalidPageToken)
     /// after it. While one kind holds both key schemes, a page can be short or empty without being
     /// the last, and a query with a limit or `distinct` is refused.
-    pub async fn page(&self, size: usize, token: Option<&PageToken>) -> Result<Page<Row<M::New>>> {
+    pub async fn page(
+        &self,
+        size: usize,
+        token: Option<&PageToken>,
+    ) -> Result<Page<KeyAndValue<M::New>>> {
         let Page { items, next } = self.fallible_page(size, token).await?;
         Ok(Page { items: items.into_iter().collect::<Result<_>>()?, next })
     }
@@ -54,45 +66,47 @@ impl<M: Mapping> MigrationQuery<M> {
         &self,
         size: usize,
         token: Option<&PageToken>,
-    ) -> Result<Page<Result<Row<M::New>>>> {
-        let read = |side, is_mixed| async move {
-            let at = (side, is_mixed);
+    ) -> Result<Page<Result<KeyAndValue<M::New>>>> {
+        let read = |side, holds| async move {
             match side {
                 Side::Old => {
-                    self.read(&self.old, at, size, token, |old| self.migration.row_of(&old)).await
+                    self.read(&self.old, side, holds, size, token, |old| {
+                        self.migration.row_of(&old)
+                    })
+                    .await
                 }
                 Side::New => {
                     let row = |new: Stored<M::New>| Ok((new.key().clone(), new.into_inner()));
-                    self.read(&self.new, at, size, token, row).await
+                    self.read(&self.new, side, holds, size, token, row).await
                 }
             }
         };
-        self.on_the_whole_side(read).await
+        self.on_complete_side(read).await
     }
 
     /// How many entities match. It is refused while one kind holds both key schemes.
     pub async fn count(&self) -> Result<u64> {
-        let count = |side, is_mixed| async move {
+        let count = |side, holds| async move {
             match side {
-                _ if is_mixed => Err(mixed("a count")),
+                _ if holds == KindHolds::BothSides => Err(mixed("a count")),
                 Side::Old => self.old.count().await,
                 Side::New => self.new.count().await,
             }
         };
-        self.on_the_whole_side(count).await
+        self.on_complete_side(count).await
     }
 
     /// Calls `run` with the side to read, and whether the other side's entities are in its kind.
-    async fn on_the_whole_side<T, F>(&self, run: impl Fn(Side, bool) -> F) -> Result<T>
+    async fn on_complete_side<T, F>(&self, run: impl Fn(Side, KindHolds) -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {
         if self.migration.is_finished() {
-            return run(Side::New, false).await;
+            return run(Side::New, KindHolds::OneSide).await;
         }
         let mut state = self.migration.state().await?;
         while !state.moved {
-            let result = run(Side::Old, is_mixed::<M>(&state)).await;
+            let result = run(Side::Old, kind_holds::<M>(&state)).await;
             // The answer holds only if nothing began to change the old side while it was read.
             let before = std::mem::replace(&mut state, self.migration.state().await?);
             if !state.moved && state.generation == before.generation {
@@ -105,25 +119,28 @@ impl<M: Mapping> MigrationQuery<M> {
                  a query: finish `backfill`, and `verify`",
             ));
         }
-        run(Side::New, is_mixed::<M>(&state)).await
+        run(Side::New, kind_holds::<M>(&state)).await
     }
 
     async fn read<T: Entity>(
         &self,
         query: &Query<T>,
-        (side, is_mixed): (Side, bool),
+        side: Side,
+        holds: KindHolds,
         size: usize,
         token: Option<&PageToken>,
         row: impl Fn(Stored<T>) -> Result<(Key<M::New>, M::New)>,
-    ) -> Result<Page<Result<Row<M::New>>>> {
-        if is_mixed && (query.spec().limit.is_some() || !query.spec().distinct.is_empty()) {
+    ) -> Result<Page<Result<KeyAndValue<M::New>>>> {
+        if holds == KindHolds::BothSides
+            && (query.spec().limit.is_some() || !query.spec().distinct.is_empty())
+        {
             return Err(mixed("a limit or `distinct`"));
         }
         let token = token.map(|token| unwrap_token(side, token)).transpose()?;
         let page = query.clone().fallible().page(size, token.as_ref()).await?;
         let is_own = |key: &Key<Record>| self.migration.side_of(key) == side;
         let found = page.items.into_iter().filter(|found| match found {
-            _ if !is_mixed => true,
+            _ if holds == KindHolds::OneSide => true,
             Ok(stored) => is_own(&stored.key().untyped()),
             Err(error) => error.key().is_none_or(is_own),
         });
@@ -132,13 +149,13 @@ impl<M: Mapping> MigrationQuery<M> {
     }
 }
 
-fn is_mixed<M: Mapping>(state: &State) -> bool {
-    has_one_kind::<M>()
-        && match state.phase {
-            Phase::OldOnly => state.rolled_back,
-            Phase::DualWrites | Phase::ParallelReads => true,
-            Phase::NewOnly => false,
-        }
+fn kind_holds<M: Mapping>(state: &MigrationState) -> KindHolds {
+    let has_both = match state.phase {
+        Phase::OldOnly => state.rolled_back,
+        Phase::DualWrites | Phase::ParallelReads => true,
+        Phase::NewOnly => false,
+    };
+    if has_one_kind::<M>() && has_both { KindHolds::BothSides } else { KindHolds::OneSide }
 }
 
 fn mixed(what: &str) -> Error {
@@ -147,7 +164,8 @@ fn mixed(what: &str) -> Error {
     ))
 }
 
-/// Within one kind the two queries can be equal, and would take each other's tokens.
+/// Ties a token to its side. If the sides share a kind, the two queries can be equal, and would
+/// otherwise accept each other's tokens.
 fn wrap_token(side: Side, token: &PageToken) -> PageToken {
     let position = Position { cursors: vec![token.to_string().into()], rows: 0 };
     PageToken::new(side.name().as_bytes(), &position)

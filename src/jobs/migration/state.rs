@@ -2,8 +2,7 @@
 
 use std::time::SystemTime;
 
-use super::refusal;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::{Entity, Property};
 
 pub(super) const EVERYONE: f64 = 100.0;
@@ -39,7 +38,7 @@ pub struct MigrationStatus {
 
 #[derive(Entity, Clone, Default, PartialEq)]
 #[datastore(kind = "TypedDatastoreMigration")]
-pub(super) struct State {
+pub(super) struct MigrationState {
     pub old_kind: String,
     pub new_kind: String,
     pub phase: Phase,
@@ -52,7 +51,7 @@ pub(super) struct State {
     pub verified: bool,
     /// Whether every entity is known to be on the new side, as a copy or moved.
     pub complete: bool,
-    /// Never cleared.
+    /// Whether any entity may have moved, which rules out a rollback. It is never cleared.
     pub moved: bool,
     /// Whether any user has a status.
     pub groups: bool,
@@ -60,17 +59,18 @@ pub(super) struct State {
     pub rolled_back: bool,
 }
 
-impl State {
+impl MigrationState {
     pub fn is_finished(&self) -> bool {
         self.phase == Phase::NewOnly
     }
 
-    /// Until the phase applies to everyone, writes can undo what a job has done or seen.
+    /// Refuses unless the phase applies to all users. Until then, writes can undo what a job has
+    /// done or seen.
     pub fn require_everyone(&self, purpose: &str) -> Result<()> {
         if self.phase == Phase::OldOnly || self.cohort >= EVERYONE {
             return Ok(());
         }
-        Err(refusal(format!(
+        Err(Error::misuse(format!(
             "{:?} applies to {:.1}% of users: grow the cohort to 100% before you {purpose}",
             self.phase, self.cohort
         )))
@@ -81,11 +81,13 @@ impl State {
         self.complete &= phase > self.phase;
         self.moved |= phase == Phase::NewOnly;
         self.rolled_back = phase == Phase::OldOnly;
-        (self.phase, self.grown) = (phase, None);
+        self.phase = phase;
+        self.grown = None;
         self.next_generation();
     }
 
-    pub fn note_verification(&mut self, is_clean: bool) {
+    pub fn note_verification(&mut self, problems: u64) {
+        let is_clean = problems == 0;
         match self.phase {
             Phase::OldOnly => self.rolled_back &= !is_clean,
             Phase::DualWrites => self.complete = is_clean,
@@ -99,7 +101,8 @@ impl State {
     }
 
     fn next_generation(&mut self) {
-        (self.generation, self.verified) = (self.generation.saturating_add(1), false);
+        self.generation = self.generation.saturating_add(1);
+        self.verified = false;
     }
 
     pub fn status(&self) -> MigrationStatus {

@@ -1,12 +1,12 @@
 //! Moves chosen users ahead of the cohort.
 
-use super::mapping::{Pair, Side};
-use super::state::State;
-use super::{Mapping, Migration, Phase, refusal};
+use super::mapping::{KeyPair, Side};
+use super::state::MigrationState;
+use super::{Mapping, Migration, Phase};
 use crate::client::{Query, Transaction};
-use crate::error::Result;
-use crate::jobs::checkpoint::key_of;
-use crate::jobs::context::Context;
+use crate::error::{Error, Result};
+use crate::jobs::checkpoint::hashed_key;
+use crate::jobs::context::JobContext;
 use crate::jobs::{Job, Scan, Summary};
 use crate::model::Key;
 use crate::{Entity, Property};
@@ -25,7 +25,7 @@ pub enum UserStatus {
 
 #[derive(Entity)]
 #[datastore(kind = "TypedDatastoreMigrationUser")]
-struct User {
+struct UserEntry {
     #[datastore(index)]
     migration: String,
     status: UserStatus,
@@ -45,7 +45,8 @@ impl<M: Mapping> Migration<M> {
     ) -> Job<Scan<'static>> {
         let with_query = |user: String| (find(self.db.query(), &user), user);
         let users = users.into_iter().map(|user| with_query(user.to_string()));
-        let (this, users) = (self.clone(), Vec::from_iter(users));
+        let this = self.clone();
+        let users = Vec::from_iter(users);
         Job::new(
             &self.db,
             |context| async move { this.move_group(context.writable()?, users).await },
@@ -58,26 +59,26 @@ impl<M: Mapping> Migration<M> {
         Ok(found.map_or(UserStatus::NotStarted, |user| user.status))
     }
 
-    pub(super) async fn has_status(&self, tx: &Transaction, pair: &Pair<M>) -> Result<bool> {
+    pub(super) async fn has_status(&self, tx: &Transaction, pair: &KeyPair<M>) -> Result<bool> {
         Ok(tx.get(&self.user_key(&self.mapping.user(&pair.old))).await?.is_some())
     }
 
     async fn move_group(
         &self,
-        context: &Context,
+        context: &JobContext,
         users: Vec<(Query<M::Old>, String)>,
     ) -> Result<Summary> {
         require_moves(&self.state_for(context).await?)?;
         if users.iter().any(|(query, _)| query.spec().limit.is_some()) {
-            return Err(refusal("a query with a limit may miss some of a user's entities"));
+            return Err(Error::misuse("a query with a limit may miss some of a user's entities"));
         }
         let mut all = Summary::default();
         for (query, user) in users {
             // From this commit on the user gains no old entity, so the query finds all there are.
-            context.patiently(|| self.raise_status(&user, UserStatus::Moving)).await?;
+            context.with_retries(|| self.raise_status(&user, UserStatus::Moving)).await?;
             let summary = self.move_user(context, query.keys(), &user).await?;
             if summary.failed == 0 {
-                context.patiently(|| self.raise_status(&user, UserStatus::Moved)).await?;
+                context.with_retries(|| self.raise_status(&user, UserStatus::Moved)).await?;
             }
             all.add(summary);
         }
@@ -87,21 +88,23 @@ impl<M: Mapping> Migration<M> {
 
     async fn move_user(
         &self,
-        context: &Context,
+        context: &JobContext,
         query: Query<M::Old, Key<M::Old>>,
         user: &str,
     ) -> Result<Summary> {
-        let (mut summary, mut token) = (Summary::default(), None);
+        let mut summary = Summary::default();
+        let mut token = None;
         loop {
-            let page =
-                context.patiently(|| query.page(context.next_batch_size(), token.as_ref())).await?;
+            let page = context
+                .with_retries(|| query.page(context.next_batch_size(), token.as_ref()))
+                .await?;
             let keys = page.items.iter().filter(|key| {
                 self.side_of(&key.untyped()) == Side::Old && self.mapping.user(key) == user
             });
             let keys: Vec<_> = keys.map(Key::untyped).collect();
             let rows = keys.len();
             context.admit(rows).await;
-            summary.add(self.settle_all(context, keys, &require_moves).await?);
+            summary.add(self.reconcile_all(context, keys, &require_moves).await?);
             context.tracker.advance(rows);
             let Some(next) = page.next else { return Ok(summary) };
             token = Some(next);
@@ -114,24 +117,31 @@ impl<M: Mapping> Migration<M> {
             let state = self.state_in(tx).await?;
             require_moves(&state)?;
             if !state.groups {
-                self.replica.update_in(tx, |it| (it.groups, it.moved) = (true, true)).await?;
+                self.replica
+                    .update_in(tx, |state| {
+                        state.groups = true;
+                        state.moved = true;
+                    })
+                    .await?;
             }
             match tx.get(&key).await? {
                 Some(found) if found.status >= status => Ok(()),
-                _ => tx.put(&key, &User { migration: self.name.to_string(), status }),
+                _ => tx.put(&key, &UserEntry { migration: self.name.to_string(), status }),
             }
         };
         self.db.transaction(raise).await
     }
 
-    fn user_key(&self, user: &str) -> Key<User> {
-        key_of([&self.name, user])
+    fn user_key(&self, user: &str) -> Key<UserEntry> {
+        hashed_key([&self.name, user])
     }
 }
 
-fn require_moves(state: &State) -> Result<()> {
+fn require_moves(state: &MigrationState) -> Result<()> {
     match state.phase {
         Phase::ParallelReads | Phase::NewOnly => Ok(()),
-        phase => Err(refusal(format!("users move under parallel reads, and this is {phase:?}"))),
+        phase => {
+            Err(Error::misuse(format!("users move under parallel reads, and this is {phase:?}")))
+        }
     }
 }

@@ -1,12 +1,12 @@
 //! Checks that the data is as the phase should leave it.
 
-use super::mapping::{Pair, Side};
-use super::state::State;
+use super::mapping::{KeyPair, Side};
+use super::state::MigrationState;
 use super::{Mapping, Migration, Phase};
 use crate::client::Transaction;
 use crate::error::{Error, ErrorKind, Result};
-use crate::jobs::context::Context;
-use crate::jobs::summary::Fate;
+use crate::jobs::context::JobContext;
+use crate::jobs::summary::RowOutcome;
 use crate::jobs::{Batch, Job, Scan, Summary};
 use crate::model::save::draft::difference;
 use crate::model::{Converted, Key, Record, Stored, Writable};
@@ -31,7 +31,7 @@ impl Verification {
     }
 }
 
-pub(super) type Found = Option<Stored<Record>>;
+pub(super) type FoundRecord = Option<Stored<Record>>;
 
 impl<M: Mapping> Migration<M> {
     /// A job that checks every entity, once the phase applies to all users.
@@ -50,22 +50,27 @@ impl<M: Mapping> Migration<M> {
         Job::new(&self.db.read_only(), |context| async move { this.check_all(&context).await })
     }
 
-    async fn check_all(&self, context: &Context) -> Result<Verification> {
+    async fn check_all(&self, context: &JobContext) -> Result<Verification> {
         let seen = self.state_for(context).await?;
         seen.require_everyone("verify")?;
         let check = |Batch::<Key<Record>> { rows, .. }| async move {
-            let findings = context.patiently(|| self.check(seen.phase, &rows)).await?;
-            let fate = |finding: Result<()>| finding.map_or_else(Fate::Failed, |()| Fate::Left);
-            Ok(Summary::of(findings.into_iter().map(fate)))
+            let findings = context.with_retries(|| self.check(seen.phase, &rows)).await?;
+            let outcome = |finding: Result<()>| {
+                finding.map_or_else(RowOutcome::Failed, |()| RowOutcome::Unchanged)
+            };
+            Ok(Summary::of(findings.into_iter().map(outcome)))
         };
         let Summary { rows, failed, errors, .. } =
             self.scan(context, "verify", &[Side::Old, Side::New], check).await?;
-        let note = |state: &mut State| {
-            state.require_generation(&seen).map(|()| state.note_verification(failed == 0))
+        let note = |state: &mut MigrationState| {
+            state.require_generation(&seen)?;
+            state.note_verification(failed);
+            Ok(())
         };
-        match self.db.is_read_only() {
-            true => self.state().await?.require_generation(&seen)?,
-            false => _ = self.change(note).await?,
+        if self.db.is_read_only() {
+            self.state().await?.require_generation(&seen)?;
+        } else {
+            self.change(note).await?;
         }
         Ok(Verification { checked: rows, problems: failed, errors })
     }
@@ -75,12 +80,12 @@ impl<M: Mapping> Migration<M> {
         if phase == Phase::DualWrites {
             return self.compare(keys).await;
         }
-        let judge = |found: Found| {
+        let judge = |found: FoundRecord| {
             let Some(found) = found else { return Ok(()) };
             match (phase, self.side_of(found.key())) {
                 (Phase::OldOnly, Side::Old) => {
-                    let (pair, copy) =
-                        (self.pair_of(found.key())?, self.copy_of(&found.read_as()?)?);
+                    let pair = self.pair_of(found.key())?;
+                    let copy = self.copy_of(&found.read_as()?)?;
                     self.preview(&pair.new, copy.draft()).map(drop)
                 }
                 (Phase::OldOnly, Side::New) => Err(problem(found.key(), "the new side is in use")),
@@ -92,7 +97,9 @@ impl<M: Mapping> Migration<M> {
     }
 
     async fn compare(&self, keys: &[Key<Record>]) -> Result<Vec<Result<()>>> {
-        let (mut pairs, mut sides, mut findings) = (Vec::new(), Vec::new(), Vec::new());
+        let mut pairs = Vec::new();
+        let mut sides = Vec::new();
+        let mut findings = Vec::new();
         for key in keys {
             match self.pair_of(key) {
                 Ok(pair) => {
@@ -105,18 +112,21 @@ impl<M: Mapping> Migration<M> {
         let read = async |tx: &Transaction| self.both_sides(tx, &pairs).await;
         let found = self.db.read_only_transaction(read).await?;
         // Each pair is compared from its old side, so that no problem counts twice.
-        let judge = |((pair, side), found): ((&Pair<M>, Side), (Found, Found))| match (side, found)
-        {
-            (Side::New, (None, Some(_))) => Err(problem(&pair.new, "it has no old entity")),
-            (Side::Old, (Some(old), new)) => {
-                let copy = self.copy_of(&old.read_as()?)?;
-                let new = new.ok_or_else(|| problem(&pair.old, "it has no copy"))?;
-                self.disagreement(pair, &copy, &new)?.map_or(Ok(()), |name| {
-                    Err(problem(&pair.old, format!("its copy differs in {name:?}")))
-                })
-            }
-            _ => Ok(()),
-        };
+        let judge =
+            |((pair, side), found): ((&KeyPair<M>, Side), (FoundRecord, FoundRecord))| match (
+                side, found,
+            ) {
+                (Side::New, (None, Some(_))) => Err(problem(&pair.new, "it has no old entity")),
+                (Side::Old, (Some(old), new)) => {
+                    let copy = self.copy_of(&old.read_as()?)?;
+                    let new = new.ok_or_else(|| problem(&pair.old, "it has no copy"))?;
+                    if let Some(name) = self.disagreement(pair, &copy, &new)? {
+                        return Err(problem(&pair.old, format!("its copy differs in {name:?}")));
+                    }
+                    Ok(())
+                }
+                _ => Ok(()),
+            };
         findings.extend(pairs.iter().zip(sides).zip(found).map(judge));
         Ok(findings)
     }
@@ -125,8 +135,8 @@ impl<M: Mapping> Migration<M> {
     pub(super) async fn both_sides(
         &self,
         tx: &Transaction,
-        pairs: &[Pair<M>],
-    ) -> Result<Vec<(Found, Found)>> {
+        pairs: &[KeyPair<M>],
+    ) -> Result<Vec<(FoundRecord, FoundRecord)>> {
         let keys = pairs.iter().flat_map(|pair| [pair.old.untyped(), pair.new.untyped()]);
         let found = tx.get_all(keys);
         let mut found = found.await?.into_iter();
@@ -136,7 +146,7 @@ impl<M: Mapping> Migration<M> {
     /// A property in which `stored` is not what writing `copy` would leave.
     pub(super) fn disagreement(
         &self,
-        pair: &Pair<M>,
+        pair: &KeyPair<M>,
         copy: &Converted<M::New>,
         stored: &Record,
     ) -> Result<Option<String>> {

@@ -2,8 +2,8 @@
 
 use parking_lot::Mutex;
 
-use super::mapping::Pair;
-use super::state::State;
+use super::mapping::KeyPair;
+use super::state::MigrationState;
 use super::{Mapping, Migration, Phase};
 use crate::client::Transaction;
 use crate::client::internal::Condition;
@@ -14,13 +14,17 @@ use crate::model::{Entity, Key, Stored, Writable};
 /// Where the write of one entity goes.
 enum Route<M: Mapping> {
     /// To the old key, and perhaps to a copy under the new one.
-    Old {
-        pair: Pair<M>,
-        is_copied: bool,
-    },
+    Old(KeyPair<M>, CopyMode),
     /// To the new key, and the old entity is deleted.
-    Move(Pair<M>, State),
+    Move(KeyPair<M>, MigrationState),
     New,
+}
+
+/// Whether a write to the old key also writes a copy under the new one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum CopyMode {
+    WithCopy,
+    NoCopy,
 }
 
 impl<M: Mapping> Migration<M> {
@@ -30,17 +34,19 @@ impl<M: Mapping> Migration<M> {
         M::Old: Writable<Entity = M::Old>,
         M::New: Writable<Entity = M::New>,
     {
-        match self.is_finished() {
-            true => self.db.put(key, value).await.map(drop),
-            false => self.db.transaction(async |tx| self.put_in(tx, key, value).await).await,
+        if self.is_finished() {
+            self.db.put(key, value).await.map(drop)
+        } else {
+            self.db.transaction(async |tx| self.put_in(tx, key, value).await).await
         }
     }
 
     /// Stores `value`, or fails with [`AlreadyExists`](crate::ErrorKind::AlreadyExists).
     pub async fn insert(&self, key: &Key<M::New>, value: M::New) -> Result<()> {
-        match self.is_finished() {
-            true => self.db.insert(key, value).await.map(drop),
-            false => self.db.transaction(async |tx| self.insert_new(tx, key, &value).await).await,
+        if self.is_finished() {
+            self.db.insert(key, value).await.map(drop)
+        } else {
+            self.db.transaction(async |tx| self.insert_new(tx, key, &value).await).await
         }
     }
 
@@ -57,9 +63,10 @@ impl<M: Mapping> Migration<M> {
 
     /// Deletes the entity, if there is one.
     pub async fn delete(&self, key: &Key<M::New>) -> Result<()> {
-        match self.is_finished() {
-            true => self.db.delete(key).await,
-            false => self.db.transaction(async |tx| self.delete_in(tx, key).await).await,
+        if self.is_finished() {
+            self.db.delete(key).await
+        } else {
+            self.db.transaction(async |tx| self.delete_in(tx, key).await).await
         }
     }
 
@@ -70,9 +77,9 @@ impl<M: Mapping> Migration<M> {
         M::New: Writable<Entity = M::New>,
     {
         match self.route(tx, key).await? {
-            Route::Old { pair, is_copied } => {
+            Route::Old(pair, copy_mode) => {
                 let old = self.old_form(key, value, None)?;
-                self.write_old(tx, &pair, is_copied, old.draft()).map(drop)
+                self.write_old(tx, &pair, copy_mode, old.draft()).map(drop)
             }
             Route::Move(pair, state) => self.move_as(tx, &state, &pair, value).await,
             Route::New => tx.put(key, value),
@@ -97,13 +104,13 @@ impl<M: Mapping> Migration<M> {
         edit: impl FnOnce(&mut M::New),
     ) -> Result<M::New> {
         match self.route(tx, key).await? {
-            Route::Old { pair, is_copied } => {
+            Route::Old(pair, copy_mode) => {
                 let old = tx.get(&pair.old).await?;
                 let mut old = old.ok_or_else(|| Condition::Present.unmet().with_key(&key.raw))?;
                 let mut value = self.value_of(&old)?;
                 edit(&mut value);
                 *old = self.old_form(key, &value, Some(&old))?;
-                return self.write_old(tx, &pair, is_copied, old.draft());
+                return self.write_old(tx, &pair, copy_mode, old.draft());
             }
             Route::Move(pair, state) => {
                 if let Some(old) = tx.get(&pair.old).await? {
@@ -120,8 +127,8 @@ impl<M: Mapping> Migration<M> {
     /// [`delete`](Self::delete) in a transaction.
     pub async fn delete_in(&self, tx: &Transaction, key: &Key<M::New>) -> Result<()> {
         match self.route(tx, key).await? {
-            Route::Old { pair, is_copied: false } => tx.delete(&pair.old),
-            Route::Old { pair, .. } | Route::Move(pair, _) => {
+            Route::Old(pair, CopyMode::NoCopy) => tx.delete(&pair.old),
+            Route::Old(pair, _) | Route::Move(pair, _) => {
                 tx.delete(&pair.old).and_then(|()| tx.delete(key))
             }
             Route::New => tx.delete(key),
@@ -131,7 +138,7 @@ impl<M: Mapping> Migration<M> {
     async fn insert_new(&self, tx: &Transaction, key: &Key<M::New>, value: &M::New) -> Result<()> {
         let route = self.route(tx, key).await?;
         let is_taken = match &route {
-            Route::Old { pair, .. } => tx.get(&pair.old).await?.is_some(),
+            Route::Old(pair, _) => tx.get(&pair.old).await?.is_some(),
             Route::Move(pair, _) => {
                 let (old, new) = futures::try_join!(tx.get(&pair.old), tx.get(key))?;
                 old.is_some() || new.is_some()
@@ -141,9 +148,9 @@ impl<M: Mapping> Migration<M> {
         if is_taken {
             return Err(Condition::Absent.unmet().with_key(&key.raw));
         }
-        if let Route::Old { pair, is_copied } = route {
+        if let Route::Old(pair, copy_mode) = route {
             let old = self.old_form(key, value, None)?;
-            return self.write_old(tx, &pair, is_copied, Draft::new_entity(&old)).map(drop);
+            return self.write_old(tx, &pair, copy_mode, Draft::new_entity(&old)).map(drop);
         }
         let new = self.preview(key, Draft::new_entity(value))?;
         if let Route::Move(_, state) = route {
@@ -163,13 +170,14 @@ impl<M: Mapping> Migration<M> {
         let pair = self.pair_of_new(key)?;
         let is_member = self.is_in_cohort(&state, &pair)?;
         if state.phase != Phase::ParallelReads {
-            return Ok(Route::Old { pair, is_copied: is_member });
+            let copy_mode = if is_member { CopyMode::WithCopy } else { CopyMode::NoCopy };
+            return Ok(Route::Old(pair, copy_mode));
         }
         if is_member || (state.groups && self.has_status(tx, &pair).await?) {
             return Ok(Route::Move(pair, state));
         }
         // The copies stay up to date, since queries and reads that miss may use them.
-        Ok(Route::Old { pair, is_copied: true })
+        Ok(Route::Old(pair, CopyMode::WithCopy))
     }
 
     /// Writes the old entity, and returns the value that a read will give.
@@ -179,15 +187,15 @@ impl<M: Mapping> Migration<M> {
     fn write_old(
         &self,
         tx: &Transaction,
-        pair: &Pair<M>,
-        is_copied: bool,
+        pair: &KeyPair<M>,
+        copy_mode: CopyMode,
         old: Draft<'_, M::Old>,
     ) -> Result<M::New> {
         let old = self.preview(&pair.old, old)?;
         let copy = self.copy_of(&old)?;
         let value = self.preview(&pair.new, copy.draft())?.into_inner();
         tx.put(&pair.old, &old)?;
-        if is_copied {
+        if copy_mode == CopyMode::WithCopy {
             tx.put(&pair.new, &copy)?;
         }
         Ok(value)
@@ -197,8 +205,8 @@ impl<M: Mapping> Migration<M> {
     pub(super) async fn move_as(
         &self,
         tx: &Transaction,
-        state: &State,
-        pair: &Pair<M>,
+        state: &MigrationState,
+        pair: &KeyPair<M>,
         new: &(impl Writable<Entity = M::New> + Sync),
     ) -> Result<()> {
         self.note_move(tx, state).await?;
@@ -207,7 +215,7 @@ impl<M: Mapping> Migration<M> {
     }
 
     /// Rules out a rollback, in the same commit as the first move.
-    async fn note_move(&self, tx: &Transaction, state: &State) -> Result<()> {
+    async fn note_move(&self, tx: &Transaction, state: &MigrationState) -> Result<()> {
         if !state.moved {
             self.replica.update_in(tx, |state| state.moved = true).await?;
         }

@@ -43,7 +43,8 @@ impl EngineService {
             self.transaction_to_commit(request.transaction_selector, mode, &database)?;
         let mutations = self.check_and_address(request.mutations, &database)?;
         check_repeats(&mutations, mode)?;
-        // A transaction that writes nothing counts as having run at its snapshot, so it cannot conflict.
+        // A transaction that writes nothing counts as having run at its snapshot, so it cannot
+        // conflict.
         if let Some(transaction) = transaction
             && !mutations.is_empty()
         {
@@ -131,7 +132,8 @@ impl EngineService {
 
     fn validate(&mut self, transaction: &OpenTransaction, database: &Database) -> Result<()> {
         require!(!transaction.read_only, "Cannot modify entities in a read-only transaction.");
-        if let (Some(snapshot), Some(store)) = (transaction.snapshot, self.stores.get_mut(database))
+        if let Some(snapshot) = transaction.snapshot
+            && let Some(store) = self.stores.get_mut(database)
             && transaction.reads.iter().any(|read| read.changed(store, snapshot))
         {
             let message = "too much contention on these datastore entities. please try again.";

@@ -26,8 +26,8 @@ const MAX_AGE: Duration = Duration::from_secs(270);
 pub(super) struct OpenTransaction {
     database: Database,
     pub read_only: bool,
-    /// The time that it reads at. One that may write sets this at its first read, and not before, so
-    /// that it conflicts as little as possible.
+    /// The time that it reads at. One that may write sets this at its first read, and not before,
+    /// so that it conflicts as little as possible.
     pub snapshot: Option<i64>,
     pub reads: Vec<ReadRange>,
     began: Instant,
@@ -164,7 +164,8 @@ impl EngineService {
         };
         let transactions = &mut self.transactions;
         transactions.last_id = transactions.last_id.wrapping_add(1);
-        // `tick` never clears them under a stopped clock, so abandoned transactions are cleared here too.
+        // `tick` never clears them under a stopped clock, so abandoned transactions are cleared
+        // here too.
         if transactions.last_id.is_multiple_of(1_024) {
             transactions.expire();
         }

@@ -61,7 +61,8 @@ pub(crate) struct Encoded {
 
 impl<'a, T: Entity> Draft<'a, T> {
     pub fn bare(value: &'a T) -> Self {
-        // Other languages own a shared kind too, and a `Record` declares nothing that could be added.
+        // Other languages own a shared kind too, and a `Record` declares nothing that could be
+        // added.
         let adds_nothing = T::SCHEMA.shared || T::KIND.is_empty();
         let additions = if adds_nothing { Additions::None } else { Additions::Missing };
         Self { value, origin: None, created: Created::IfUnset, additions, sets_updated: true }

@@ -22,7 +22,8 @@ macro_rules! timestamps {
             fn read(value: ValueReader<'_>) -> Result<Self, ValueError> {
                 let stored = i128::from(value.time()?.0) * 1000;
                 let $nanos = stored;
-                // A date, for one, would lose the time of day of a timestamp that is not a midnight.
+                // A date, for one, would lose the time of day of a timestamp that is not a
+                // midnight.
                 let loses_nothing = |&$it: &Self| $to_nanos == stored;
                 $from_nanos.filter(loses_nothing).ok_or_else(|| {
                     ValueError::custom(concat!("the timestamp does not fit in ", stringify!($ty)))
@@ -32,8 +33,9 @@ macro_rules! timestamps {
     )*};
 }
 
-// Dates and times of day are `Base::Other`, not `Base::Time`. They cannot hold a `created` time. And
-// a plain index on them is no hot spot: many entities share a value, and those are sorted by key.
+// Dates and times of day are `Base::Other`, not `Base::Time`. They cannot hold a `created` time.
+// And a plain index on them is no hot spot: many entities share a value, and those are sorted by
+// key.
 
 #[cfg(feature = "chrono")]
 mod with_chrono {

@@ -38,7 +38,8 @@ impl Indexes {
     /// Adds an index, and tells whether it was new.
     pub fn insert(&mut self, mut index: CompositeIndex) -> bool {
         let known = self.0.take(&index);
-        // If two queries need a property for different purposes, only its exact position suits both.
+        // If two queries need a property for different purposes, only its exact position suits
+        // both.
         if let Some(known) = &known {
             for (purpose, other) in index.purposes.iter_mut().zip(&known.purposes) {
                 if purpose != other {

@@ -80,7 +80,8 @@ impl Plan {
         requests
     }
 
-    /// Counts the entities in which `name` is not null, among those that have every aggregated field.
+    /// Counts the entities in which `name` is not null, among those that have every aggregated
+    /// field.
     fn weight(
         &self,
         query: &pb::Query,
@@ -91,7 +92,8 @@ impl Plan {
         let null = messages::of_type(ValueType::NullValue(0));
         let not_null = messages::condition(name, Operator::GreaterThan, null);
         query.filter = messages::join(Join::And, query.filter.into_iter().chain([not_null]));
-        // The service wants the first order to have an inequality. A shard's query has that already.
+        // The service wants the first order to have an inequality. A shard's query has that
+        // already.
         if self.shards.is_none() {
             query.order.retain(|order| name_of(&order.property) != name);
             query.order.insert(0, messages::order(name, Direction::Ascending));

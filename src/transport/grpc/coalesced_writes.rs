@@ -52,8 +52,8 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for CoalescedWrites<S> {
         if std::mem::take(&mut self.since_flush) < FULL_FRAME {
             return Pin::new(&mut self.socket).poll_flush(cx);
         }
-        // The flush is put off, since another frame is likely. In case none comes, the connection is
-        // polled again, and each poll ends in a flush.
+        // The flush is put off, since another frame is likely. In case none comes, the connection
+        // is polled again, and each poll ends in a flush.
         cx.waker().wake_by_ref();
         Poll::Ready(Ok(()))
     }

@@ -33,7 +33,8 @@ pub(super) type Body = Chain<Cursor<[u8; PREFIX]>, Bytes>;
 pub(super) struct Connection {
     pub sender: SendRequest<Body>,
     pub health: Arc<Health>,
-    /// The buffer of the last reply that came in chunks, to be used again once that reply is dropped.
+    /// The buffer of the last reply that came in chunks, to be used again once that reply is
+    /// dropped.
     pub spare: Mutex<BytesMut>,
     _driver: AbortOnDropHandle<()>,
 }

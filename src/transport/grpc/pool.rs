@@ -72,8 +72,8 @@ impl ConnectionPool {
             if let Some(slot) = self.try_acquire(asked, Instant::now())? {
                 return Ok(slot);
             }
-            // The wait is bounded, since nothing notifies us of a ping that goes unanswered, or of a
-            // task whose runtime has stopped.
+            // The wait is bounded, since nothing notifies us of a ping that goes unanswered, or of
+            // a task whose runtime has stopped.
             let _ = timeout(PING_GRACE / 4, changed).await;
         }
     }
