@@ -71,7 +71,7 @@ impl Counter {
 
     /// Adds `amount`, which may be negative, exactly once, as [`Sharded::add`] does.
     ///
-    /// It fails with [`InvalidValue`](ErrorKind::InvalidValue) if its shard would overflow.
+    /// It fails with [`InvalidValue`](crate::ErrorKind::InvalidValue) if its shard would overflow.
     pub async fn add(&self, amount: i64) -> Result<()> {
         self.0.add(Count { count: amount }).await
     }
@@ -83,7 +83,7 @@ impl Counter {
 
     /// The sum of all shards, from one snapshot.
     ///
-    /// It fails with [`InvalidValue`](ErrorKind::InvalidValue) if that does not fit in an `i64`.
+    /// It fails with [`InvalidValue`](crate::ErrorKind::InvalidValue) if that overflows an `i64`.
     pub async fn total(&self) -> Result<i64> {
         let Sharded { db, address, shards, .. } = &self.0;
         let total = async {

@@ -13,7 +13,7 @@ use crate::wire::raw::{Data, Raw};
 /// An entity whose kind and properties are known only at run time.
 ///
 /// It goes through the same calls and the same checks as a model. Its keys come from a
-/// [`Kind`](super::Kind), or from [`Key::untyped`](super::Key::untyped).
+/// [`Kind`](crate::Kind), or from [`Key::untyped`](crate::Key::untyped).
 ///
 /// ```
 /// use typed_datastore::{Datastore, Indexing, KeyId, Kind, Record, Value};

@@ -46,7 +46,7 @@ impl Indexes {
     /// Reads the bytes of an `index.yaml`: UTF-8, or UTF-16 with a byte order mark.
     ///
     /// # Errors
-    /// [`ErrorKind::Config`], with the place and the cause, if it is no index file.
+    /// [`Config`](crate::ErrorKind::Config), with the place and the cause, if it is no index file.
     pub fn from_yaml(bytes: impl AsRef<[u8]>) -> Result<Self> {
         let file: Option<YamlFile> = serde_saphyr::from_reader(bytes.as_ref()).map_err(bad_file)?;
         let entries = file.and_then(|file| file.indexes).unwrap_or_default();
