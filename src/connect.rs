@@ -158,7 +158,7 @@ impl Builder {
 
     /// Holds the reads, writes, deletes and queries of `T`'s kind to `ramp`, in all namespaces.
     ///
-    /// A read or write that has waited there for half of its time, or a query for all of it, fails with
+    /// A call that has waited there for half of its time fails with
     /// [`Timeout`](ErrorKind::Timeout), unsent. Other kinds are not delayed.
     pub fn ramp<T: Entity>(self, ramp: Ramp) -> Self {
         self.ramp_kind(&Kind(T::KIND.to_owned()), ramp)

@@ -5,6 +5,8 @@ use std::error::Error as StdError;
 use std::fmt;
 use std::sync::Arc;
 
+use crate::status::Status;
+
 /// A result whose error is this library's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -79,13 +81,16 @@ pub enum ErrorKind {
 /// assert_eq!(error.kind(), ErrorKind::Conflict);
 /// ```
 #[derive(Clone)]
-pub struct Error(Arc<Inner>);
+pub struct Error(Arc<ErrorParts>);
 
 #[derive(Clone)]
-struct Inner {
+struct ErrorParts {
     kind: ErrorKind,
     message: String,
+    /// A cause is here or in the message, never in both, so that a report shows it once.
     source: Option<Arc<dyn StdError + Send + Sync>>,
+    status: Option<Status>,
+    property: Option<String>,
     /// Values of the layers above, such as the key, which add the accessors for them.
     details: Vec<Arc<dyn Any + Send + Sync>>,
 }
@@ -93,7 +98,14 @@ struct Inner {
 impl Error {
     /// An error of the given kind.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Arc::new(Inner { kind, message: message.into(), source: None, details: Vec::new() }))
+        Self(Arc::new(ErrorParts {
+            kind,
+            message: message.into(),
+            source: None,
+            status: None,
+            property: None,
+            details: Vec::new(),
+        }))
     }
 
     pub(crate) fn config(message: impl Into<String>) -> Self {
@@ -112,9 +124,63 @@ impl Error {
         Self::new(ErrorKind::InvalidValue, message)
     }
 
+    pub(crate) fn timeout(while_doing: &str) -> Self {
+        Self::new(ErrorKind::Timeout, format!("the call ran out of time {while_doing}"))
+    }
+
+    pub(crate) fn outcome_unknown(cause: Self) -> Self {
+        Self::new(ErrorKind::OutcomeUnknown, "the write may or may not have been stored")
+            .with_status(cause.status().cloned())
+            .caused_by(cause)
+    }
+
+    /// For work that has no task to run it.
+    pub(crate) fn runtime_ended() -> Self {
+        Self::new(ErrorKind::Closed, "the call needs a running tokio runtime with its timers on")
+    }
+
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
+    }
+
+    /// The code and the text with which the service failed the call, if it answered.
+    ///
+    /// It is for logs and support cases. Act on the [`kind`](Self::kind), since one code can mean
+    /// several things, and the texts change.
+    pub fn status(&self) -> Option<&Status> {
+        self.0.status.as_ref()
+    }
+
+    /// Whether the same call may succeed if it is made again later. Nothing was stored, so that is safe.
+    ///
+    /// The library has retried already, for as long as the call's timeout allowed.
+    /// [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) is not transient, since a repeat could apply
+    /// the write twice.
+    pub fn is_transient(&self) -> bool {
+        use ErrorKind::{Contention, Exhausted, Internal, Timeout, Unavailable};
+        matches!(self.kind(), Contention | Exhausted | Internal | Timeout | Unavailable)
+    }
+
+    /// The property at fault, if the error is about one. Inside a struct or a list it is a path,
+    /// such as `phones[2].number`.
+    pub fn property(&self) -> Option<&str> {
+        self.0.property.as_deref()
+    }
+
+    pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {
+        Arc::make_mut(&mut self.0).kind = kind;
+        self
+    }
+
+    pub(crate) fn with_status(mut self, status: Option<Status>) -> Self {
+        Arc::make_mut(&mut self.0).status = status;
+        self
+    }
+
+    pub(crate) fn with_property(mut self, property: impl Into<String>) -> Self {
+        Arc::make_mut(&mut self.0).property = Some(property.into());
+        self
     }
 
     /// Sets the error that [`source`](StdError::source) returns.

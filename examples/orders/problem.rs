@@ -21,9 +21,7 @@ impl From<Error> for Problem {
             AlreadyExists => StatusCode::CONFLICT,
             Conflict => StatusCode::PRECONDITION_FAILED,
             // Nothing was stored, so the caller can try again. `OutcomeUnknown` is not among these.
-            Contention | Timeout | Unavailable | Exhausted | Closed => {
-                StatusCode::SERVICE_UNAVAILABLE
-            }
+            kind if error.is_transient() || kind == Closed => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
         if status.is_server_error() {

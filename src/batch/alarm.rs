@@ -1,11 +1,11 @@
 //! A timer that exists only while something is waiting for it.
 
 use tokio::runtime::Handle;
-use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep_until};
+use tokio_util::task::AbortOnDropHandle;
 
 #[derive(Default)]
-pub(super) struct Alarm(Option<(Instant, JoinHandle<()>)>);
+pub(super) struct Alarm(Option<(Instant, AbortOnDropHandle<()>)>);
 
 impl Alarm {
     /// Calls `ring` at `time`, unless the alarm is set to go off by then.
@@ -14,18 +14,16 @@ impl Alarm {
         if self.0.as_ref().is_some_and(|(set, task)| *set <= time && !task.is_finished()) {
             return;
         }
-        self.cancel();
         let wait = async move {
             sleep_until(time).await;
             ring();
         };
-        self.0 = Handle::try_current().ok().map(|runtime| (time, runtime.spawn(wait)));
+        let task = Handle::try_current().ok().map(|runtime| runtime.spawn(wait));
+        self.0 = task.map(|task| (time, AbortOnDropHandle::new(task)));
     }
 
     #[inline]
     pub fn cancel(&mut self) {
-        if let Some((_, task)) = self.0.take() {
-            task.abort();
-        }
+        self.0 = None;
     }
 }

@@ -7,42 +7,43 @@ use std::task::{Context, Poll, Waker};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::backpressure::Weight;
+use super::backpressure::BytePermit;
 use crate::rpc::call::Call;
 
 /// A result for each item, in order. One is `None` if the task that had its item is gone.
 pub(crate) type Results<T> = SmallVec<[Option<T>; 1]>;
 
 /// The caller's end, which is ready once every [`Reply`] was sent or dropped.
-pub(crate) struct Replies<T>(Arc<Inner<T>>);
+pub(crate) struct Replies<T>(Arc<CallResults<T>>);
 
 /// The end that one item takes along.
 pub(crate) struct Reply<T> {
-    inner: Arc<Inner<T>>,
+    inner: Arc<CallResults<T>>,
     /// `None` once it was sent.
     position: Option<usize>,
 }
 
-struct Inner<T> {
+struct CallResults<T> {
     call: Call,
     count: usize,
-    state: Mutex<State<T>>,
+    state: Mutex<Collected<T>>,
 }
 
-struct State<T> {
+struct Collected<T> {
     results: Results<T>,
     open: usize,
     waker: Option<Waker>,
-    weight: Option<Weight>,
+    permit: Option<BytePermit>,
 }
 
 impl<T> Replies<T> {
-    /// Both ends for `count` items. The weight stays on the queue until the last is answered.
+    /// Both ends for `count` items. The permit is held until the last is answered.
     #[inline]
-    pub fn new(call: &Call, count: usize, weight: Option<Weight>) -> Self {
+    pub fn new(call: &Call, count: usize, permit: BytePermit) -> Self {
         let results = std::iter::repeat_with(|| None).take(count).collect();
-        let state = Mutex::new(State { results, open: count, waker: None, weight });
-        Self(Arc::new(Inner { call: call.clone(), count, state }))
+        let state =
+            Mutex::new(Collected { results, open: count, waker: None, permit: Some(permit) });
+        Self(Arc::new(CallResults { call: call.clone(), count, state }))
     }
 
     /// The end for the item at `position`. Each must be taken exactly once.
@@ -72,15 +73,15 @@ impl<T> Reply<T> {
         &self.inner.call
     }
 
-    /// How many items the call has.
+    /// Whether its call has no other item.
     #[inline]
-    pub fn siblings(&self) -> usize {
-        self.inner.count
+    pub fn is_only_one(&self) -> bool {
+        self.inner.count == 1
     }
 
     #[inline]
-    pub fn is_open(&self) -> bool {
-        self.position.is_some()
+    pub fn is_sent(&self) -> bool {
+        self.position.is_none()
     }
 
     pub fn same_call(&self, other: &Self) -> bool {
@@ -102,9 +103,12 @@ impl<T> Reply<T> {
         }
         state.open -= 1;
         if state.open == 0 {
-            let (waker, _weight) = (state.waker.take(), state.weight.take());
+            let waker = state.waker.take();
+            let _permit = state.permit.take();
             drop(state);
-            waker.into_iter().for_each(Waker::wake);
+            if let Some(waker) = waker {
+                waker.wake();
+            }
         }
     }
 }

@@ -5,105 +5,136 @@ use std::sync::Arc;
 use futures::future::{BoxFuture, join_all};
 use smallvec::SmallVec;
 
-use super::key_order::lane_of;
-use super::queue::{Batch, Work};
+use super::key_order::key_hash;
+use super::queue::{BatchItem, RpcBatch};
 use super::replies::Reply;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::stored::Revision;
-use crate::rpc::call::errand_for;
-use crate::rpc::commit::{Care, Mode, blame};
-use crate::rpc::failure::{Verdict, outcome_unknown};
+use crate::rpc::call::RpcContext;
+use crate::rpc::commit::{OnUnclear, WRITES_PER_COMMIT, commit_error, unknown_outcome};
+use crate::rpc::failure::{FailedRequest, FailureClass};
 use crate::rpc::mutation::Mutation;
+use crate::rpc::request::{CommitMode, CommitRequest};
 use crate::rpc::retry::Retries;
 use crate::rpc::service::Service;
+use crate::status::Code;
 use crate::traffic::Operation;
-use crate::transport::{Delivery, RpcFailure};
+use crate::transport::{Delivery, Rpc};
 
 /// A refused batch is split so many ways, which finds one bad write among 500 in three rounds.
 const SPLIT_WAYS: usize = 8;
 
 pub(crate) type Mutations = SmallVec<[Mutation; 1]>;
-pub(crate) type Written = Result<SmallVec<[Revision; 1]>>;
+/// What each mutation of a write left.
+pub(crate) type WriteResult = Result<SmallVec<[Written; 1]>>;
+
+/// What a mutation left.
+#[derive(Default)]
+pub(crate) struct Written {
+    pub revision: Revision,
+    /// The properties that were sent, if the caller asked to have them back.
+    pub properties: Vec<u8>,
+}
+
+/// What a caller needs back from a write.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Returning {
+    Revision,
+    /// The properties too, for a `Stored` to merge later edits into.
+    Entity,
+}
 
 /// Mutations that are applied together or not at all.
-pub(crate) struct Job {
+pub(crate) struct PendingWrite {
     mutations: Mutations,
-    lanes: SmallVec<[u64; 1]>,
-    reply: Reply<Written>,
-    doubt: Doubt,
+    key_hashes: SmallVec<[u64; 1]>,
+    reply: Reply<WriteResult>,
+    returning: Returning,
+    earlier: EarlierAttempt,
 }
 
-/// What earlier attempts may have done.
+/// What earlier attempts at a write may have done.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Doubt {
-    None,
-    /// It was in a loose commit that was refused, and so may have been applied.
-    Applied,
-    /// An attempt got no clear answer, and so may have landed or may yet.
-    Landed,
+enum EarlierAttempt {
+    NotApplied,
+    /// It was in a non-transactional commit that was refused, and such a one can apply in part.
+    MaybeApplied,
+    /// It got no clear answer, so it may have been applied, or may yet be.
+    MaybeStillApplies,
 }
 
-/// Jobs share a commit only with their like.
+/// Writes share a commit only with others of their class.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Class {
-    Blind,
+enum WriteClass {
+    /// A `put` or a `delete`, which nothing stored can refuse.
+    Unconditional,
     Conditional,
     ExactlyOnce,
 }
 
-impl Job {
+impl PendingWrite {
     #[inline]
-    pub fn new(mutations: Mutations, reply: Reply<Written>) -> Self {
-        let partition = &reply.call().scope.partition;
-        let mut lanes: SmallVec<_> = match reply.call().hold {
+    pub fn new(mutations: Mutations, returning: Returning, reply: Reply<WriteResult>) -> Self {
+        let call = reply.call();
+        let mut key_hashes: SmallVec<_> = match call.key_lock {
+            // The call is first in line for its key already.
             Some(_) => SmallVec::new(),
-            None => mutations.iter().map(|it| lane_of(partition, &it.key)).collect(),
+            None => mutations.iter().map(|it| key_hash(&call.options.partition, &it.key)).collect(),
         };
-        if lanes.len() > 1 {
-            lanes.sort_unstable();
-            lanes.dedup();
+        if key_hashes.len() > 1 {
+            key_hashes.sort_unstable();
+            key_hashes.dedup();
         }
-        Self { mutations, lanes, reply, doubt: Doubt::None }
+        Self { mutations, key_hashes, reply, returning, earlier: EarlierAttempt::NotApplied }
     }
 
     #[inline]
-    fn class(&self) -> Class {
+    fn class(&self) -> WriteClass {
         match &self.mutations[..] {
-            _ if self.reply.call().scope.exactly_once => Class::ExactlyOnce,
-            [only] if only.is_blind() => Class::Blind,
-            _ => Class::Conditional,
+            _ if self.reply.call().options.exactly_once => WriteClass::ExactlyOnce,
+            [only] if only.is_unconditional() => WriteClass::Unconditional,
+            _ => WriteClass::Conditional,
         }
     }
 
     fn can_be_resent(&self) -> bool {
-        self.class() == Class::Conditional && self.mutations.iter().all(Mutation::lands_once)
+        self.class() == WriteClass::Conditional && self.mutations.iter().all(Mutation::lands_once)
     }
 
-    fn fail(&mut self, failure: &RpcFailure, secret: bool) {
-        let error = blame(&self.mutations, failure, secret);
+    #[inline]
+    fn succeed(&mut self, revisions: &mut impl Iterator<Item = Revision>) {
+        let returning = self.returning;
+        let written = self.mutations.iter_mut().zip(revisions).map(|(mutation, revision)| {
+            let properties = match returning {
+                Returning::Revision => Vec::new(),
+                Returning::Entity => mutation.properties.take().unwrap_or_default(),
+            };
+            Written { revision, properties }
+        });
+        self.reply.send(Ok(written.collect()));
+    }
+
+    fn fail(&mut self, failure: &FailedRequest) {
+        let error = commit_error(&self.mutations, failure);
         // What the service finds invalid on its own, it did not apply in company either.
-        let is_invalid = error.kind() == ErrorKind::Rejected
-            && failure.code == crate::status::Code::InvalidArgument;
-        self.reply.send(Err(match self.doubt {
-            Doubt::None => error,
-            Doubt::Applied if is_invalid => error,
-            Doubt::Applied | Doubt::Landed => unknown(&self.mutations, error),
-        }));
+        let is_invalid =
+            error.kind() == ErrorKind::Rejected && failure.code == Code::InvalidArgument;
+        let error = match self.earlier {
+            EarlierAttempt::NotApplied => error,
+            EarlierAttempt::MaybeApplied if is_invalid => error,
+            _ => unknown_outcome(&self.mutations, error),
+        };
+        self.reply.send(Err(error));
     }
 }
 
-/// Says that `mutations` may have been stored, and names the first of them.
-pub(crate) fn unknown(mutations: &[Mutation], cause: Error) -> Error {
-    let error = outcome_unknown(cause);
-    mutations.first().map_or(error.clone(), |first| error.with_key(&first.key))
-}
+impl BatchItem for PendingWrite {
+    type Output = WriteResult;
 
-impl Work for Job {
-    type Output = Written;
+    const RPC: Rpc = Rpc::Commit;
+    const MAX_COUNT: usize = WRITES_PER_COMMIT;
 
-    const MAX_COUNT: usize = 500;
-
-    fn reply(&self) -> &Reply<Written> {
+    fn reply(&self) -> &Reply<WriteResult> {
         &self.reply
     }
 
@@ -112,97 +143,108 @@ impl Work for Job {
         self.mutations.iter().map(Mutation::size).sum()
     }
 
-    fn lanes(&self) -> &[u64] {
-        &self.lanes
+    fn key_hashes(&self) -> &[u64] {
+        &self.key_hashes
     }
 
     #[inline]
     fn operations(&self) -> impl ExactSizeIterator<Item = Operation<'_>> {
-        self.mutations.iter().map(|it| it.operation(&self.reply.call().scope.partition))
+        self.mutations.iter().map(|it| it.operation(&self.reply.call().options.partition))
     }
 
-    fn give_up(&mut self, error: Error) {
+    fn fail_unsent(&mut self, error: Error) {
         self.reply.send(Err(error));
         self.mutations = Mutations::new();
     }
 
-    async fn serve(mut batch: Batch<Self>) {
-        drop(batch.extract(|job| !job.reply.is_open()));
+    async fn serve(mut batch: RpcBatch<Self>) {
+        // Some may have run out of time behind an earlier write to their key.
+        drop(batch.extract(|write| write.reply.is_sent()));
         let service = batch.service();
         let retries = service.retrier.start(batch.deadline);
-        let first = batch.items.first().map(Self::class);
-        if batch.items.iter().all(|job| Some(job.class()) == first) {
+        let first_class = batch.items.first().map(Self::class);
+        if batch.items.iter().all(|write| Some(write.class()) == first_class) {
             return commit(&service, batch, retries).await;
         }
-        let classes = [Class::Blind, Class::Conditional, Class::ExactlyOnce];
-        let batches = classes.map(|class| batch.extract(|job| job.class() == class));
+        let classes = [WriteClass::Unconditional, WriteClass::Conditional, WriteClass::ExactlyOnce];
+        let batches = classes.map(|class| batch.extract(|write| write.class() == class));
         commit_each(&service, batches.into(), retries).await;
     }
 }
 
 fn commit_each<'a>(
     service: &'a Arc<Service>,
-    batches: Vec<Batch<Job>>,
+    batches: Vec<RpcBatch<PendingWrite>>,
     retries: Retries<'a>,
 ) -> BoxFuture<'a, ()> {
-    Box::pin(async move {
-        _ = join_all(batches.into_iter().map(|batch| commit(service, batch, retries.clone()))).await
-    })
+    let commits = batches.into_iter().map(|batch| commit(service, batch, retries.clone()));
+    let all = join_all(commits);
+    Box::pin(async { _ = all.await })
 }
 
-/// Commits jobs of one class.
-async fn commit<'a>(service: &'a Arc<Service>, mut batch: Batch<Job>, mut retries: Retries<'a>) {
-    while let Some(class) = batch.items.first().map(Job::class) {
-        let jobs = &mut batch.items;
-        // Alone, a blind write goes atomically too, so that a refusal means it was not applied.
-        let is_loose = class == Class::Blind && jobs.len() > 1;
-        let care = match class {
-            Class::ExactlyOnce => Care::Settle,
-            _ if jobs.iter().all(Job::can_be_resent) => Care::Resend,
-            _ => Care::Wait,
+/// Commits writes of one class, and answers them all.
+async fn commit<'a>(
+    service: &'a Arc<Service>,
+    mut batch: RpcBatch<PendingWrite>,
+    mut retries: Retries<'a>,
+) {
+    while let Some(class) = batch.items.first().map(PendingWrite::class) {
+        let writes = &batch.items;
+        // Alone, an unconditional write goes atomically too, so that a refusal means not applied.
+        let mode = match class {
+            WriteClass::Unconditional if writes.len() > 1 => CommitMode::NonTransactional,
+            _ => CommitMode::Atomic,
         };
-        let mode = if is_loose { Mode::Loose } else { Mode::Atomic };
-        let (mut request, mut count) =
-            (service.commit_request(mode, jobs.iter().map(Job::size).sum()), 0);
-        for job in jobs.iter() {
-            job.mutations
-                .iter()
-                .for_each(|it| it.put(&job.reply.call().scope.partition, &mut request));
-            count += job.mutations.len();
-        }
-        let calls =
-            jobs.iter().map(|job| (job.reply.call(), job.mutations.iter().any(|it| it.key.secret)));
-        let errand = errand_for(calls, batch.deadline);
-
-        let failure = match service.commit(request, count, care, &errand, &retries).await {
-            Ok(revisions) => return succeed(batch, revisions),
+        let on_unclear = match class {
+            WriteClass::ExactlyOnce => OnUnclear::CheckReceipt,
+            _ if writes.iter().all(PendingWrite::can_be_resent) => OnUnclear::Resend,
+            _ => OnUnclear::Fail,
+        };
+        let request = request_for(service, mode, writes);
+        let context = RpcContext::of(writes.iter().map(|write| write.reply.call()), batch.deadline);
+        let failure = match service.commit(request, on_unclear, &context, &retries).await {
+            Ok(revisions) => {
+                let mut revisions = revisions.into_iter();
+                return batch.items.iter_mut().for_each(|write| write.succeed(&mut revisions));
+            }
             Err(failure) => failure,
         };
-        let verdict = failure.verdict();
-        if verdict == Verdict::Unclear {
-            jobs.iter_mut().for_each(|job| job.doubt = Doubt::Landed);
-            let mut stuck = batch.extract(|job| !job.can_be_resent());
-            stuck.items.iter_mut().for_each(|job| job.fail(&failure, errand.secret));
-        } else if is_loose && failure.delivery != Delivery::NeverSent {
-            jobs.iter_mut().for_each(|job| job.doubt = Doubt::Applied);
+
+        if failure.class() == FailureClass::Unclear {
+            note_attempt(&mut batch, EarlierAttempt::MaybeStillApplies);
+            fail_all(batch.extract(|write| !write.can_be_resent()), &failure);
+        } else if matches!(mode, CommitMode::NonTransactional)
+            && failure.delivery != Delivery::NeverSent
+        {
+            note_attempt(&mut batch, EarlierAttempt::MaybeApplied);
         }
-        // One job may be the cause, and it must not take the others with it.
+        // One write may be the cause, and it must not take the others with it.
         if failure.may_be_one_writes_fault() && batch.items.len() > 1 {
             retries.note_failure();
             return commit_each(service, batch.split(SPLIT_WAYS), retries).await;
         }
         if batch.items.is_empty() || !retries.pause_after(&failure).await {
-            return batch.items.iter_mut().for_each(|job| job.fail(&failure, errand.secret));
+            return fail_all(batch, &failure);
         }
     }
 }
 
-fn succeed(mut batch: Batch<Job>, revisions: Vec<Revision>) {
-    batch.note_success();
-    let mut revisions = revisions.into_iter();
-    for job in &mut batch.items {
-        let meters = &job.reply.call().scope.meters;
-        job.mutations.iter().for_each(|mutation| meters.charge(mutation.cost()));
-        job.reply.send(Ok(revisions.by_ref().take(job.mutations.len()).collect()));
+fn request_for(service: &Service, mode: CommitMode<'_>, writes: &[PendingWrite]) -> CommitRequest {
+    let size = writes.iter().map(PendingWrite::size).sum();
+    let mut request = CommitRequest::new(&service.root, mode, size);
+    for write in writes {
+        let options = &write.reply.call().options;
+        for mutation in &write.mutations {
+            request.push(mutation, &options.partition, &options.meters);
+        }
     }
+    request
+}
+
+fn note_attempt(batch: &mut RpcBatch<PendingWrite>, attempt: EarlierAttempt) {
+    batch.items.iter_mut().for_each(|write| write.earlier = attempt);
+}
+
+fn fail_all(mut batch: RpcBatch<PendingWrite>, failure: &FailedRequest) {
+    batch.items.iter_mut().for_each(|write| write.fail(failure));
 }

@@ -1,69 +1,28 @@
 //! Writes of many entities. They are not atomic: each entity has its own outcome.
 
-use std::fmt;
-
 use futures::StreamExt;
 use futures::future::{BoxFuture, join_all};
 
 use super::Datastore;
-use crate::batch::writes::Mutations;
-use crate::error::{Error, ErrorKind, Result};
+use super::edit::infallible;
+use super::outcomes::all_or_outcomes;
+use super::submit::OnInvalid;
+use crate::batch::writes::{Returning, Written};
+use crate::error::Result;
 use crate::model::save::draft::Draft;
-use crate::model::stored::{Origin, Revision};
-use crate::model::{AsKey, Entity, Key, Record, Root, Stored, Writable};
-use crate::rpc::call::Call;
-use crate::rpc::failure::runtime_ended;
-use crate::rpc::mutation::{Condition, Mutation};
-use crate::wire::key::RawKey;
-
-/// How many entities `update_all` edits at a time: one full commit.
-const PARALLEL_UPDATES: usize = 500;
-
-/// What became of one entity in a failed write of many; see [`Error::outcomes`].
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Outcome {
-    /// The entity's key. For `create_all`, this is where it is if it was stored.
-    pub key: Key<Record>,
-    /// Whether it was stored.
-    pub status: WriteStatus,
-}
-
-/// Whether a write was stored.
-#[derive(Debug, Clone)]
-pub enum WriteStatus {
-    /// It was.
-    Stored,
-    /// It was not, and will not be.
-    NotStored(Error),
-    /// It may have been, or may yet be.
-    Unknown(Error),
-}
-
-impl Error {
-    /// After a failed write of many entities, what became of each, in the caller's order.
-    ///
-    /// It is empty if the call failed before anything was sent, and so nothing was stored.
-    pub fn outcomes(&self) -> &[Outcome] {
-        self.detail::<Vec<Outcome>>().map_or(&[], Vec::as_slice)
-    }
-
-    /// The error of a write of many, of whose failures this is the worst.
-    pub(crate) fn for_many(&self, any_stored: bool, tally: fmt::Arguments<'_>) -> Self {
-        let is_partial = any_stored && self.kind() != ErrorKind::OutcomeUnknown;
-        let kind = if is_partial { ErrorKind::PartlyStored } else { self.kind() };
-        let error = Self::new(kind, format!("{tally}; first: {self}")).caused_by(self.clone());
-        self.key().cloned().into_iter().fold(error, Self::with_detail)
-    }
-}
+use crate::model::{AsKey, Entity, Key, Root, Stored, Writable};
+use crate::rpc::call::{Call, Length};
+use crate::rpc::commit::WRITES_PER_COMMIT;
+use crate::rpc::mutation::Condition;
+use crate::transport::Rpc;
 
 impl Datastore {
     /// [`put`](Self::put) for any number of entities. Of two with one key, the later stays.
     ///
     /// All are checked before any is sent. After that each can fail on its own: the error is then
-    /// [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) if any is in doubt, else
-    /// [`PartlyStored`](ErrorKind::PartlyStored) if any was stored, and has their
-    /// [`outcomes`](Error::outcomes). For all or nothing, use [`commit`](Self::commit).
+    /// [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown) if any is in doubt, else
+    /// [`PartlyStored`](crate::ErrorKind::PartlyStored) if any was stored, and has their
+    /// [`outcomes`](crate::Error::outcomes). For all or nothing, use [`commit`](Self::commit).
     pub fn put_all<'a, K, V>(
         &'a self,
         entities: impl IntoIterator<Item = (K, V)>,
@@ -78,8 +37,11 @@ impl Datastore {
             let prepare = |(key, value): &(K, V)| {
                 self.prepare_write(&key.as_key().raw, &value.draft(), Condition::None)
             };
-            let written = call.end(self.write_each(&call, &entities, prepare).await)?;
-            call.end(sum_up(entities.iter().map(|(key, _)| &key.as_key().raw), written).map(drop))
+            let written = self
+                .write_many(&call, &entities, Returning::Revision, OnInvalid::FailCall, prepare)
+                .await;
+            let keys = entities.iter().map(|(key, _)| &key.as_key().raw);
+            call.end(written.and_then(|written| all_or_outcomes(keys, written)).map(drop))
         })
     }
 
@@ -92,8 +54,11 @@ impl Datastore {
         Box::pin(async move {
             let call = self.bulk_call("delete_all", K::Entity::KIND, keys.len());
             let prepare = |key: &K| self.prepare_delete(&key.as_key().raw, Condition::None);
-            let written = call.end(self.write_each(&call, &keys, prepare).await)?;
-            call.end(sum_up(keys.iter().map(|key| &key.as_key().raw), written).map(drop))
+            let written = self
+                .write_many(&call, &keys, Returning::Revision, OnInvalid::FailCall, prepare)
+                .await;
+            let keys = keys.iter().map(|key| &key.as_key().raw);
+            call.end(written.and_then(|written| all_or_outcomes(keys, written)).map(drop))
         })
     }
 
@@ -107,7 +72,7 @@ impl Datastore {
         Box::pin(async move {
             let call = self.bulk_call("create_all", T::KIND, values.len());
             let keys = call.end(self.new_keys(&call, None, values.len()).await)?;
-            call.end(self.insert_each(&call, keys.into_iter().zip(values).collect()).await)
+            call.end(self.insert_many(&call, keys.into_iter().zip(values).collect()).await)
         })
     }
 
@@ -121,7 +86,7 @@ impl Datastore {
             entities.into_iter().map(|(key, value)| (key.as_key().clone(), value)).collect();
         Box::pin(async move {
             let call = self.bulk_call("insert_all", K::Entity::KIND, entities.len());
-            call.end(self.insert_each(&call, entities).await)
+            call.end(self.insert_many(&call, entities).await)
         })
     }
 
@@ -137,12 +102,15 @@ impl Datastore {
             let prepare = |it: &&mut Stored<T>| {
                 self.prepare_write(&it.key.raw, &it.draft(), Condition::At(it.version()))
             };
-            let written = call.end(self.write_each_kept(&call, &entities, prepare).await)?;
-            let saved = entities.iter_mut().zip(written).map(|(stored, written)| {
-                written.map(|(origin, revision)| stored.rewritten(origin, revision))
-            });
+            let written = self
+                .write_many(&call, &entities, Returning::Entity, OnInvalid::FailCall, prepare)
+                .await;
+            let saved = entities
+                .iter_mut()
+                .zip(call.end(written)?)
+                .map(|(stored, written)| written.map(|written| self.note_saved(stored, written)));
             let saved = saved.collect();
-            call.end(sum_up(entities.iter().map(|stored| &stored.key.raw), saved).map(drop))
+            call.end(all_or_outcomes(entities.iter().map(|it| &it.key.raw), saved).map(drop))
         })
     }
 
@@ -155,44 +123,26 @@ impl Datastore {
     ) -> BoxFuture<'a, Result<Vec<Stored<K::Entity>>>> {
         let keys: Vec<_> = keys.into_iter().map(|key| key.as_key().clone()).collect();
         Box::pin(async move {
-            let (keys, edit) = (&keys, &edit);
-            let updates =
-                futures::stream::iter(0..keys.len()).map(|at| self.update(&keys[at], edit));
-            let updated = updates.buffered(PARALLEL_UPDATES).collect().await;
-            sum_up(keys.iter().map(|key| &key.raw), updated)
+            let call = self.bulk_call("update_all", K::Entity::KIND, keys.len());
+            let update = |at: usize| {
+                let edited = self.edit(self.step_of(&call), &keys[at], || None, infallible(&edit));
+                async { edited.await? }
+            };
+            let updates = futures::stream::iter(0..keys.len()).map(update);
+            let updated = updates.buffered(WRITES_PER_COMMIT).collect().await;
+            call.end(all_or_outcomes(keys.iter().map(|key| &key.raw), updated))
         })
     }
 
-    /// Puts each value, or deletes where there is none. Unlike in `put_all`, one that is invalid
-    /// fails alone.
-    pub(crate) async fn write_all<I, V: Writable>(
-        &self,
-        items: &[I],
-        parts: fn(&I) -> (&Key<V::Entity>, Option<&V>),
-    ) -> Vec<Result<()>> {
-        let call = self.bulk_call("bulk_write", V::Entity::KIND, items.len());
-        let mut results = vec![Ok(()); items.len()];
-        let prepare = |(item, result): (&I, &mut Result<()>)| {
-            let mutation = match parts(item) {
-                (key, Some(value)) => self.prepare_write(&key.raw, &value.draft(), Condition::None),
-                (key, None) => self.prepare_delete(&key.raw, Condition::None),
-            };
-            mutation.map(|it| Mutations::from_buf([it])).map_err(|error| *result = Err(error)).ok()
-        };
-        let jobs = || Ok(Vec::from_iter(items.iter().zip(&mut results).filter_map(prepare)));
-        let mut written =
-            call.end(self.submit(&call, jobs).await).map(|it| Vec::from_iter(it).into_iter());
-        for (item, result) in items.iter().zip(&mut results).filter(|(_, it)| it.is_ok()) {
-            let outcome = match &mut written {
-                Ok(written) => written.next().unwrap_or_else(|| Err(runtime_ended())).map(drop),
-                Err(error) => Err(error.clone()),
-            };
-            *result = outcome.map_err(|error| error.with_key(&parts(item).0.raw));
-        }
-        results
+    /// A short call for one read and write of `call`, with the time that is left to it.
+    fn step_of(&self, call: &Call) -> Call {
+        let service = &self.shared.service;
+        let read_by = service.renewed_deadline(call, Rpc::Lookup);
+        let written_by = service.renewed_deadline(call, Rpc::Commit);
+        Call { deadline: read_by.min(written_by), length: Length::Short, ..call.clone() }
     }
 
-    async fn insert_each<T: Entity>(
+    async fn insert_many<T: Entity>(
         &self,
         call: &Call,
         entities: Vec<(Key<T>, T)>,
@@ -200,79 +150,23 @@ impl Datastore {
         let prepare = |(key, value): &(Key<T>, T)| {
             self.prepare_write(&key.raw, &Draft::new_entity(value), Condition::Absent)
         };
-        let mut written = self.write_each_kept(call, &entities, prepare).await?;
+        let mut results = self
+            .write_many(call, &entities, Returning::Entity, OnInvalid::FailCall, prepare)
+            .await?;
         let mut second_tries = Vec::new();
-        for ((key, value), written) in entities.iter().zip(&mut written) {
-            if self.may_be_expired::<T, _>(written) {
-                second_tries
-                    .push(async { *written = self.replace_expired(call, key, value).await });
+        for ((key, value), result) in entities.iter().zip(&mut results) {
+            if let Err(taken) = result
+                && self.may_have_met_expired::<T>(taken)
+            {
+                let second_try = self.insert_over_expired(call, key, value, taken.clone());
+                second_tries.push(async { *result = second_try.await });
             }
         }
         join_all(second_tries).await;
-        let written = sum_up(entities.iter().map(|(key, _)| &key.raw), written)?;
-        let stored = |((key, value), (origin, revision)): ((Key<T>, T), _)| {
-            Stored::written(key.local(), value, origin, revision)
+        let written = all_or_outcomes(entities.iter().map(|(key, _)| &key.raw), results)?;
+        let stored = |((key, value), written): ((Key<T>, T), Written)| {
+            self.newly_stored(&key, value, written)
         };
         Ok(entities.into_iter().zip(written).map(stored).collect())
     }
-
-    async fn write_each_kept<I>(
-        &self,
-        call: &Call,
-        items: &[I],
-        prepare: impl Fn(&I) -> Result<Mutation>,
-    ) -> Result<Vec<Result<(Origin, Revision)>>> {
-        let mut origins = Vec::with_capacity(items.len());
-        let keep =
-            |item: &I| prepare(item).inspect(|mutation| origins.push(self.origin_of(mutation)));
-        let written = self.write_each(call, items, keep).await?;
-        Ok(origins
-            .into_iter()
-            .zip(written)
-            .map(|(origin, written)| Ok((origin, written?)))
-            .collect())
-    }
-
-    async fn write_each<I>(
-        &self,
-        call: &Call,
-        items: &[I],
-        mut prepare: impl FnMut(&I) -> Result<Mutation>,
-    ) -> Result<Vec<Result<Revision>>> {
-        let prepare_all = || {
-            let mut jobs = Vec::with_capacity(items.len());
-            for item in items {
-                jobs.push(Mutations::from_buf([prepare(item)?]));
-            }
-            Ok(jobs)
-        };
-        let written = self.submit(call, prepare_all).await?;
-        Ok(written.map(|written| Ok(written?.first().copied().unwrap_or_default())).collect())
-    }
-}
-
-/// All the results, or one error that has the outcome of each.
-fn sum_up<'a, T>(
-    keys: impl Iterator<Item = &'a RawKey>,
-    results: Vec<Result<T>>,
-) -> Result<Vec<T>> {
-    let is_unknown = |error: &&Error| error.kind() == ErrorKind::OutcomeUnknown;
-    let errors = || results.iter().filter_map(|result| result.as_ref().err());
-    let Some(worst) = errors().find(is_unknown).or(errors().next()).cloned() else {
-        return Ok(results.into_iter().flatten().collect());
-    };
-    let (failed, unknown) = (errors().count(), errors().filter(is_unknown).count());
-    let stored = results.len() - failed;
-    let tally =
-        format_args!("{stored} stored, {} not stored and {unknown} unknown", failed - unknown);
-    let error = worst.for_many(stored > 0, tally);
-    let outcome = |(key, result): (&RawKey, Result<T>)| {
-        let status = match result {
-            Ok(_) => WriteStatus::Stored,
-            Err(error) if is_unknown(&&error) => WriteStatus::Unknown(error.with_key(key)),
-            Err(error) => WriteStatus::NotStored(error.with_key(key)),
-        };
-        Outcome { key: Key::from_raw(key.clone()), status }
-    };
-    Err(error.with_detail(keys.zip(results).map(outcome).collect::<Vec<_>>()))
 }

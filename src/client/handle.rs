@@ -10,17 +10,18 @@ use tracing::info_span;
 
 use super::ids::IdPools;
 use super::internal::Locals;
-use crate::batch::Coalescer;
-use crate::batch::lookups::Want;
-use crate::batch::writes::Job;
+use crate::batch::BatchQueue;
+use crate::batch::lookups::PendingLookup;
+use crate::batch::writes::PendingWrite;
 use crate::clock::Clock;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{Key, names};
-use crate::rpc::call::{Call, Scope};
+use crate::rpc::call::{Call, HandleOptions, Length};
+use crate::rpc::commit::WRITES_PER_COMMIT;
 use crate::rpc::retry::{RetryPolicy, after};
 use crate::rpc::service::{Backend, SYSTEM, Service};
 use crate::rpc::session::View;
-use crate::tasks::Tasks;
+use crate::tasks::{Tasks, check_runtime};
 use crate::traffic::cost::{Meter, Meters};
 use crate::traffic::{HotSpot, Traffic};
 use crate::transport::Transport;
@@ -49,15 +50,15 @@ use crate::wire::time::Micros;
 /// ```
 #[derive(Clone)]
 pub struct Datastore {
-    pub(super) shared: Arc<Shared>,
-    pub(super) scope: Arc<Scope>,
+    pub(super) shared: Arc<Client>,
+    pub(super) options: Arc<HandleOptions>,
 }
 
 /// What all the handles of one client have in common.
-pub(super) struct Shared {
+pub(super) struct Client {
     pub service: Arc<Service>,
-    pub lookups: Arc<Coalescer<Want>>,
-    pub writes: Arc<Coalescer<Job>>,
+    pub lookups: Arc<BatchQueue<PendingLookup>>,
+    pub writes: Arc<BatchQueue<PendingWrite>>,
     pub ids: IdPools,
     /// Writes whose caller is gone. A transaction, whose keys are not known yet, waits for them all.
     pub dropped_writes: Tasks,
@@ -80,7 +81,7 @@ pub(crate) struct Settings {
 impl Datastore {
     pub(crate) fn on(transport: Arc<dyn Transport>, backend: Backend, settings: Settings) -> Self {
         let Settings { root, retry, clock, requires_namespace, traffic, seed } = settings;
-        let scope = Scope {
+        let options = HandleOptions {
             partition: Arc::new(root.clone()),
             view: View::Latest,
             meters: Meters::default(),
@@ -89,13 +90,13 @@ impl Datastore {
             exactly_once: false,
             include_expired: false,
             outside_transaction: false,
-            accepted: false,
+            outlives_close: false,
             needs_namespace: requires_namespace,
         };
         let service = Arc::new(Service::new(transport, backend, root, retry, traffic, seed));
-        let shared = Shared {
-            lookups: Coalescer::new(service.clone()),
-            writes: Coalescer::new(service.clone()),
+        let shared = Client {
+            lookups: BatchQueue::new(service.clone()),
+            writes: BatchQueue::new(service.clone()),
             service,
             ids: IdPools::default(),
             dropped_writes: Tasks::default(),
@@ -104,13 +105,13 @@ impl Datastore {
             requires_namespace,
             closed: AtomicBool::new(false),
         };
-        Self { shared: Arc::new(shared), scope: Arc::new(scope) }
+        Self { shared: Arc::new(shared), options: Arc::new(options) }
     }
 
-    pub(super) fn with(&self, change: impl FnOnce(&mut Scope)) -> Self {
-        let mut scope = Scope::clone(&self.scope);
-        change(&mut scope);
-        Self { shared: self.shared.clone(), scope: Arc::new(scope) }
+    pub(super) fn with(&self, change: impl FnOnce(&mut HandleOptions)) -> Self {
+        let mut options = HandleOptions::clone(&self.options);
+        change(&mut options);
+        Self { shared: self.shared.clone(), options: Arc::new(options) }
     }
 
     /// A handle on another namespace. `""` is the default one, whatever this handle's is.
@@ -122,9 +123,9 @@ impl Datastore {
         if name.is_empty() && self.shared.requires_namespace {
             return Err(no_namespace());
         }
-        Ok(self.with(|scope| {
-            scope.partition = Arc::new(scope.partition.with_namespace(name));
-            scope.needs_namespace = false;
+        Ok(self.with(|options| {
+            options.partition = Arc::new(options.partition.with_namespace(name));
+            options.needs_namespace = false;
         }))
     }
 
@@ -142,7 +143,7 @@ impl Datastore {
     /// A handle that refuses every write, for a safe look at production.
     #[must_use]
     pub fn read_only(&self) -> Self {
-        self.with(|scope| scope.read_only = true)
+        self.with(|options| options.read_only = true)
     }
 
     /// A read-only handle on the data as it was at `time`.
@@ -150,7 +151,7 @@ impl Datastore {
     /// The service keeps the past hour, and with point-in-time recovery whole minutes of the past week.
     #[must_use]
     pub fn at(&self, time: SystemTime) -> Self {
-        self.with(|scope| (scope.view, scope.read_only) = (View::At(Micros::of(time)), true))
+        self.read_only().with(|options| options.view = View::At(Micros::of(time)))
     }
 
     /// A handle whose writes and transactions find out what became of a commit whose reply was
@@ -160,26 +161,26 @@ impl Datastore {
     /// an outage that outlasts the call. It costs one more entity write in each commit.
     #[must_use]
     pub fn exactly_once(&self) -> Self {
-        self.with(|scope| scope.exactly_once = true)
+        self.with(|options| options.exactly_once = true)
     }
 
     /// A handle that sees entities whose `expires` time has passed, as long as they are stored.
     #[must_use]
     pub fn including_expired(&self) -> Self {
-        self.with(|scope| scope.include_expired = true)
+        self.with(|options| options.include_expired = true)
     }
 
     /// A handle that may write from inside a transaction's closure. Such a write is no part of the
     /// transaction: it is not rolled back, and is repeated whenever the closure is.
     #[must_use]
     pub fn outside_transaction(&self) -> Self {
-        self.with(|scope| scope.outside_transaction = true)
+        self.with(|options| options.outside_transaction = true)
     }
 
     /// A handle whose calls have this long, in place of the policy's [`timeout`](RetryPolicy::timeout).
     #[must_use]
     pub fn with_timeout(&self, timeout: Duration) -> Self {
-        self.with(|scope| scope.timeout = timeout)
+        self.with(|options| options.timeout = timeout)
     }
 
     /// A handle that counts what its calls cost, and those of the handles derived from it.
@@ -196,7 +197,7 @@ impl Datastore {
     #[must_use]
     pub fn metered(&self) -> (Self, Meter) {
         let meter = Meter::new();
-        (self.with(|scope| scope.meters.add(&meter)), meter)
+        (self.with(|options| options.meters.add(&meter)), meter)
     }
 
     /// The hot spots that this client's traffic has shown so far, each of which was also logged as
@@ -220,19 +221,9 @@ impl Datastore {
         &self.partition().namespace
     }
 
-    /// Whether this is the hosted service, and not an emulator or the embedded engine.
-    pub(crate) fn is_hosted(&self) -> bool {
-        self.shared.service.backend == Backend::Hosted
-    }
-
-    /// How many of this client's RPCs have shown that the service may be overloaded.
-    pub(crate) fn push_backs(&self) -> u64 {
-        self.shared.service.traffic.push_backs()
-    }
-
     /// Whether this handle refuses every write.
     pub fn is_read_only(&self) -> bool {
-        self.scope.read_only
+        self.options.read_only
     }
 
     /// The clock behind `created`, `updated` and `expires`.
@@ -248,12 +239,14 @@ impl Datastore {
         while !service.tasks.is_idle() {
             service.tasks.wait_for_running().await;
         }
-        service.delete_receipts(&self.call("close", "").errand(false)).await;
+        if check_runtime().is_ok() {
+            service.delete_idle_receipts(&self.call("close", "").context()).await;
+        }
     }
 
     #[inline]
     pub(crate) fn partition(&self) -> &Arc<Partition> {
-        &self.scope.partition
+        &self.options.partition
     }
 
     /// Starts the span and the deadline of a call.
@@ -271,20 +264,37 @@ impl Datastore {
             db.operation.batch.size = Empty,
             error.type = Empty,
         );
-        Call { scope: self.scope.clone(), deadline: after(self.scope.timeout), span, hold: None }
+        Call {
+            options: self.options.clone(),
+            deadline: after(self.options.timeout),
+            length: Length::Short,
+            span,
+            key_lock: None,
+        }
     }
 
-    /// Like [`require_readable`](Self::require_readable), for one step of `call`.
-    #[inline]
-    pub(super) fn admit(&self, call: &Call) -> Result<()> {
-        if call.hold.is_some() { Ok(()) } else { self.require_readable() }
+    /// Like [`call`](Self::call), for one on `size` entities.
+    pub(super) fn bulk_call(&self, operation: &'static str, kind: &str, size: usize) -> Call {
+        let call = self.call(operation, kind);
+        call.span.record("db.operation.batch.size", size);
+        let length = if size > WRITES_PER_COMMIT { Length::Long } else { Length::Short };
+        Call { length, ..call }
     }
 
+    /// Refuses a call that this handle cannot make at all. Every call checks this before it waits
+    /// for anything, since a timer panics outside a runtime.
     #[inline]
-    pub(super) fn require_readable(&self) -> Result<()> {
-        if self.scope.needs_namespace {
+    pub(super) fn check_open(&self) -> Result<()> {
+        self.check_usable()?;
+        check_runtime()
+    }
+
+    /// The part of [`check_open`](Self::check_open) that needs no runtime.
+    #[inline]
+    pub(super) fn check_usable(&self) -> Result<()> {
+        if self.options.needs_namespace {
             Err(no_namespace())
-        } else if self.shared.closed.load(SeqCst) && !self.scope.accepted {
+        } else if self.shared.closed.load(SeqCst) && !self.options.outlives_close {
             Err(Error::new(ErrorKind::Closed, "the handle was closed"))
         } else {
             Ok(())

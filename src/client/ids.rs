@@ -11,114 +11,114 @@ use super::Datastore;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{AsKey, ChildOf, Entity, Key, Kind, Record, Root};
 use crate::pb;
-use crate::rpc::call::Call;
-use crate::rpc::failure::timeout;
+use crate::rpc::call::{Call, RpcContext};
 use crate::rpc::reply;
-use crate::rpc::retry::after;
-use crate::rpc::service::{Errand, Service};
+use crate::rpc::request::{IncompleteKey, Request};
+use crate::rpc::service::Service;
 use crate::traffic::Cost;
 use crate::transport::Rpc;
 use crate::wire::key::{Element, Id, RawKey};
-use crate::wire::partition::Partition;
-use crate::wire::protobuf::{Malformed, Put, bytes_len};
+use crate::wire::protobuf::Malformed;
 
 const IDS_PER_RPC: usize = 500;
 const PARALLEL_RPCS: usize = 16;
-/// A pool's first helping. It doubles each time, up to four RPCs.
-const FIRST_HELPING: usize = 8;
-const MAX_HELPING: usize = 4 * IDS_PER_RPC;
+/// How many IDs a pool fetches at first. That doubles each time, up to four RPCs.
+const FIRST_FETCH_SIZE: usize = 8;
+const MAX_FETCH_SIZE: usize = 4 * IDS_PER_RPC;
 /// Past this many, the pools that nobody is using are dropped. Unused IDs cost nothing.
 const MAX_POOLS: usize = 1024;
 
 /// IDs allocated ahead, so that `create` takes one round trip. An ID is only reserved for its own
 /// namespace, parent and kind, so each of those has a pool.
 #[derive(Default)]
-pub(super) struct IdPools(Mutex<HashMap<Vec<u8>, Arc<Pool>>>);
+pub(super) struct IdPools(Mutex<HashMap<IncompleteKey, Arc<IdPool>>>);
 
-struct Pool {
-    /// The `Key` message that lacks its last ID.
-    incomplete: Vec<u8>,
+struct IdPool {
+    key: IncompleteKey,
     ids: Mutex<Vec<i64>>,
-    /// Held while IDs are fetched, with the size of the last helping.
+    /// Held while IDs are fetched, with the size of the last fetch.
     refill: Arc<tokio::sync::Mutex<usize>>,
 }
 
-fn incomplete_key(partition: &Partition, parent: Option<&RawKey>, kind: &str) -> Vec<u8> {
-    let mut key = Vec::with_capacity(128);
-    key.put_bytes(1, partition.encoded());
-    key.extend_from_slice(parent.map_or(&[], RawKey::path));
-    key.put_header(2, bytes_len(1, kind.len()));
-    key.put_bytes(1, kind.as_bytes());
-    key
-}
-
 impl IdPools {
-    fn pool(&self, incomplete: Vec<u8>) -> Arc<Pool> {
+    fn pool(&self, key: IncompleteKey) -> Arc<IdPool> {
         let mut pools = self.0.lock();
-        if let Some(pool) = pools.get(&incomplete) {
+        if let Some(pool) = pools.get(&key) {
             return pool.clone();
         }
         if pools.len() >= MAX_POOLS && pools.len().is_power_of_two() {
             pools.retain(|_, pool| Arc::strong_count(pool) > 1);
         }
-        let pool = Arc::new(Pool {
-            incomplete: incomplete.clone(),
-            ids: Mutex::default(),
-            refill: Arc::default(),
-        });
-        pools.insert(incomplete, pool.clone());
+        let pool =
+            Arc::new(IdPool { key: key.clone(), ids: Mutex::default(), refill: Arc::default() });
+        pools.insert(key, pool.clone());
         pool
     }
 }
 
-impl Pool {
+impl IdPool {
     /// An ID if one is at hand, and how many are left.
     fn take(&self) -> Option<(i64, usize)> {
         let mut ids = self.ids.lock();
         Some((ids.pop()?, ids.len()))
     }
 
+    /// Waits until the pool has been filled, by this caller or another.
+    async fn wait_until_filled(self: &Arc<Self>, service: &Service, call: &Call) -> Result<()> {
+        let Ok(mut fetch_size) = timeout_at(call.deadline, self.refill.lock()).await else {
+            return Err(Error::timeout("while IDs were allocated"));
+        };
+        if self.ids.lock().is_empty() {
+            self.fill(service, &mut fetch_size, &call.context()).await?;
+        }
+        Ok(())
+    }
+
     async fn fill(
         self: &Arc<Self>,
         service: &Service,
-        helping: &mut usize,
-        errand: &Errand,
+        fetch_size: &mut usize,
+        context: &RpcContext,
     ) -> Result<()> {
         // Everyone who holds the pool is about to want one.
-        *helping = (*helping * 2).max(FIRST_HELPING + Arc::strong_count(self)).min(MAX_HELPING);
-        let ids = allocate(service, &self.incomplete, *helping, errand).await?;
+        let wanted = FIRST_FETCH_SIZE + Arc::strong_count(self);
+        *fetch_size = (*fetch_size * 2).max(wanted).min(MAX_FETCH_SIZE);
+        let ids = allocate(service, &self.key, *fetch_size, || context.clone()).await?;
         self.ids.lock().extend(ids);
         Ok(())
     }
 }
 
-/// A repeat only wastes IDs, so it is retried like a read.
+/// `context` is called as each RPC starts.
 async fn allocate(
     service: &Service,
-    incomplete: &[u8],
+    key: &IncompleteKey,
     count: usize,
-    errand: &Errand,
+    context: impl Fn() -> RpcContext,
 ) -> Result<Vec<i64>> {
-    let helping = |start: usize| async move {
-        let count = (count - start).min(IDS_PER_RPC);
-        let mut request = service.request(count * (incomplete.len() + 3));
-        (0..count).for_each(|_| request.put_bytes(1, incomplete));
-        let reply = service.repeat(Rpc::AllocateIds, request.into(), errand, false).await;
-        let reply: pb::AllocateIdsResponse =
-            reply::decode(reply.map_err(|it| it.to_error(errand.secret))?)?;
-        errand.meters.charge(Cost { small_operations: count as u64, ..Cost::NOTHING });
-        let id = |key: pb::Key| match key.path.last()?.id_type {
-            Some(pb::key::path_element::IdType::Id(id)) => Some(id),
-            _ => None,
-        };
-        let ids: Vec<_> = reply.keys.into_iter().filter_map(id).collect();
-        if ids.len() == count { Ok(ids) } else { Err(Error::from(Malformed)) }
-    };
     futures::stream::iter((0..count).step_by(IDS_PER_RPC))
-        .map(helping)
+        .map(|start| allocate_once(service, key, IDS_PER_RPC.min(count - start), context()))
         .buffered(PARALLEL_RPCS)
         .try_concat()
         .await
+}
+
+/// A repeat only wastes IDs, so it is retried like a read.
+async fn allocate_once(
+    service: &Service,
+    key: &IncompleteKey,
+    count: usize,
+    context: RpcContext,
+) -> Result<Vec<i64>> {
+    let request = Request::allocate_ids(&service.root, key, count);
+    let reply: pb::AllocateIdsResponse = reply::decode(service.repeat(request, &context).await?)?;
+    context.meters.charge(Cost { small_operations: count as u64, ..Cost::NOTHING });
+    let id_of = |key: pb::Key| match key.path.last()?.id_type {
+        Some(pb::key::path_element::IdType::Id(id)) => Some(id),
+        _ => None,
+    };
+    let ids: Vec<_> = reply.keys.into_iter().filter_map(id_of).collect();
+    if ids.len() == count { Ok(ids) } else { Err(Malformed.into()) }
 }
 
 impl Datastore {
@@ -162,7 +162,7 @@ impl Datastore {
     }
 
     async fn reserve(&self, call: &Call, keys: &[RawKey]) -> Result<()> {
-        self.require_mutable()?;
+        self.check_not_read_only()?;
         for key in keys {
             key.require_usable(self.partition())?;
             if matches!(key.last().id, Id::Name(_)) {
@@ -172,16 +172,8 @@ impl Datastore {
         }
         let service = &self.shared.service;
         for keys in keys.chunks(IDS_PER_RPC) {
-            let mut request = service.request(0);
-            keys.iter().for_each(|key| request.put_bytes(1, &key.encode(self.partition())));
-            let errand = Errand {
-                deadline: after(self.scope.timeout),
-                ..call.errand(keys.iter().any(|key| key.secret))
-            };
-            service
-                .repeat(Rpc::ReserveIds, request.into(), &errand, false)
-                .await
-                .map_err(|it| it.to_error(errand.secret))?;
+            let context = RpcContext::of([call], service.renewed_deadline(call, Rpc::ReserveIds));
+            service.repeat(Request::reserve_ids(self.partition(), keys), &context).await?;
         }
         Ok(())
     }
@@ -202,9 +194,9 @@ impl Datastore {
         kind: &str,
         count: usize,
     ) -> Result<Vec<Key<T>>> {
-        let (incomplete, errand) =
-            (self.incomplete(parent, kind)?, call.errand(parent.is_some_and(|it| it.secret)));
-        let ids = allocate(&self.shared.service, &incomplete, count, &errand).await?;
+        let service = &self.shared.service;
+        let context = || RpcContext::of([call], service.renewed_deadline(call, Rpc::AllocateIds));
+        let ids = allocate(service, &self.incomplete_key(parent, kind)?, count, context).await?;
         Ok(ids.into_iter().map(|id| numbered(parent, kind, id)).collect())
     }
 
@@ -214,38 +206,30 @@ impl Datastore {
         call: &Call,
         parent: Option<&RawKey>,
     ) -> Result<Key<T>> {
-        let (pool, service) =
-            (self.shared.ids.pool(self.incomplete(parent, T::KIND)?), &self.shared.service);
-        let errand = || call.errand(parent.is_some_and(|parent| parent.secret));
+        let service = &self.shared.service;
+        let pool = self.shared.ids.pool(self.incomplete_key(parent, T::KIND)?);
         let (id, left) = loop {
-            if let Some(taken) = pool.take() {
-                break taken;
+            match pool.take() {
+                Some(taken) => break taken,
+                None => Box::pin(pool.wait_until_filled(service, call)).await?,
             }
-            let refill = async {
-                let mut helping = timeout_at(call.deadline, pool.refill.lock())
-                    .await
-                    .map_err(|_| timeout("while IDs were allocated"))?;
-                if pool.ids.lock().is_empty() {
-                    pool.fill(service, &mut helping, &errand()).await
-                } else {
-                    Ok(())
-                }
-            };
-            Box::pin(refill).await?;
         };
-        if let Ok(mut helping) = pool.refill.clone().try_lock_owned()
-            && left < *helping / 2
+        if let Ok(mut fetch_size) = pool.refill.clone().try_lock_owned()
+            && left < *fetch_size / 2
         {
-            let (owned, errand) = (service.clone(), service.background(&errand()));
-            service.tasks.spawn(async move { pool.fill(&owned, &mut helping, &errand).await });
+            let context = service.background(&call.context());
+            let service = service.clone();
+            self.spawn(async move { _ = pool.fill(&service, &mut fetch_size, &context).await });
         }
         Ok(numbered(parent, T::KIND, id))
     }
 
-    fn incomplete(&self, parent: Option<&RawKey>, kind: &str) -> Result<Vec<u8>> {
-        self.require_mutable()?;
-        parent.map_or(Ok(()), |parent| parent.require_usable(self.partition()))?;
-        Ok(incomplete_key(self.partition(), parent, kind))
+    fn incomplete_key(&self, parent: Option<&RawKey>, kind: &str) -> Result<IncompleteKey> {
+        self.check_not_read_only()?;
+        if let Some(parent) = parent {
+            parent.require_usable(self.partition())?;
+        }
+        Ok(IncompleteKey::new(self.partition(), parent, kind))
     }
 }
 

@@ -1,4 +1,4 @@
-//! What the layers above need, beyond the public calls, to add calls of their own.
+//! What counters, replicas and jobs need of the client, beyond its public calls.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -7,12 +7,15 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::Instrument;
 
-pub(crate) use super::edit::is_lost_race;
+pub(crate) use super::outcomes::worst_failure;
+use super::submit::OnInvalid;
 use super::{Datastore, Writes};
+use crate::batch::writes::Returning;
 use crate::error::Result;
-pub(crate) use crate::rpc::failure::{outcome_unknown, timeout};
+use crate::model::{Entity, Key, Writable};
 pub(crate) use crate::rpc::mutation::Condition;
 use crate::rpc::retry::{Retries, after};
+use crate::rpc::service::Backend;
 
 /// State that lasts as long as a client, one of each type.
 #[derive(Default)]
@@ -29,9 +32,20 @@ impl Datastore {
         })
     }
 
+    /// Whether this is the hosted service, and not an emulator or the embedded engine.
+    pub(crate) fn is_hosted(&self) -> bool {
+        self.shared.service.backend == Backend::Hosted
+    }
+
+    /// How many of this client's RPCs have shown that the service may be overloaded.
+    pub(crate) fn push_backs(&self) -> u64 {
+        self.shared.service.traffic.push_backs()
+    }
+
     /// Checks that this handle may write here and now, and returns the deadline for that.
     pub(crate) fn begin_write(&self) -> Result<Instant> {
-        self.require_writable().map(|()| after(self.scope.timeout))
+        self.check_direct_write()?;
+        Ok(after(self.options.timeout))
     }
 
     /// Runs `work` to its end, which `close` waits for.
@@ -47,9 +61,9 @@ impl Datastore {
     /// A handle for spawned work that `others` share. Their meters count it too, and `close` lets
     /// it finish.
     pub(crate) fn on_behalf_of<'a>(&self, others: impl Iterator<Item = &'a Self>) -> Self {
-        self.with(|scope| {
-            scope.accepted = true;
-            others.for_each(|other| scope.meters.add_all(&other.scope.meters));
+        self.with(|options| {
+            options.outlives_close = true;
+            others.for_each(|other| options.meters.add_all(&other.options.meters));
         })
     }
 
@@ -62,6 +76,30 @@ impl Datastore {
     ) -> Result<T> {
         let call = self.call(operation, kind);
         call.end(work.instrument(call.span.clone()).await)
+    }
+
+    /// Puts each value, or deletes where there is none. Unlike in `put_all`, one that is invalid
+    /// fails alone.
+    pub(crate) async fn write_all<I, V: Writable>(
+        &self,
+        items: &[I],
+        parts: fn(&I) -> (&Key<V::Entity>, Option<&V>),
+    ) -> Vec<Result<()>> {
+        let call = self.bulk_call("bulk_write", V::Entity::KIND, items.len());
+        let prepare = |item: &I| match parts(item) {
+            (key, Some(value)) => self.prepare_write(&key.raw, &value.draft(), Condition::None),
+            (key, None) => self.prepare_delete(&key.raw, Condition::None),
+        };
+        let written =
+            self.write_many(&call, items, Returning::Revision, OnInvalid::FailItem, prepare).await;
+        let results = match call.end(written) {
+            Ok(results) => results.into_iter().map(|result| result.map(drop)).collect(),
+            Err(error) => vec![Err(error); items.len()],
+        };
+        let named = |(item, result): (&I, Result<()>)| {
+            result.map_err(|error| error.with_key(&parts(item).0.raw))
+        };
+        items.iter().zip(results).map(named).collect()
     }
 }
 

@@ -8,8 +8,8 @@ use crate::model::{Entity, Key};
 impl Datastore {
     /// Reads a key string: ours, App Engine's (as NDB writes it), Go's or Java's.
     ///
-    /// It fails with [`InvalidKey`](ErrorKind::InvalidKey) if the text is damaged or for another
-    /// kind, and with [`WrongPartition`](ErrorKind::WrongPartition) if it names another project,
+    /// It fails with [`InvalidKey`](crate::ErrorKind::InvalidKey) if the text is damaged or for another
+    /// kind, and with [`WrongPartition`](crate::ErrorKind::WrongPartition) if it names another project,
     /// database or namespace.
     ///
     /// ```

@@ -1,22 +1,27 @@
-//! The handle, and everything between its calls and the transport.
+//! The handle and its calls.
 //!
-//! From the bottom: `rpc` makes and retries one RPC; `batch` shares RPCs among calls; the other
-//! modules are the calls that users have.
+//! Each public method starts a [`Call`](crate::rpc::call::Call), which carries the handle's options,
+//! one deadline and a span. Reads by key then meet in `Datastore::look_up` (`read`), and writes in
+//! `Datastore::submit` (`submit`). Queries (`query`) and the commits of transactions that have read
+//! (`transaction`) go straight to `rpc`.
 
 mod bulk;
 mod edit;
+mod expiry;
 mod handle;
 mod ids;
 pub(crate) mod internal;
 mod key_strings;
+mod outcomes;
 mod query;
 mod read;
+mod submit;
 mod time;
 mod transaction;
 mod write;
 
-pub use bulk::{Outcome, WriteStatus};
 pub use handle::Datastore;
 pub(crate) use handle::Settings;
+pub use outcomes::{Outcome, WriteStatus};
 pub use query::{Explanation, Name, Query, QueryStream};
 pub use transaction::{Committed, Transaction, Writes};

@@ -2,25 +2,41 @@
 
 use std::collections::HashMap;
 
-use futures::StreamExt;
 use futures::future::BoxFuture;
+use futures::{StreamExt, TryStreamExt};
 
 use super::Datastore;
-use crate::batch::Replies;
-use crate::batch::lookups::{self, Found, Want};
-use crate::error::Result;
-use crate::model::save::draft::expiry_of;
+use crate::batch::Results;
+use crate::batch::lookups::{LookupResult, PendingLookup};
+use crate::error::{Error, Result};
 use crate::model::{AsKey, Entity, Key, Stored};
-use crate::rpc::call::Call;
-use crate::rpc::failure::runtime_ended;
+use crate::rpc::call::{Call, RpcContext};
+use crate::rpc::lookup::KEYS_PER_LOOKUP;
 use crate::rpc::reply::EntityResult;
+use crate::rpc::request::LookupMask;
 use crate::rpc::session::View;
+use crate::traffic::{Action, Operation};
+use crate::transport::Rpc;
 use crate::wire::key::RawKey;
-use crate::wire::time::Micros;
 
-/// The keys of one lookup that is not shared, few enough for 3 MiB however long they are.
-const KEYS_PER_LOOKUP: usize = 500;
 const PARALLEL_LOOKUPS: usize = 16;
+
+/// A key with or without its type.
+pub(super) trait AsRawKey: Sync {
+    fn as_raw(&self) -> &RawKey;
+}
+
+impl AsRawKey for RawKey {
+    fn as_raw(&self) -> &RawKey {
+        self
+    }
+}
+
+impl<K: AsKey + Sync> AsRawKey for K {
+    fn as_raw(&self) -> &RawKey {
+        &self.as_key().raw
+    }
+}
 
 impl Datastore {
     /// The entity with this key, if there is one.
@@ -44,15 +60,15 @@ impl Datastore {
         let keys: Vec<K> = keys.into_iter().collect();
         Box::pin(async move {
             let call = self.bulk_call("get_all", K::Entity::KIND, keys.len());
-            let raw = keys.iter().map(|key| key.as_key().raw.clone()).collect();
-            let found = self.look_up(&call, raw, &self.scope.view).await;
-            call.end(found.and_then(|found| {
+            let rows = async {
+                let found = self.look_up(&call, &keys, &self.options.view).await?;
                 let mut rows = Vec::with_capacity(keys.len());
                 for (key, found) in keys.iter().zip(found) {
                     rows.push(self.decode(key.as_key(), found?)?);
                 }
                 Ok(rows)
-            }))
+            };
+            call.end(rows.await)
         })
     }
 
@@ -68,7 +84,10 @@ impl Datastore {
     /// # db.create(Task { owner: ada.key().clone() }).await?;
     /// let page = db.query::<Task>().page(50, None).await?;
     /// let owners = db.get_referenced(&page.items, |task| [&task.owner]).await?;
-    /// assert_eq!(owners[&page.items[0].owner].name, "Ada");
+    /// for task in &page.items {
+    ///     let owner = owners.get(&task.owner).map_or("nobody", |owner| &owner.name);
+    ///     assert_eq!(owner, "Ada");
+    /// }
     /// # Ok(()) }
     /// ```
     pub fn get_referenced<'a, R, U: Entity, I: IntoIterator<Item = &'a Key<U>>>(
@@ -83,64 +102,73 @@ impl Datastore {
         })
     }
 
-    pub(super) fn bulk_call(&self, operation: &'static str, kind: &str, size: usize) -> Call {
-        let call = self.call(operation, kind);
-        call.span.record("db.operation.batch.size", size);
-        call
+    /// The entity as it is stored in this handle's view, expired or not.
+    #[inline]
+    pub(super) async fn look_up_one(&self, call: &Call, key: &RawKey) -> LookupResult {
+        let mut found = self.look_up(call, std::slice::from_ref(key), &self.options.view).await?;
+        found.next().unwrap_or(Ok(None))
     }
 
-    /// The entity as it is stored, expired or not.
-    pub(super) async fn look_up_one(&self, call: &Call, key: &RawKey) -> Found {
-        let lookups = &self.shared.lookups;
-        if !(matches!(self.scope.view, View::Latest) && lookups.has_room()) {
-            let found = Box::pin(self.look_up(call, vec![key.clone()], &self.scope.view)).await;
-            return found?.next().unwrap_or_else(|| Err(runtime_ended()));
-        }
-        self.admit(call)?;
-        key.require_usable(self.partition())?;
-        let replies = lookups.push(call, key.path().len(), [key].into_iter(), |key, reply| Want {
-            key: key.clone(),
-            reply,
-        });
-        replies
-            .await
-            .pop()
-            .flatten()
-            .unwrap_or_else(|| Err(runtime_ended()))
-            .map_err(|error| error.with_key(key))
-    }
-
-    /// The entities as they are stored in `view`, expired or not.
-    pub(super) async fn look_up(
+    /// The entities as they are stored in `view`, expired or not. Each error names its key.
+    ///
+    /// Reads of the latest state share RPCs through the queue. Any other view needs RPCs of its own.
+    #[inline]
+    pub(super) async fn look_up<'k, K: AsRawKey>(
         &self,
         call: &Call,
-        keys: Vec<RawKey>,
+        keys: &'k [K],
         view: &View,
-    ) -> Result<impl Iterator<Item = Found> + use<>> {
-        self.admit(call)?;
-        keys.iter().try_for_each(|key| key.require_usable(self.partition()))?;
-        let replies = if matches!(view, View::Latest) {
-            let lookups = &self.shared.lookups;
-            let _turn = lookups.wait_for_room(call).await?;
-            let bytes = keys.iter().map(|key| key.path().len()).sum();
-            lookups.push(call, bytes, keys.into_iter(), |key, reply| Want { key, reply })
+    ) -> Result<Found<'k, K>> {
+        if call.key_lock.is_none() {
+            self.check_open()?;
+        }
+        let mut bytes = 0;
+        for key in keys {
+            key.as_raw().require_usable(self.partition())?;
+            bytes += key.as_raw().path().len();
+        }
+        let results = if matches!(view, View::Latest) {
+            let queue = &self.shared.lookups;
+            let turn = queue.wait_for_room(call).await.map_err(|error| with_first(error, keys))?;
+            let pending = |key: &K, reply| PendingLookup { key: key.as_raw().clone(), reply };
+            let replies = queue.push(call, bytes, keys.iter(), pending);
+            drop(turn);
+            replies.await
         } else {
-            let replies = Replies::new(call, keys.len(), None);
-            let mut wants = keys
-                .into_iter()
-                .enumerate()
-                .map(|(at, key)| Want { key, reply: replies.reply(at) });
-            let chunks = std::iter::from_fn(|| {
-                Some(Vec::from_iter(wants.by_ref().take(KEYS_PER_LOOKUP)))
-                    .filter(|it| !it.is_empty())
-            });
-            let chunks: Vec<_> = chunks.collect();
-            let (service, timeout) = (&self.shared.service, self.scope.timeout);
-            let answer = |wants| lookups::answer_alone(service, wants, view, timeout);
-            futures::stream::iter(chunks).for_each_concurrent(PARALLEL_LOOKUPS, answer).await;
-            replies
+            Box::pin(self.look_up_unshared(call, keys, view)).await?
         };
-        Ok(replies.await.into_iter().map(|found| found.unwrap_or_else(|| Err(runtime_ended()))))
+        Ok(Found { keys: keys.iter(), results: results.into_iter() })
+    }
+
+    async fn look_up_unshared<K: AsRawKey>(
+        &self,
+        call: &Call,
+        keys: &[K],
+        view: &View,
+    ) -> Result<Results<LookupResult>> {
+        let chunks: Vec<_> =
+            keys.chunks(KEYS_PER_LOOKUP).map(|keys| self.look_up_chunk(call, keys, view)).collect();
+        let found = futures::stream::iter(chunks).buffered(PARALLEL_LOOKUPS).try_concat().await?;
+        Ok(found.into_iter().map(|found| Some(Ok(found))).collect())
+    }
+
+    async fn look_up_chunk<K: AsRawKey>(
+        &self,
+        call: &Call,
+        keys: &[K],
+        view: &View,
+    ) -> Result<Vec<Option<EntityResult>>> {
+        let service = &self.shared.service;
+        let partition = &**self.partition();
+        let read = |key| Operation { partition, key, action: Action::Read };
+        let reads: Vec<_> = keys.iter().map(K::as_raw).map(read).collect();
+        let found = async {
+            service.admit(&reads, call, Rpc::Lookup).await?;
+            let context = RpcContext::of([call], service.renewed_deadline(call, Rpc::Lookup));
+            let keys = reads.iter().map(|read| (partition, read.key)).collect();
+            service.lookup_direct(keys, LookupMask::Whole, view, &context).await
+        };
+        found.await.map(|found| found.entities).map_err(|error| with_first(error, keys))
     }
 
     /// The entity as the user sees it: an expired one is absent.
@@ -150,18 +178,37 @@ impl Datastore {
         key: &Key<T>,
         found: Option<EntityResult>,
     ) -> Result<Option<Stored<T>>> {
-        let Some(found) = found.filter(|found| !self.hides::<T>(&found.entity)) else {
+        let Some(found) = found.filter(|found| !self.is_expired::<T>(&found.entity)) else {
             return Ok(None);
         };
         Stored::decode_kept(key.local(), found.entity_to_keep(), found.revision(), self.partition())
             .map(Some)
     }
+}
 
-    /// Whether the entity has expired, and this handle does not include such.
+fn with_first(error: Error, keys: &[impl AsRawKey]) -> Error {
+    match keys.first() {
+        Some(key) => error.with_key(key.as_raw()),
+        None => error,
+    }
+}
+
+/// The result for each key of a lookup, in order.
+pub(super) struct Found<'k, K> {
+    keys: std::slice::Iter<'k, K>,
+    results: <Results<LookupResult> as IntoIterator>::IntoIter,
+}
+
+impl<K: AsRawKey> Iterator for Found<'_, K> {
+    type Item = LookupResult;
+
     #[inline]
-    pub(super) fn hides<T: Entity>(&self, entity: &[u8]) -> bool {
-        T::SCHEMA.expires.is_some()
-            && !self.scope.include_expired
-            && expiry_of::<T>(entity).is_some_and(|time| time <= Micros::of(self.clock().now()))
+    fn next(&mut self) -> Option<LookupResult> {
+        let key = self.keys.next()?;
+        Some(match self.results.next()? {
+            Some(Ok(found)) => Ok(found),
+            Some(Err(error)) => Err(error.with_key(key.as_raw())),
+            None => Err(Error::runtime_ended().with_key(key.as_raw())),
+        })
     }
 }

@@ -1,18 +1,13 @@
 //! Writes of one entity.
 
-use bytes::Bytes;
-
 use super::Datastore;
-use super::transaction::is_in_closure;
-use crate::batch::writes::{Job, Mutations, Written};
-use crate::batch::{Replies, Turn};
-use crate::error::{Error, ErrorKind, Result};
+use crate::batch::writes::{Returning, Written};
+use crate::error::{ErrorKind, Result};
 use crate::model::save::draft::{Draft, touch};
-use crate::model::stored::{Origin, Revision};
+use crate::model::stored::Origin;
 use crate::model::{ChildOf, Entity, Key, Root, Stored, Version, Writable};
 use crate::query::Transform;
 use crate::rpc::call::Call;
-use crate::rpc::failure::{outcome_unknown, runtime_ended};
 use crate::rpc::mutation::{Condition, Mutation, Patch};
 use crate::wire::key::RawKey;
 
@@ -40,39 +35,51 @@ impl Datastore {
         value: T,
     ) -> Result<Stored<T>> {
         let call = self.call("create", T::KIND);
-        let mut tries = 1;
-        let written = loop {
-            let key = match self.new_key::<T>(&call, parent).await {
-                Ok(key) => key,
-                Err(error) => break Err(error),
-            };
-            match self.write_kept(&call, &key, Draft::new_entity(&value), Condition::Absent).await {
-                Err(error) if error.kind() == ErrorKind::AlreadyExists && tries < ID_TRIES => {
-                    tries += 1
+        let created = async {
+            let mut tries = 1;
+            loop {
+                let key = self.new_key::<T>(&call, parent).await?;
+                match self.insert_once(&call, &key, &value).await {
+                    Err(error) if error.kind() == ErrorKind::AlreadyExists && tries < ID_TRIES => {
+                        tries += 1
+                    }
+                    written => return Ok((key, written?)),
                 }
-                written => break written.map(|written| (key, written)),
             }
         };
-        call.end(written)
-            .map(|(key, (origin, revision))| Stored::written(key, value, origin, revision))
+        let (key, written) = call.end(created.await)?;
+        Ok(self.newly_stored(&key, value, written))
     }
 
     /// Stores `value` under a key that must be free, or fails with
     /// [`AlreadyExists`](ErrorKind::AlreadyExists).
     pub async fn insert<T: Entity>(&self, key: &Key<T>, value: T) -> Result<Stored<T>> {
-        let mut call = self.call("insert", T::KIND);
-        if T::SCHEMA.expires.is_some() {
+        let call = self.call("insert", T::KIND);
+        let inserted = async {
+            if T::SCHEMA.expires.is_none() {
+                return self.insert_once(&call, key, &value).await;
+            }
             // It may take a second write, which no later one to this key must overtake.
-            call = call
-                .end(self.take_lane(&call, &key.raw).await.map_err(|it| it.with_key(&key.raw)))?;
-        }
-        let mut written =
-            self.write_kept(&call, key, Draft::new_entity(&value), Condition::Absent).await;
-        if self.may_be_expired::<T, _>(&written) {
-            written = Box::pin(self.replace_expired(&call, key, &value)).await;
-        }
-        call.end(written)
-            .map(|(origin, revision)| Stored::written(key.local(), value, origin, revision))
+            let call = self.lock_key(&call, &key.raw).await?;
+            match self.insert_once(&call, key, &value).await {
+                Err(taken) if self.may_have_met_expired::<T>(&taken) => {
+                    Box::pin(self.insert_over_expired(&call, key, &value, taken)).await
+                }
+                written => written,
+            }
+        };
+        let written = call.end(inserted.await)?;
+        Ok(self.newly_stored(key, value, written))
+    }
+
+    async fn insert_once<T: Entity>(
+        &self,
+        call: &Call,
+        key: &Key<T>,
+        value: &T,
+    ) -> Result<Written> {
+        let prepare = || self.prepare_write(&key.raw, &Draft::new_entity(value), Condition::Absent);
+        self.write_one(call, &key.raw, Returning::Entity, prepare).await
     }
 
     /// Stores `value`, whatever was there, and returns the new version.
@@ -83,7 +90,7 @@ impl Datastore {
     pub async fn put<V: Writable>(&self, key: &Key<V::Entity>, value: &V) -> Result<Version> {
         let draft = value.draft();
         let prepare = || self.prepare_write(&key.raw, &draft, Condition::None);
-        self.write_one("put", key, prepare).await
+        self.write_call("put", key, prepare).await
     }
 
     /// Like [`put`](Self::put), but it fails with [`Conflict`](ErrorKind::Conflict) unless the
@@ -96,7 +103,7 @@ impl Datastore {
     ) -> Result<Version> {
         let draft = value.draft();
         let prepare = || self.prepare_write(&key.raw, &draft, Condition::At(version));
-        self.write_one("put_if", key, prepare).await
+        self.write_call("put_if", key, prepare).await
     }
 
     /// Writes back an entity that was read, and updates its version.
@@ -105,22 +112,25 @@ impl Datastore {
     /// [`update`](Self::update) retries through that.
     pub async fn save<T: Entity>(&self, stored: &mut Stored<T>) -> Result<()> {
         let call = self.call("save", T::KIND);
-        let written = self
-            .write_kept(&call, &stored.key, stored.draft(), Condition::At(stored.version()))
-            .await;
-        call.end(written).map(|(origin, revision)| stored.rewritten(origin, revision))
+        let key = &stored.key.raw;
+        let draft = stored.draft();
+        let condition = Condition::At(stored.version());
+        let prepare = || self.prepare_write(key, &draft, condition);
+        let written = call.end(self.write_one(&call, key, Returning::Entity, prepare).await)?;
+        self.note_saved(stored, written);
+        Ok(())
     }
 
     /// Deletes the entity, if there is one. Its descendants stay.
     pub async fn delete<T: Entity>(&self, key: &Key<T>) -> Result<()> {
-        self.write_one("delete", key, || self.prepare_delete(&key.raw, Condition::None))
+        self.write_call("delete", key, || self.prepare_delete(&key.raw, Condition::None))
             .await
             .map(drop)
     }
 
     /// Deletes the entity if it is at `version`, or fails with [`Conflict`](ErrorKind::Conflict).
     pub async fn delete_if<T: Entity>(&self, key: &Key<T>, version: Version) -> Result<()> {
-        self.write_one("delete_if", key, || self.prepare_delete(&key.raw, Condition::At(version)))
+        self.write_call("delete_if", key, || self.prepare_delete(&key.raw, Condition::At(version)))
             .await
             .map(drop)
     }
@@ -153,121 +163,39 @@ impl Datastore {
         transforms: I,
     ) -> impl Future<Output = Result<Version>> + use<'a, T, I> {
         let transforms = Vec::from_iter(transforms);
-        self.write_one("transform", key, move || self.prepare_transform(&key.raw, &transforms))
+        self.write_call("transform", key, move || self.prepare_transform(&key.raw, &transforms))
     }
 
-    async fn write_one<T: Entity>(
+    /// A call that is one write, and returns the new version.
+    async fn write_call<T: Entity>(
         &self,
         operation: &'static str,
         key: &Key<T>,
         prepare: impl FnOnce() -> Result<Mutation>,
     ) -> Result<Version> {
         let call = self.call(operation, T::KIND);
-        call.end(self.write(&call, &key.raw, prepare).await.map(|revision| revision.version))
+        let written = self.write_one(&call, &key.raw, Returning::Revision, prepare).await;
+        call.end(written.map(|written| written.revision.version))
     }
 
-    /// Writes a value, and keeps the bytes for a [`Stored`] to be merged into later.
-    pub(super) async fn write_kept<T: Entity>(
+    /// A value that was just inserted, as a read would give it.
+    pub(super) fn newly_stored<T: Entity>(
         &self,
-        call: &Call,
         key: &Key<T>,
-        draft: Draft<'_, T>,
-        condition: Condition,
-    ) -> Result<(Origin, Revision)> {
-        let mut origin = None;
-        let prepare = || {
-            self.prepare_write(&key.raw, &draft, condition)
-                .inspect(|it| origin = Some(self.origin_of(it)))
-        };
-        let revision = self.write(call, &key.raw, prepare).await?;
-        Ok((origin.ok_or_else(runtime_ended)?, revision))
+        value: T,
+        written: Written,
+    ) -> Stored<T> {
+        Stored::written(key.local(), value, self.origin_of(written.properties), written.revision)
     }
 
-    pub(super) fn origin_of(&self, mutation: &Mutation) -> Origin {
-        Origin {
-            entity: Bytes::copy_from_slice(mutation.properties.as_deref().unwrap_or_default()),
-            partition: self.partition().clone(),
-        }
+    /// Moves `stored` on to the state that its save left.
+    pub(super) fn note_saved<T: Entity>(&self, stored: &mut Stored<T>, written: Written) {
+        stored.rewritten(self.origin_of(written.properties), written.revision);
     }
 
-    /// Queues one mutation. It is prepared only once there is room, so that waiting holds no bytes.
-    pub(super) async fn write(
-        &self,
-        call: &Call,
-        key: &RawKey,
-        prepare: impl FnOnce() -> Result<Mutation>,
-    ) -> Result<Revision> {
-        let mut written = self
-            .submit(call, || Ok([Mutations::from_buf([prepare()?])]))
-            .await
-            .map_err(|error| error.with_key(key))?;
-        let revisions = written
-            .next()
-            .unwrap_or_else(|| Err(runtime_ended()))
-            .map_err(|error| error.with_key(key))?;
-        Ok(revisions.first().copied().unwrap_or_default())
-    }
-
-    /// Queues jobs and waits for them all. An outer error means that none was queued.
-    pub(super) async fn submit<P, J>(
-        &self,
-        call: &Call,
-        prepare: P,
-    ) -> Result<impl Iterator<Item = Written> + use<P, J>>
-    where
-        P: FnOnce() -> Result<J>,
-        J: AsRef<[Mutations]> + IntoIterator<Item = Mutations, IntoIter: ExactSizeIterator>,
-    {
-        let writes = &self.shared.writes;
-        let turn = match call.hold {
-            Some(_) => None,
-            None => self.wait_to_write(call).await?,
-        };
-        let mut queued = {
-            let jobs = prepare()?;
-            let bytes = jobs.as_ref().iter().flatten().map(Mutation::size).sum();
-            Queued { db: self, replies: Some(writes.push(call, bytes, jobs.into_iter(), Job::new)) }
-        };
-        drop(turn);
-        let results = match &mut queued.replies {
-            Some(replies) => replies.await,
-            None => Default::default(),
-        };
-        queued.replies = None;
-        Ok(results
-            .into_iter()
-            .map(|written| written.unwrap_or_else(|| Err(outcome_unknown(runtime_ended())))))
-    }
-
-    /// Waits for room in the queue. Keep the turn until the write has its place in line.
-    #[inline]
-    pub(super) async fn wait_to_write(&self, call: &Call) -> Result<Option<Turn<'_>>> {
-        self.require_writable()?;
-        match &self.shared.writes {
-            writes if writes.has_room() => Ok(None),
-            writes => Box::pin(writes.wait_for_room(call)).await.map(Some),
-        }
-    }
-
-    #[inline]
-    pub(super) fn require_writable(&self) -> Result<()> {
-        self.require_mutable()?;
-        if is_in_closure() && !self.scope.outside_transaction {
-            let message = "a write through the handle inside a transaction's closure would not be part of \
-                           it, and would be repeated with it: write through `tx`, or ask for this with \
-                           `outside_transaction()`";
-            return Err(Error::misuse(message));
-        }
-        Ok(())
-    }
-
-    #[inline]
-    pub(super) fn require_mutable(&self) -> Result<()> {
-        self.require_readable()?;
-        if self.scope.read_only {
-            return Err(Error::new(ErrorKind::ReadOnly, "this handle or transaction is read-only"));
-        }
-        Ok(())
+    pub(super) fn origin_of(&self, properties: Vec<u8>) -> Origin {
+        // The box sheds the spare capacity, which would otherwise live as long as the `Stored`.
+        Origin { entity: properties.into_boxed_slice().into(), partition: self.partition().clone() }
     }
 
     #[inline]
@@ -313,20 +241,5 @@ fn possible(key: &RawKey, condition: Condition) -> Result<Condition> {
         Err(condition.unmet().with_key(key))
     } else {
         Ok(condition)
-    }
-}
-
-/// Writes that are in the queue. If their caller goes away, they are remembered until they end.
-struct Queued<'a> {
-    db: &'a Datastore,
-    replies: Option<Replies<Written>>,
-}
-
-impl Drop for Queued<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        if let Some(replies) = self.replies.take() {
-            self.db.shared.dropped_writes.spawn(replies);
-        }
     }
 }

@@ -15,7 +15,8 @@ use super::sizer::BatchSizer;
 use super::window::ShuffleWindow;
 use super::{Job, Summary};
 use crate::client::Datastore;
-use crate::error::{Error, ErrorKind, Result};
+use crate::client::internal::worst_failure;
+use crate::error::{Error, Result};
 use crate::model::{Key, Writable};
 
 /// One write of a [bulk write](Datastore::bulk_write). A pair of a key and a value is a `Put`.
@@ -137,13 +138,15 @@ impl<'a, V: Writable + Send + Sync + 'a> IntoFuture for Job<BulkWrite<'a, V>> {
         Box::pin(async {
             let (writer, mut window) = started?;
             let (stored, failures) = writer.write_until_failure(&mut window).await;
-            let errors = || failures.iter().map(|failure| &failure.error);
-            let is_unknown = |error: &&Error| error.kind() == ErrorKind::OutcomeUnknown;
-            let Some(worst) = errors().find(is_unknown).or(errors().next()) else {
-                return Ok(Summary { rows: stored, changed: stored, ..Summary::default() });
-            };
-            Err(worst
-                .for_many(stored > 0, format_args!("the bulk write stopped with {stored} stored")))
+            let errors = failures.iter().map(|failure| &failure.error);
+            match worst_failure(
+                errors,
+                stored,
+                format_args!("the bulk write stopped with {stored} stored"),
+            ) {
+                Some(error) => Err(error),
+                None => Ok(Summary { rows: stored, changed: stored, ..Summary::default() }),
+            }
         })
     }
 }

@@ -100,7 +100,7 @@ impl JobContext {
     {
         for failures in 1..TRIES {
             match step().await {
-                Err(error) if is_transient(&error) => {
+                Err(error) if is_worth_repeating(&error) => {
                     tokio::time::sleep(Duration::from_millis(100 << failures)).await
                 }
                 result => return result,
@@ -153,12 +153,9 @@ impl JobContext {
     }
 }
 
-pub(super) fn is_transient(error: &Error) -> bool {
-    use ErrorKind::*;
-    matches!(
-        error.kind(),
-        Timeout | Unavailable | Internal | Exhausted | Contention | OutcomeUnknown
-    )
+/// Whether a step that is safe to repeat may succeed if it is.
+pub(super) fn is_worth_repeating(error: &Error) -> bool {
+    error.is_transient() || error.kind() == ErrorKind::OutcomeUnknown
 }
 
 fn ok_stream<T>(items: Vec<T>) -> impl Stream<Item = Result<T>> {

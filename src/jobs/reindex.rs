@@ -1,6 +1,6 @@
 //! Brings stored entities up to their model.
 
-use super::context::{JobContext, is_transient};
+use super::context::{JobContext, is_worth_repeating};
 use super::scan::Scanner;
 use super::summary::RowOutcome;
 use super::{Batch, Job, Scan, Summary};
@@ -57,7 +57,7 @@ async fn repair<T: Entity>(
     let mut stored = row?;
     for _ in 1..TRIES {
         match db.repair(&mut stored).await {
-            Err(error) if error.kind() == ErrorKind::Conflict || is_transient(&error) => {}
+            Err(error) if error.kind() == ErrorKind::Conflict || is_worth_repeating(&error) => {}
             repaired => return repaired,
         }
         let Some(newer) = context.with_retries(|| db.get(stored.key())).await? else {

@@ -101,7 +101,13 @@ impl ValueError {
 
     #[cold]
     pub(crate) fn into_error(self, kind: ErrorKind, key: &RawKey) -> Error {
-        Error::new(kind, self.to_string()).with_key(key)
+        self.into_keyless_error(kind).with_key(key)
+    }
+
+    #[cold]
+    pub(crate) fn into_keyless_error(self, kind: ErrorKind) -> Error {
+        let error = Error::new(kind, self.to_string());
+        if self.0.path.is_empty() { error } else { error.with_property(self.0.path) }
     }
 }
 

@@ -81,7 +81,7 @@ pub trait Aggregates<E> {
     type Output;
 
     #[doc(hidden)]
-    fn figures(&self) -> Vec<Aggregation>;
+    fn aggregations(&self) -> Vec<Aggregation>;
 
     #[doc(hidden)]
     fn read(results: &mut dyn Iterator<Item = Value>) -> Result<Self::Output>;
@@ -90,7 +90,7 @@ pub trait Aggregates<E> {
 impl<E, O: Property> Aggregates<E> for Aggregate<E, O> {
     type Output = O;
 
-    fn figures(&self) -> Vec<Aggregation> {
+    fn aggregations(&self) -> Vec<Aggregation> {
         vec![self.aggregation.clone()]
     }
 
@@ -113,7 +113,7 @@ macro_rules! tuples {
         impl<E, $($member: Property),*> Aggregates<E> for ($(Aggregate<E, $member>,)*) {
             type Output = ($($member,)*);
 
-            fn figures(&self) -> Vec<Aggregation> {
+            fn aggregations(&self) -> Vec<Aggregation> {
                 vec![$(self.$at.aggregation.clone()),*]
             }
 

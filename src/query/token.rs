@@ -17,6 +17,7 @@ const MAX_TEXT: usize = 1 << 20;
 /// Some rows of a query, and where the next ones start.
 #[derive(Debug, Clone, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
 pub struct Page<R> {
     /// The rows, in the query's order.
     pub items: Vec<R>,
@@ -25,6 +26,10 @@ pub struct Page<R> {
 }
 
 impl<R> Page<R> {
+    /// A page that no query gave, for a test double to return.
+    pub fn new(items: Vec<R>, next: Option<PageToken>) -> Self {
+        Self { items, next }
+    }
     /// The same page with each row converted, say into what a handler returns.
     pub fn map<U>(self, convert: impl FnMut(R) -> U) -> Page<U> {
         Page { items: self.items.into_iter().map(convert).collect(), next: self.next }

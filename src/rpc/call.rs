@@ -1,4 +1,4 @@
-//! One of the user's calls, while it runs.
+//! One of the user's calls while it runs, and whom an RPC is for.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,7 +6,6 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tracing::Span;
 
-use super::service::Errand;
 use super::session::View;
 use crate::error::Result;
 use crate::traffic::cost::Meters;
@@ -14,7 +13,7 @@ use crate::wire::partition::Partition;
 
 /// What a handle has chosen, and its calls follow.
 #[derive(Clone)]
-pub(crate) struct Scope {
+pub(crate) struct HandleOptions {
     pub partition: Arc<Partition>,
     pub view: View,
     pub meters: Meters,
@@ -23,29 +22,39 @@ pub(crate) struct Scope {
     pub exactly_once: bool,
     pub include_expired: bool,
     pub outside_transaction: bool,
-    /// Whether it is for work that `close` waits for, and so must not refuse.
-    pub accepted: bool,
+    /// Whether it is for work that began before `close`, which therefore must not refuse it.
+    pub outlives_close: bool,
     /// Whether a mandatory namespace has yet to be chosen.
     pub needs_namespace: bool,
 }
 
 #[derive(Clone)]
 pub(crate) struct Call {
-    pub scope: Arc<Scope>,
+    pub options: Arc<HandleOptions>,
     pub deadline: Instant,
+    pub length: Length,
     pub span: Span,
-    /// The lane of the one entity that it reads and then writes. A call that has its lane was let
-    /// in already: it waits for nothing more, and `close` waits for it.
-    pub hold: Option<Arc<dyn Send + Sync>>,
+    /// Held by a call that reads and then writes one entity, to keep later writes to it waiting.
+    /// Such a call has been let in: it waits for no room in the queue, and `close` waits for it.
+    pub key_lock: Option<Arc<dyn Send + Sync>>,
+}
+
+/// Whether a call's deadline is fixed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Length {
+    Short,
+    /// It has more entities than one commit takes, so it gives way to short calls, and has its time
+    /// anew while the service answers.
+    Long,
 }
 
 impl Call {
     /// For an RPC that serves this call alone.
-    pub fn errand(&self, secret: bool) -> Errand {
-        errand_for([(self, secret)], self.deadline)
+    pub fn context(&self) -> RpcContext {
+        RpcContext::of([self], self.deadline)
     }
 
-    /// Marks the span if the call failed. Only the kind goes there: messages hold key names.
+    /// Marks the span if the call failed. Only the kind goes there, since messages hold key names.
     #[inline]
     pub fn end<T>(&self, result: Result<T>) -> Result<T> {
         if let Err(error) = &result {
@@ -56,19 +65,36 @@ impl Call {
     }
 }
 
-/// For an RPC that serves these calls, each with whether its key is secret.
-pub(crate) fn errand_for<'a>(
-    calls: impl IntoIterator<Item = (&'a Call, bool)>,
-    deadline: Instant,
-) -> Errand {
-    let mut errand =
-        Errand { deadline, meters: Meters::default(), spans: Vec::new(), secret: false };
-    for (call, secret) in calls {
-        errand.secret |= secret;
-        errand.meters.add_all(&call.scope.meters);
-        if !call.span.is_disabled() && errand.spans.last() != Some(&call.span) {
-            errand.spans.push(call.span.clone());
+/// Whom an RPC is for, and how long they can wait.
+#[derive(Clone)]
+pub(crate) struct RpcContext {
+    pub deadline: Instant,
+    pub meters: Meters,
+    /// The spans of the calls that it serves.
+    pub spans: Vec<Span>,
+    pub purpose: RpcPurpose,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum RpcPurpose {
+    Ordinary,
+    /// To learn the outcome of a commit. Its attempts are short and outside the retry budget, since
+    /// giving up would leave the caller not knowing.
+    Settling,
+}
+
+impl RpcContext {
+    /// For an RPC that serves all of `calls`.
+    #[inline]
+    pub fn of<'a>(calls: impl IntoIterator<Item = &'a Call>, deadline: Instant) -> Self {
+        let mut meters = Meters::default();
+        let mut spans = Vec::new();
+        for call in calls {
+            meters.add_all(&call.options.meters);
+            if !call.span.is_disabled() && spans.last() != Some(&call.span) {
+                spans.push(call.span.clone());
+            }
         }
+        Self { deadline, meters, spans, purpose: RpcPurpose::Ordinary }
     }
-    errand
 }

@@ -1,136 +1,121 @@
-//! One attempt at a commit.
+//! The one place that sends a commit.
 
-use bytes::Bytes;
+use std::sync::Arc;
+
 use tokio::time::Instant;
 
-use super::failure::Verdict;
+use super::call::RpcContext;
+use super::failure::{FailedRequest, FailureClass};
 use super::mutation::{Condition, Mutation};
 use super::reply::{self, CommitReply};
+use super::request::{Commit, CommitRequest};
 use super::retry::Retries;
-use super::service::{Errand, Service};
+use super::service::Service;
 use crate::error::{Error, Result};
 use crate::model::stored::Revision;
-use crate::pb::commit_request::Mode as WireMode;
 use crate::status::Code;
-use crate::transport::{Delivery, Rpc, RpcFailure};
-use crate::wire::protobuf::Put;
+use crate::transport::{Delivery, RpcFailure};
 
+/// How many mutations of separate calls share a commit.
+pub(crate) const WRITES_PER_COMMIT: usize = 500;
 const MAX_REQUEST: usize = 10 << 20;
 
-#[derive(Clone, Copy)]
-pub(crate) enum Mode<'a> {
-    /// Each mutation stands alone, so a failure may have applied some.
-    Loose,
-    /// All or nothing, in one RPC.
-    Atomic,
-    Transaction(&'a [u8]),
-}
-
-/// How much to do about an attempt that gets no clear answer.
+/// What is to be done about an attempt that gets no clear answer.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Care {
-    /// Nothing can be done, so it gets all the time that there is.
-    Wait,
-    /// The caller can resend it, so it is given up early.
+pub(crate) enum OnUnclear {
+    /// Nothing can be, so the attempt gets all the time that there is.
+    Fail,
+    /// The caller can send it again, so the attempt is given up early.
     Resend,
-    /// Find out, with a receipt. One that did not land fails as annulled.
-    Settle,
+    /// A receipt shows whether it was applied. If not, it fails as known not to be.
+    CheckReceipt,
 }
 
 impl Service {
-    /// The start of a `CommitRequest`, to which mutations are appended.
-    pub fn commit_request(&self, mode: Mode<'_>, capacity: usize) -> Vec<u8> {
-        let mut request = self.request(capacity);
-        let wire_mode = if matches!(mode, Mode::Loose) {
-            WireMode::NonTransactional
-        } else {
-            WireMode::Transactional
-        };
-        request.put_number(5, wire_mode as u64);
-        match mode {
-            Mode::Loose => {}
-            // `single_use_transaction`, with an empty `read_write` in it.
-            Mode::Atomic => request.put_bytes(10, &[0x0a, 0]),
-            Mode::Transaction(id) => request.put_bytes(1, id),
-        }
-        request
-    }
-
-    /// Sends a commit of `count` mutations once, and returns what each left.
+    /// Sends a commit once, and returns what each mutation left.
     pub async fn commit(
-        self: &std::sync::Arc<Self>,
-        request: Vec<u8>,
-        count: usize,
-        care: Care,
-        errand: &Errand,
+        self: &Arc<Self>,
+        request: CommitRequest,
+        on_unclear: OnUnclear,
+        context: &RpcContext,
         retries: &Retries<'_>,
-    ) -> Result<Vec<Revision>, RpcFailure> {
-        let deadline = match care {
-            Care::Wait => errand.deadline,
-            Care::Resend => retries.attempt_deadline(),
-            Care::Settle => {
-                return Box::pin(self.commit_with_receipt(request, count, errand, retries)).await;
+    ) -> Result<Vec<Revision>, FailedRequest> {
+        let deadline = match on_unclear {
+            OnUnclear::Fail => context.deadline,
+            OnUnclear::Resend => retries.attempt_deadline(),
+            OnUnclear::CheckReceipt => {
+                return Box::pin(self.commit_with_receipt(request, context, retries)).await;
             }
         };
-        self.send_commit(request.into(), count, errand, deadline, retries.is_retry()).await
+        self.send_commit(&request.finish(), context, deadline, retries).await
     }
 
     pub(super) async fn send_commit(
         &self,
-        request: Bytes,
-        count: usize,
-        errand: &Errand,
+        commit: &Commit,
+        context: &RpcContext,
         deadline: Instant,
-        is_retry: bool,
-    ) -> Result<Vec<Revision>, RpcFailure> {
-        let reply = self.attempt(Rpc::Commit, request, errand, deadline, is_retry).await?;
-        // A conflict in a successful reply means that the `FAIL` strategy was ignored, and then
-        // the rest of an atomic commit was applied without the part that it depended on.
-        let is_whole = |reply: &CommitReply| reply.revisions.len() == count && !reply.any_conflict;
-        match reply::decode(reply).ok().filter(is_whole) {
-            Some(reply) => Ok(reply.revisions),
-            None => Err(RpcFailure::unanswered(
-                Code::Internal,
-                "the reply does not confirm every write",
-            )),
+        retries: &Retries<'_>,
+    ) -> Result<Vec<Revision>, FailedRequest> {
+        let reply = self.attempt(&commit.request, context, deadline, retries).await?;
+        match reply::decode::<CommitReply>(reply) {
+            // A conflict in a successful reply means that the `FAIL` strategy was ignored, and then
+            // the rest of an atomic commit was applied without the part that it depended on.
+            Ok(reply) if reply.revisions.len() == commit.count && !reply.any_conflict => {
+                commit.bill.charge();
+                Ok(reply.revisions)
+            }
+            _ => {
+                let message = "the reply does not confirm every write";
+                let failure = RpcFailure::unanswered(Code::Internal, message);
+                Err(FailedRequest::new(failure, commit.request.kind))
+            }
         }
     }
 }
 
-pub(crate) fn require_small(mutations: &[Mutation]) -> Result<()> {
-    match mutations.iter().map(Mutation::size).sum() {
-        ..=MAX_REQUEST => Ok(()),
-        size => {
-            let message = format!(
-                "the writes come to about {size} bytes, and one commit holds {MAX_REQUEST}"
-            );
-            Err(Error::invalid_value(message))
-        }
+/// Refuses mutations that do not fit in one commit.
+pub(crate) fn check_size(mutations: &[Mutation]) -> Result<()> {
+    let size: usize = mutations.iter().map(Mutation::size).sum();
+    if size > MAX_REQUEST {
+        return Err(Error::invalid_value(format!(
+            "the writes come to about {size} bytes, and one commit holds {MAX_REQUEST}"
+        )));
     }
+    Ok(())
 }
 
-/// The error for `mutations`, committed together and alone. It names the key if only one can be at fault.
-pub(crate) fn blame(mutations: &[Mutation], failure: &RpcFailure, secret: bool) -> Error {
-    let suspects = |is_suspect: fn(Condition) -> bool| -> Vec<_> {
-        mutations.iter().filter(|mutation| is_suspect(mutation.condition)).collect()
+/// The error for `mutations`, which were committed together and alone. It names the key if only
+/// one can be at fault.
+pub(crate) fn commit_error(mutations: &[Mutation], failure: &FailedRequest) -> Error {
+    let could_cause_it = |mutation: &&Mutation| {
+        failure.delivery == Delivery::Answered
+            && matches!(
+                (failure.code, mutation.condition),
+                (Code::AlreadyExists, Condition::Absent)
+                    | (Code::FailedPrecondition, Condition::At(_))
+                    | (Code::NotFound, Condition::At(_) | Condition::Present)
+            )
     };
-    let mut suspects = match (failure.delivery, failure.code) {
-        (Delivery::Answered, Code::AlreadyExists) => suspects(|it| it == Condition::Absent),
-        (Delivery::Answered, Code::FailedPrecondition) => {
-            suspects(|it| matches!(it, Condition::At(_)))
-        }
-        (Delivery::Answered, Code::NotFound) => {
-            suspects(|it| matches!(it, Condition::At(_) | Condition::Present))
-        }
-        _ => Vec::new(),
-    };
+    let mut suspects: Vec<_> = mutations.iter().filter(could_cause_it).collect();
     suspects.sort_by_key(|suspect| suspect.condition == Condition::Present);
     let error = match suspects.first() {
-        Some(suspect) if failure.verdict() == Verdict::Refused => suspect.condition.unmet(),
-        _ => failure.to_error(secret),
+        Some(suspect) if failure.class() == FailureClass::Refused => {
+            suspect.condition.unmet().with_status(failure.status())
+        }
+        _ => failure.to_error(),
     };
     match (&suspects[..], mutations) {
         (&[only], _) | (_, [only]) => error.with_key(&only.key),
         _ => error,
+    }
+}
+
+/// Says that `mutations` may have been stored, and names the first of them.
+pub(crate) fn unknown_outcome(mutations: &[Mutation], cause: Error) -> Error {
+    let error = Error::outcome_unknown(cause);
+    match mutations.first() {
+        Some(first) => error.with_key(&first.key),
+        None => error,
     }
 }

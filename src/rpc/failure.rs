@@ -1,12 +1,13 @@
 //! What a failed attempt means.
 
+use super::request::RequestKind;
 use crate::error::{Error, ErrorKind};
-use crate::status::Code;
-use crate::transport::{Delivery, RpcFailure};
+use crate::status::{Code, Status};
+use crate::transport::{Delivery, Rpc, RpcFailure};
 
 /// What can be concluded from a failure, and so what may be done next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum FailureClass {
     /// It never left, for a reason that may pass.
     NotSent,
     /// It lost to another writer, or its transaction is over.
@@ -21,62 +22,73 @@ pub(crate) enum Verdict {
     Unclear,
 }
 
-impl RpcFailure {
-    pub(crate) fn verdict(&self) -> Verdict {
+/// A failed attempt, and the request that it was for.
+#[derive(Debug, Clone)]
+pub(crate) struct FailedRequest {
+    pub delivery: Delivery,
+    pub code: Code,
+    message: String,
+    /// Whether the code and the message are the service's, and not the transport's.
+    is_from_service: bool,
+    request: RequestKind,
+}
+
+impl FailedRequest {
+    pub fn new(RpcFailure { delivery, code, message }: RpcFailure, request: RequestKind) -> Self {
+        Self { delivery, code, message, is_from_service: delivery == Delivery::Answered, request }
+    }
+
+    pub fn class(&self) -> FailureClass {
         match (self.delivery, self.code) {
-            (Delivery::Unanswered, _) => Verdict::Unclear,
-            (Delivery::KnownNotApplied, _) => Verdict::Overloaded,
-            (Delivery::NeverSent, Code::Unavailable | Code::DeadlineExceeded) => Verdict::NotSent,
-            (Delivery::NeverSent, _) => Verdict::Refused,
-            (_, Code::Aborted) => Verdict::Contention,
-            (_, Code::InvalidArgument)
-                if self.says("transaction has expired") || self.says("no longer valid") =>
-            {
-                Verdict::Contention
+            (Delivery::Unanswered, _) => FailureClass::Unclear,
+            (Delivery::KnownNotApplied, _) => FailureClass::Overloaded,
+            (Delivery::NeverSent, Code::Unavailable | Code::DeadlineExceeded) => {
+                FailureClass::NotSent
             }
+            (Delivery::NeverSent, _) => FailureClass::Refused,
+            (_, Code::Aborted) => FailureClass::Contention,
+            (_, Code::InvalidArgument) if self.is_dead_transaction() => FailureClass::Contention,
             (_, Code::ResourceExhausted) if self.says("quota") || self.says("exceeds maximum") => {
-                Verdict::Refused
+                FailureClass::Refused
             }
-            (_, Code::ResourceExhausted) => Verdict::Overloaded,
-            (_, Code::Unauthenticated) => Verdict::StaleToken,
-            (
-                _,
-                Code::AlreadyExists
-                | Code::NotFound
-                | Code::FailedPrecondition
-                | Code::InvalidArgument
-                | Code::PermissionDenied
-                | Code::OutOfRange
-                | Code::Unimplemented,
-            ) => Verdict::Refused,
-            (
-                _,
-                Code::Unavailable
-                | Code::DeadlineExceeded
-                | Code::Internal
-                | Code::Unknown
-                | Code::Cancelled
-                | Code::DataLoss,
-            ) => Verdict::Unclear,
+            (_, Code::ResourceExhausted) => FailureClass::Overloaded,
+            (_, Code::Unauthenticated) => FailureClass::StaleToken,
+            (_, code) if code.is_unclear() => FailureClass::Unclear,
+            _ => FailureClass::Refused,
         }
     }
 
-    /// Whether the rest of a refused commit might succeed without one of its writes.
-    pub(crate) fn may_be_one_writes_fault(&self) -> bool {
+    /// The same failure, for a commit that it kept from being sent, or that is now known never to
+    /// be applied.
+    pub fn not_applied(self) -> Self {
+        match self.class() {
+            FailureClass::Unclear => Self { delivery: Delivery::KnownNotApplied, ..self },
+            FailureClass::Refused => Self { delivery: Delivery::NeverSent, ..self },
+            _ => self,
+        }
+    }
+
+    /// Whether the service dealt with the request, if only to turn it away.
+    pub fn is_verdict(&self) -> bool {
         self.delivery == Delivery::Answered
-            && matches!(self.verdict(), Verdict::Refused | Verdict::Contention)
+            && matches!(self.class(), FailureClass::Refused | FailureClass::Contention)
+    }
+
+    /// Whether the rest of a refused commit might succeed without one of its writes.
+    pub fn may_be_one_writes_fault(&self) -> bool {
+        self.is_verdict()
             && self.code != Code::PermissionDenied
             && !(self.code == Code::ResourceExhausted && self.says("quota"))
     }
 
     /// Whether a version check, or the entity that it was for, turned a commit away.
-    pub(crate) fn is_failed_check(&self) -> bool {
+    pub fn is_failed_check(&self) -> bool {
         self.delivery == Delivery::Answered
             && matches!(self.code, Code::FailedPrecondition | Code::NotFound)
     }
 
     /// Whether the service may have more traffic than it can take.
-    pub(crate) fn is_push_back(&self) -> bool {
+    pub fn is_push_back(&self) -> bool {
         self.delivery != Delivery::NeverSent
             && matches!(
                 self.code,
@@ -84,19 +96,48 @@ impl RpcFailure {
             )
     }
 
-    pub(crate) fn says(&self, words: &str) -> bool {
+    fn is_dead_transaction(&self) -> bool {
+        self.request.in_transaction
+            && (self.says("transaction has expired") || self.says("no longer valid"))
+    }
+
+    fn says(&self, words: &str) -> bool {
         self.message.to_ascii_lowercase().contains(words)
     }
 
-    /// The error for a call that gives up here. The service's text may quote keys, so it is left
-    /// out if any of those were `secret`.
-    pub(crate) fn to_error(&self, secret: bool) -> Error {
-        let (kind, summary) = match self.code {
-            _ if self.verdict() == Verdict::Contention => {
+    /// The service's answer. Its text may quote keys, so it is left out if any of those was secret.
+    pub fn status(&self) -> Option<Status> {
+        let message = if self.request.secret { "" } else { &self.message };
+        self.is_from_service.then(|| Status::new(self.code, message))
+    }
+
+    /// The error for a call that gives up here.
+    pub fn to_error(&self) -> Error {
+        let (kind, summary) = self.meaning();
+        let detail = if self.request.secret && self.is_from_service {
+            "its text is withheld, as it may hold a secret key"
+        } else {
+            &self.message
+        };
+        Error::new(kind, format!("{summary} ({:?}: {detail})", self.code))
+            .with_status(self.status())
+    }
+
+    fn meaning(&self) -> (ErrorKind, &'static str) {
+        let class = self.class();
+        let is_query = matches!(self.request.rpc, Rpc::RunQuery | Rpc::RunAggregationQuery);
+        match self.code {
+            _ if class == FailureClass::Contention => {
                 (ErrorKind::Contention, "other writers kept winning")
             }
-            Code::FailedPrecondition if self.says("index") => {
+            Code::FailedPrecondition if is_query && self.says("index") => {
                 (ErrorKind::MissingIndex, "the query needs a composite index")
+            }
+            Code::InvalidArgument if self.request.has_cursor && self.says("cursor") => {
+                (ErrorKind::InvalidPageToken, "the service no longer accepts this position")
+            }
+            Code::InvalidArgument if is_query => {
+                (ErrorKind::InvalidQuery, "the service refused the query")
             }
             Code::DeadlineExceeded => (ErrorKind::Timeout, "the call ran out of time"),
             Code::Unavailable | Code::Cancelled => {
@@ -111,40 +152,16 @@ impl RpcFailure {
             Code::PermissionDenied => {
                 (ErrorKind::PermissionDenied, "the credentials lack a permission")
             }
-            Code::InvalidArgument if self.says("cursor") => {
-                (ErrorKind::InvalidPageToken, "the service no longer accepts this position")
-            }
-            _ if self.verdict() == Verdict::Refused => {
+            _ if class == FailureClass::Refused => {
                 (ErrorKind::Rejected, "the service refused the request")
             }
             _ => (ErrorKind::Internal, "the service failed"),
-        };
-        if secret && matches!(self.delivery, Delivery::Answered | Delivery::KnownNotApplied) {
-            return Error::new(
-                kind,
-                format!(
-                    "{summary} ({:?}; its text is withheld, as it may hold a secret key)",
-                    self.code
-                ),
-            );
         }
-        Error::new(kind, format!("{summary} ({self})"))
     }
 }
 
-pub(crate) fn outcome_unknown(cause: Error) -> Error {
-    Error::new(ErrorKind::OutcomeUnknown, "the write may or may not have been stored")
-        .caused_by(cause)
-}
-
-pub(crate) fn timeout(while_doing: &str) -> Error {
-    Error::new(ErrorKind::Timeout, format!("the call ran out of time {while_doing}"))
-}
-
-/// For work whose task is gone.
-pub(crate) fn runtime_ended() -> Error {
-    Error::new(
-        ErrorKind::Closed,
-        "the call needs a running tokio runtime with its timers on, and lost it",
-    )
+impl From<FailedRequest> for Error {
+    fn from(failure: FailedRequest) -> Self {
+        failure.to_error()
+    }
 }

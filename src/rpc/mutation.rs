@@ -55,11 +55,12 @@ impl Mutation {
     }
 
     /// Whether applying it twice in a row is the same as once, and nothing stored can refuse it.
-    pub fn is_blind(&self) -> bool {
+    pub fn is_unconditional(&self) -> bool {
         self.condition == Condition::None && self.patch.is_none()
     }
 
-    /// Whether its own first landing would stop a second one, or leave that nothing to do.
+    /// Whether it is safe to send again: once it is applied, its version check fails, or else it
+    /// changed nothing.
     pub fn lands_once(&self) -> bool {
         matches!(self.condition, Condition::At(_)) && self.patch.is_none()
     }
@@ -105,10 +106,9 @@ impl Mutation {
                 (operation, bytes_len(ENTITY_KEY, key_len) + properties.len())
             }
         };
-        let version = if let Condition::At(Version(version)) = self.condition {
-            Some(version as u64)
-        } else {
-            None
+        let version = match self.condition {
+            Condition::At(Version(version)) => Some(version as u64),
+            _ => None,
         };
         let patch = self.patch.as_deref().map(Patch::encode).unwrap_or_default();
         let check_len = version.map_or(0, |version| 3 + varint_len(version));
@@ -135,7 +135,9 @@ impl Patch {
             property_transforms: self.transforms.clone(),
             ..Default::default()
         };
-        mutation.property_mask.iter_mut().flat_map(|mask| &mut mask.paths).for_each(quote);
+        if let Some(mask) = &mut mutation.property_mask {
+            mask.paths.iter_mut().for_each(quote);
+        }
         mutation.property_transforms.iter_mut().for_each(|it| quote(&mut it.property));
         mutation.encode_to_vec()
     }

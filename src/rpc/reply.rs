@@ -3,30 +3,80 @@
 
 use bytes::Bytes;
 use prost::Message;
-use prost_types::Timestamp;
 
 use crate::error::Result;
 use crate::model::Version;
 use crate::model::stored::Revision;
 use crate::pb;
+use crate::transport::Rpc;
 use crate::wire::protobuf::{Fields, Malformed, Payload};
 use crate::wire::time::Micros;
 
 /// From this size on, copying an entity costs more than sharing the reply that it fills.
 const LARGE: usize = 128 << 10;
 
-pub(crate) trait Reply: Sized {
+/// The numbers of the fields that are read in place, by message.
+mod field {
+    pub mod entity_result {
+        pub const ENTITY: u32 = 1;
+        pub const CURSOR: u32 = 3;
+        pub const VERSION: u32 = 4;
+        pub const UPDATE_TIME: u32 = 5;
+        pub const CREATE_TIME: u32 = 6;
+    }
+
+    pub mod lookup {
+        pub const FOUND: u32 = 1;
+        pub const MISSING: u32 = 2;
+        pub const READ_TIME: u32 = 7;
+    }
+
+    pub mod query {
+        pub const BATCH: u32 = 1;
+        pub const METRICS: u32 = 9;
+    }
+
+    pub mod batch {
+        pub const ROW: u32 = 2;
+        pub const END_CURSOR: u32 = 4;
+        pub const MORE: u32 = 5;
+        pub const READ_TIME: u32 = 8;
+    }
+
+    pub mod commit {
+        pub const RESULT: u32 = 3;
+        pub const VERSION: u32 = 4;
+        pub const CONFLICT: u32 = 5;
+        pub const UPDATE_TIME: u32 = 6;
+        pub const CREATE_TIME: u32 = 7;
+    }
+
+    /// Where a reply has the ID of the transaction that its request began.
+    pub mod transaction {
+        pub const OF_BEGIN: u32 = 1;
+        pub const OF_READ: u32 = 5;
+    }
+}
+
+pub(crate) trait ParseReply: Sized {
     fn parse(reply: &Bytes) -> Result<Self, Malformed>;
 }
 
-impl<M: Message + Default> Reply for M {
+impl<M: Message + Default> ParseReply for M {
     fn parse(reply: &Bytes) -> Result<Self, Malformed> {
         M::decode(&**reply).map_err(|_| Malformed)
     }
 }
 
-pub(crate) fn decode<R: Reply>(reply: Bytes) -> Result<R> {
+pub(crate) fn decode<R: ParseReply>(reply: Bytes) -> Result<R> {
     Ok(R::parse(&reply)?)
+}
+
+/// The ID of the transaction that an `rpc` began.
+pub(super) fn transaction_id(rpc: Rpc, reply: &[u8]) -> Result<&[u8], Malformed> {
+    use field::transaction::{OF_BEGIN, OF_READ};
+    let number = if rpc == Rpc::BeginTransaction { OF_BEGIN } else { OF_READ };
+    Fields(reply).repeated(number).last().ok_or(Malformed)?
 }
 
 #[derive(Clone, Default)]
@@ -44,7 +94,7 @@ impl EntityResult {
     }
 
     /// The same result for a second reader, whose copy must be one of its own.
-    pub fn twin(&self) -> Self {
+    pub fn for_another_reader(&self) -> Self {
         Self { fills_reply: false, ..self.clone() }
     }
 
@@ -55,15 +105,22 @@ impl EntityResult {
     }
 
     #[inline]
-    fn within(reply: &Bytes, message: &[u8]) -> Result<Self, Malformed> {
-        let (mut entity, mut cursor, mut revision) = (&[][..], &[][..], Revision::default());
+    fn parse_in(reply: &Bytes, message: &[u8]) -> Result<Self, Malformed> {
+        use field::entity_result::*;
+        let mut entity = &[][..];
+        let mut cursor = &[][..];
+        let mut revision = Revision::default();
         for field in Fields(message) {
             match field? {
-                (1, Payload::Bytes(bytes)) => entity = bytes,
-                (3, Payload::Bytes(bytes)) => cursor = bytes,
-                (4, Payload::Varint(version)) => revision.version = Version(version as i64),
-                (5, Payload::Bytes(time)) => revision.updated = Some(Micros::decode(time)?),
-                (6, Payload::Bytes(time)) => revision.created = Some(Micros::decode(time)?),
+                (ENTITY, Payload::Bytes(bytes)) => entity = bytes,
+                (CURSOR, Payload::Bytes(bytes)) => cursor = bytes,
+                (VERSION, Payload::Varint(version)) => revision.version = Version(version as i64),
+                (UPDATE_TIME, Payload::Bytes(time)) => {
+                    revision.updated = Some(Micros::decode(time)?)
+                }
+                (CREATE_TIME, Payload::Bytes(time)) => {
+                    revision.created = Some(Micros::decode(time)?)
+                }
                 _ => {}
             }
         }
@@ -81,15 +138,22 @@ impl EntityResult {
 pub(crate) struct LookupReply {
     pub found: Vec<EntityResult>,
     pub missing: Vec<EntityResult>,
+    pub read_time: Option<Micros>,
 }
 
-impl Reply for LookupReply {
+impl ParseReply for LookupReply {
     fn parse(reply: &Bytes) -> Result<Self, Malformed> {
+        use field::lookup::*;
         let mut parsed = Self::default();
         for field in Fields(reply) {
             match field? {
-                (1, Payload::Bytes(row)) => parsed.found.push(EntityResult::within(reply, row)?),
-                (2, Payload::Bytes(row)) => parsed.missing.push(EntityResult::within(reply, row)?),
+                (FOUND, Payload::Bytes(row)) => {
+                    parsed.found.push(EntityResult::parse_in(reply, row)?)
+                }
+                (MISSING, Payload::Bytes(row)) => {
+                    parsed.missing.push(EntityResult::parse_in(reply, row)?)
+                }
+                (READ_TIME, Payload::Bytes(time)) => parsed.read_time = Some(Micros::decode(time)?),
                 _ => {}
             }
         }
@@ -103,14 +167,17 @@ pub(crate) struct QueryReply {
     pub metrics: Option<pb::ExplainMetrics>,
 }
 
-impl Reply for QueryReply {
+impl ParseReply for QueryReply {
     fn parse(reply: &Bytes) -> Result<Self, Malformed> {
+        use field::query::*;
         let mut parsed = Self::default();
         for field in Fields(reply) {
             match field? {
-                (1, Payload::Bytes(it)) => parsed.batch = Some(Reply::parse(&reply.slice_ref(it))?),
-                (9, Payload::Bytes(it)) => {
-                    parsed.metrics = Some(Reply::parse(&reply.slice_ref(it))?)
+                (BATCH, Payload::Bytes(it)) => {
+                    parsed.batch = Some(ParseReply::parse(&reply.slice_ref(it))?)
+                }
+                (METRICS, Payload::Bytes(it)) => {
+                    parsed.metrics = Some(ParseReply::parse(&reply.slice_ref(it))?)
                 }
                 _ => {}
             }
@@ -125,18 +192,19 @@ pub(crate) struct QueryBatch {
     pub end_cursor: Bytes,
     /// A `MoreResultsType`.
     pub more: i32,
-    pub read_time: Option<Timestamp>,
+    pub read_time: Option<Micros>,
 }
 
-impl Reply for QueryBatch {
+impl ParseReply for QueryBatch {
     fn parse(batch: &Bytes) -> Result<Self, Malformed> {
+        use field::batch::*;
         let mut parsed = Self::default();
         for field in Fields(batch) {
             match field? {
-                (2, Payload::Bytes(row)) => parsed.rows.push(EntityResult::within(batch, row)?),
-                (4, Payload::Bytes(cursor)) => parsed.end_cursor = batch.slice_ref(cursor),
-                (5, Payload::Varint(more)) => parsed.more = more as i32,
-                (8, Payload::Bytes(time)) => parsed.read_time = Some(Micros::decode(time)?.to_pb()),
+                (ROW, Payload::Bytes(row)) => parsed.rows.push(EntityResult::parse_in(batch, row)?),
+                (END_CURSOR, Payload::Bytes(cursor)) => parsed.end_cursor = batch.slice_ref(cursor),
+                (MORE, Payload::Varint(more)) => parsed.more = more as i32,
+                (READ_TIME, Payload::Bytes(time)) => parsed.read_time = Some(Micros::decode(time)?),
                 _ => {}
             }
         }
@@ -151,17 +219,24 @@ pub(crate) struct CommitReply {
     pub any_conflict: bool,
 }
 
-impl Reply for CommitReply {
+impl ParseReply for CommitReply {
     fn parse(reply: &Bytes) -> Result<Self, Malformed> {
+        use field::commit::*;
         let mut parsed = Self::default();
-        for result in Fields(reply).repeated(3) {
+        for result in Fields(reply).repeated(RESULT) {
             let mut revision = Revision::default();
             for field in Fields(result?) {
                 match field? {
-                    (4, Payload::Varint(version)) => revision.version = Version(version as i64),
-                    (5, Payload::Varint(conflict)) => parsed.any_conflict |= conflict != 0,
-                    (6, Payload::Bytes(time)) => revision.updated = Some(Micros::decode(time)?),
-                    (7, Payload::Bytes(time)) => revision.created = Some(Micros::decode(time)?),
+                    (VERSION, Payload::Varint(version)) => {
+                        revision.version = Version(version as i64)
+                    }
+                    (CONFLICT, Payload::Varint(conflict)) => parsed.any_conflict |= conflict != 0,
+                    (UPDATE_TIME, Payload::Bytes(time)) => {
+                        revision.updated = Some(Micros::decode(time)?)
+                    }
+                    (CREATE_TIME, Payload::Bytes(time)) => {
+                        revision.created = Some(Micros::decode(time)?)
+                    }
                     _ => {}
                 }
             }

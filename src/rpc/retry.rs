@@ -5,10 +5,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::failure::Verdict;
-use crate::error::{Error, Result};
+use super::failure::{FailedRequest, FailureClass};
+use crate::error::{Error, ErrorKind, Result};
 use crate::status::Code;
-use crate::transport::{Delivery, RpcFailure};
+use crate::transport::Delivery;
 
 /// Longer waits are cut to this, so that no sum of times overflows.
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 60 * 60);
@@ -74,16 +74,21 @@ impl RetryPolicy {
 
 #[inline]
 pub(crate) fn after(wait: Duration) -> Instant {
-    Instant::now() + wait.min(LONGEST)
+    later(Instant::now(), wait)
+}
+
+#[inline]
+pub(crate) fn later(time: Instant, wait: Duration) -> Instant {
+    time + wait.min(LONGEST)
 }
 
 /// The policy, and the budget and randomness that all of a client's calls share.
 pub(crate) struct Retrier {
     pub policy: RetryPolicy,
-    state: Mutex<State>,
+    state: Mutex<Budget>,
 }
 
-struct State {
+struct Budget {
     rng: fastrand::Rng,
     /// Below zero, retries are waiting their turn.
     tokens: f64,
@@ -92,12 +97,12 @@ struct State {
 
 impl Retrier {
     pub fn new(policy: RetryPolicy, seed: u64) -> Self {
-        let state = State { rng: fastrand::Rng::with_seed(seed), tokens: BURST, refilled: None };
+        let state = Budget { rng: fastrand::Rng::with_seed(seed), tokens: BURST, refilled: None };
         Self { policy, state: Mutex::new(state) }
     }
 
     pub fn start(&self, deadline: Instant) -> Retries<'_> {
-        Retries { retrier: self, deadline, failures: 0, timeouts: 0, spent_one_off: false }
+        Retries { retrier: self, deadline, failures: 0, timeouts: 0, has_retried_once: false }
     }
 
     pub fn note_success(&self) {
@@ -107,8 +112,9 @@ impl Retrier {
 
     /// Takes a token, and says how long until it is due. `None` if that is not within `left`.
     fn reserve(&self, left: Duration) -> Option<Duration> {
-        let (mut state, now, rate) =
-            (self.state.lock(), Instant::now(), self.policy.retries_per_second);
+        let rate = self.policy.retries_per_second;
+        let now = Instant::now();
+        let mut state = self.state.lock();
         let idle = state.refilled.replace(now).map_or(0.0, |then| (now - then).as_secs_f64());
         state.tokens = (state.tokens + idle * rate).min(BURST);
         let wait = if state.tokens >= 1.0 { 0.0 } else { (1.0 - state.tokens) / rate };
@@ -125,7 +131,8 @@ pub(crate) struct Retries<'a> {
     pub deadline: Instant,
     failures: u32,
     timeouts: u32,
-    spent_one_off: bool,
+    /// Whether it has retried one of the failures that get a single retry.
+    has_retried_once: bool,
 }
 
 impl Retries<'_> {
@@ -157,12 +164,12 @@ impl Retries<'_> {
 
     /// Waits for the attempt after `failure`, which the caller knows is safe to make. `false` if
     /// there should be none.
-    pub async fn pause_after(&mut self, failure: &RpcFailure) -> bool {
-        let verdict = failure.verdict();
-        let one_off = verdict == Verdict::StaleToken
+    pub async fn pause_after(&mut self, failure: &FailedRequest) -> bool {
+        let class = failure.class();
+        let is_retried_once = class == FailureClass::StaleToken
             || (failure.code == Code::Internal && failure.delivery == Delivery::Answered);
-        if verdict == Verdict::Refused
-            || (one_off && std::mem::replace(&mut self.spent_one_off, true))
+        if class == FailureClass::Refused
+            || (is_retried_once && std::mem::replace(&mut self.has_retried_once, true))
         {
             return false;
         }
@@ -171,13 +178,26 @@ impl Retries<'_> {
                 && matches!(failure.delivery, Delivery::Unanswered | Delivery::KnownNotApplied),
         );
         // These two add no load to a service that is failing.
-        if matches!(verdict, Verdict::NotSent | Verdict::Contention) {
+        if matches!(class, FailureClass::NotSent | FailureClass::Contention) {
             return self.pause().await;
         }
         match self.retrier.reserve(self.left()) {
             Some(turn) => self.pause_at_least(turn).await,
             None => false,
         }
+    }
+
+    /// Backs off if `error` says that another writer got there first, so that the caller can read
+    /// again. Any other error is returned, and so is `Contention` once the time is up.
+    pub async fn after_lost_race(&mut self, error: Error) -> Result<()> {
+        if !matches!(error.kind(), ErrorKind::Conflict | ErrorKind::AlreadyExists) {
+            return Err(error);
+        }
+        if self.pause().await {
+            return Ok(());
+        }
+        let context = "other writers kept winning until the call ran out of time";
+        Err(error.with_kind(ErrorKind::Contention).context(context))
     }
 
     /// Backs off. `false` if the deadline would pass.

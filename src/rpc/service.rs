@@ -7,16 +7,18 @@ use tokio::time::Instant;
 use tracing::field::Empty;
 use tracing::{Span, info_span};
 
+use super::call::{RpcContext, RpcPurpose};
+use super::deadline::Answers;
 use super::exactly_once::receipt::Receipts;
-use super::failure::Verdict;
-use super::retry::{Retrier, RetryPolicy};
+use super::failure::{FailedRequest, FailureClass};
+use super::request::Request;
+use super::retry::{Retrier, Retries, RetryPolicy, after};
 use crate::status::Code;
 use crate::tasks::Tasks;
 use crate::traffic::Traffic;
-use crate::traffic::cost::{Cost, Meters};
+use crate::traffic::cost::Cost;
 use crate::transport::{Rpc, RpcFailure, Transport};
 use crate::wire::partition::Partition;
-use crate::wire::protobuf::Put;
 
 /// OpenTelemetry's `db.system.name`.
 pub(crate) const SYSTEM: &str = "gcp.datastore";
@@ -39,18 +41,8 @@ pub(crate) struct Service {
     pub traffic: Traffic,
     /// All that `close` waits for.
     pub tasks: Tasks,
+    pub(super) answers: Answers,
     pub(super) receipts: Receipts,
-}
-
-/// Whom an RPC is for.
-#[derive(Clone)]
-pub(crate) struct Errand {
-    pub deadline: Instant,
-    pub meters: Meters,
-    /// The spans of the calls that it serves.
-    pub spans: Vec<Span>,
-    /// Whether it carries a key that must stay out of errors.
-    pub secret: bool,
 }
 
 impl Service {
@@ -62,88 +54,98 @@ impl Service {
         traffic: Traffic,
         seed: u64,
     ) -> Self {
-        let retrier = Retrier::new(policy, seed);
         Self {
             transport,
             backend,
             root,
-            retrier,
+            retrier: Retrier::new(policy, seed),
             traffic,
             tasks: Tasks::default(),
+            answers: Answers::default(),
             receipts: Receipts::default(),
         }
     }
 
-    /// The start of any request. Protobuf fields can come in any order, so the rest is appended.
-    pub fn request(&self, capacity: usize) -> Vec<u8> {
-        let Partition { project, database, .. } = &self.root;
-        let mut request = Vec::with_capacity(capacity + project.len() + database.len() + 64);
-        request.put_bytes(8, project.as_bytes());
-        if !database.is_empty() {
-            request.put_bytes(9, database.as_bytes());
-        }
-        request
-    }
-
-    /// One attempt, traced and metered.
+    /// Sends a request once, traced and metered, and waits until `deadline` at most.
     pub async fn attempt(
         &self,
-        rpc: Rpc,
-        request: Bytes,
-        errand: &Errand,
+        request: &Request,
+        context: &RpcContext,
         deadline: Instant,
-        is_retry: bool,
-    ) -> Result<Bytes, RpcFailure> {
-        if deadline <= Instant::now() {
-            return Err(RpcFailure::never_sent(
-                Code::DeadlineExceeded,
-                "it was still waiting its turn",
-            ));
+        retries: &Retries<'_>,
+    ) -> Result<Bytes, FailedRequest> {
+        let rpc = request.kind.rpc;
+        let sent = Instant::now();
+        if deadline <= sent {
+            let late =
+                RpcFailure::never_sent(Code::DeadlineExceeded, "it was still waiting its turn");
+            return Err(FailedRequest::new(late, request.kind));
         }
-        let span = self.span(rpc, errand);
-        errand.meters.charge(Cost { rpcs: 1, retries: is_retry.into(), ..Cost::NOTHING });
-        let outcome = self.transport.call(rpc, request, deadline).await;
-        match &outcome {
-            Ok(_) => self.retrier.note_success(),
-            Err(failure) => {
-                if failure.is_push_back() {
-                    self.traffic.push_back();
-                }
-                span.record("db.response.status_code", tracing::field::debug(failure.code));
-                span.record("otel.status_code", "ERROR");
+        let span = self.span(rpc, context);
+        context.meters.charge(Cost {
+            rpcs: 1,
+            retries: retries.is_retry().into(),
+            ..Cost::NOTHING
+        });
+        self.answers.note_sent(rpc, sent);
+        let failure = match self.transport.call(rpc, request.bytes.clone(), deadline).await {
+            Ok(reply) => {
+                self.answers.note_answered(rpc);
+                self.retrier.note_success();
+                return Ok(reply);
             }
+            Err(failure) => FailedRequest::new(failure, request.kind),
+        };
+        if failure.is_verdict() && failure.class() == FailureClass::Refused {
+            self.answers.note_answered(rpc);
+        } else {
+            self.answers.note_unanswered(rpc, sent);
         }
-        outcome
+        if failure.is_push_back() {
+            self.traffic.push_back();
+        }
+        span.record("db.response.status_code", tracing::field::debug(failure.code));
+        span.record("otel.status_code", "ERROR");
+        Err(failure)
     }
 
     /// Sends a request that can be repeated at will, until it is answered or the policy gives up.
     pub async fn repeat(
         &self,
-        rpc: Rpc,
-        request: Bytes,
-        errand: &Errand,
-        in_transaction: bool,
-    ) -> Result<Bytes, RpcFailure> {
-        let mut retries = self.retrier.start(errand.deadline);
+        request: Request,
+        context: &RpcContext,
+    ) -> Result<Bytes, FailedRequest> {
+        let mut retries = self.retrier.start(context.deadline);
         loop {
-            let deadline = retries.attempt_deadline();
-            let failure = match self
-                .attempt(rpc, request.clone(), errand, deadline, retries.is_retry())
-                .await
-            {
+            let deadline = match context.purpose {
+                RpcPurpose::Ordinary => retries.attempt_deadline(),
+                RpcPurpose::Settling => retries.settling_deadline(),
+            };
+            let failure = match self.attempt(&request, context, deadline, &retries).await {
                 Ok(reply) => return Ok(reply),
                 Err(failure) => failure,
             };
-            let ends_transaction = in_transaction && failure.verdict() == Verdict::Contention;
-            if ends_transaction || !retries.pause_after(&failure).await {
+            let tries_again = match (failure.class(), context.purpose) {
+                (FailureClass::Refused, _) => false,
+                // The transaction is over, and only a new one can succeed.
+                (FailureClass::Contention, _) if request.kind.in_transaction => false,
+                (_, RpcPurpose::Ordinary) => retries.pause_after(&failure).await,
+                (_, RpcPurpose::Settling) => retries.pause().await,
+            };
+            if !tries_again {
                 return Err(failure);
             }
         }
     }
 
+    /// For tidying up after `context`, which may itself be out of time.
+    pub fn background(&self, context: &RpcContext) -> RpcContext {
+        RpcContext { deadline: after(self.retrier.policy.attempt_timeout), ..context.clone() }
+    }
+
     /// A child of the one call that the RPC serves, or linked to each of several.
-    fn span(&self, rpc: Rpc, errand: &Errand) -> Span {
-        let parent = if let [only] = &errand.spans[..] { only.id() } else { None };
+    fn span(&self, rpc: Rpc, context: &RpcContext) -> Span {
+        let parent = if let [only] = &context.spans[..] { only.id() } else { None };
         let span = info_span!(
             parent: parent,
             "datastore.rpc",
@@ -155,8 +157,10 @@ impl Service {
             db.operation.name = rpc.name(),
             db.response.status_code = Empty,
         );
-        if errand.spans.len() > 1 {
-            errand.spans.iter().for_each(|call| _ = span.follows_from(call));
+        if context.spans.len() > 1 {
+            for call in &context.spans {
+                span.follows_from(call);
+            }
         }
         span
     }

@@ -5,16 +5,16 @@ use std::sync::Arc;
 use bytes::Bytes;
 use foldhash::HashSet;
 use parking_lot::Mutex;
-use prost::Message;
+use tokio::sync::OwnedMutexGuard;
 
-use super::failure::Verdict;
-use super::service::{Backend, Errand, Service};
+use super::call::RpcContext;
+use super::failure::FailureClass;
+use super::reply;
+use super::request::{ReadRequest, Request};
+use super::service::{Backend, Service};
 use crate::error::{Error, Result};
 use crate::pb;
-use crate::pb::read_options::ConsistencyType;
 use crate::tasks::Spawned;
-use crate::transport::{Rpc, RpcFailure};
-use crate::wire::protobuf::{Fields, Malformed, Put};
 use crate::wire::time::Micros;
 
 #[derive(Clone, Default)]
@@ -27,38 +27,28 @@ pub(crate) enum View {
 
 impl View {
     /// This view, or the snapshot that a reply came from if this one would move on.
-    pub fn pinned(&self, read_time: Option<prost_types::Timestamp>) -> Self {
+    pub fn pinned(&self, read_time: Option<Micros>) -> Self {
         match (self, read_time) {
-            (Self::Latest, Some(time)) => Self::At(Micros::from_pb(time)),
+            (Self::Latest, Some(time)) => Self::At(time),
             _ => self.clone(),
         }
     }
 }
 
-fn with_options(mut request: Vec<u8>, consistency: ConsistencyType) -> Bytes {
-    request.put_bytes(1, &pb::ReadOptions { consistency_type: Some(consistency) }.encode_to_vec());
-    request.into()
-}
-
 impl Service {
-    /// Sends a lookup, a query or an aggregation, all of which keep their options in field 1.
+    /// Sends a lookup, a query or an aggregation, with retries.
     pub async fn read(
         &self,
-        rpc: Rpc,
-        request: Vec<u8>,
+        request: ReadRequest,
         view: &View,
-        errand: &Errand,
+        context: &RpcContext,
     ) -> Result<Bytes> {
         let request = match view {
-            View::Latest => request.into(),
-            View::At(time) => with_options(request, ConsistencyType::ReadTime(time.to_pb())),
-            View::Transaction(session) => {
-                return Box::pin(session.read(rpc, request, errand)).await;
-            }
+            View::Latest => request.latest(),
+            View::At(time) => request.at(*time),
+            View::Transaction(session) => return Box::pin(session.read(request, context)).await,
         };
-        self.repeat(rpc, request, errand, false)
-            .await
-            .map_err(|failure| failure.to_error(errand.secret))
+        Ok(self.repeat(request, context).await?)
     }
 }
 
@@ -66,17 +56,21 @@ impl Service {
 pub(crate) struct Session {
     service: Arc<Service>,
     options: pb::TransactionOptions,
+    /// That of the whole transaction.
+    pub context: RpcContext,
     /// Held by the read that begins it, since two at once would begin two.
     beginning: Arc<tokio::sync::Mutex<()>>,
-    state: Mutex<State>,
+    state: Mutex<SessionState>,
 }
 
-struct State {
-    errand: Errand,
+#[derive(Default)]
+struct SessionState {
     id: Option<Bytes>,
     /// The contention that ended it, which the closure may have swallowed.
     lost: Option<Error>,
     ended: bool,
+    /// Whether it has read a secret key, which the service may name in any later failure.
+    secret: bool,
     written_kinds: HashSet<String>,
 }
 
@@ -84,19 +78,22 @@ impl Session {
     pub fn new(
         service: Arc<Service>,
         mode: pb::transaction_options::Mode,
-        errand: Errand,
+        context: RpcContext,
     ) -> Arc<Self> {
-        let state =
-            State { errand, id: None, lost: None, ended: false, written_kinds: HashSet::default() };
-        let options = pb::TransactionOptions { mode: Some(mode) };
-        Arc::new(Self { service, options, beginning: Arc::default(), state: Mutex::new(state) })
+        Arc::new(Self {
+            service,
+            options: pb::TransactionOptions { mode: Some(mode) },
+            context,
+            beginning: Arc::default(),
+            state: Mutex::default(),
+        })
     }
 
-    /// The transaction's own errand, which is secret once any of its reads was.
-    pub fn errand(&self) -> Errand {
-        self.state.lock().errand.clone()
+    pub fn has_read_secret(&self) -> bool {
+        self.state.lock().secret
     }
 
+    /// The contention that ended it, if any did.
     pub fn lost(&self) -> Option<Error> {
         self.state.lock().lost.clone()
     }
@@ -109,92 +106,85 @@ impl Session {
     }
 
     /// Refuses a query that would miss this transaction's writes. The empty kind is every kind.
-    pub fn require_unwritten(&self, kind: &str) -> Result<()> {
+    pub fn check_unwritten(&self, kind: &str) -> Result<()> {
         let kinds = &self.state.lock().written_kinds;
         if kinds.contains(kind) || (kind.is_empty() && !kinds.is_empty()) {
-            let message = "a query cannot see what its transaction has written to this kind: query first, then write";
-            return Err(Error::misuse(message));
+            return Err(Error::misuse(
+                "a query cannot see what its transaction has written to this kind: query first, \
+                 then write",
+            ));
         }
         Ok(())
     }
 
+    /// Its ID once it has begun. It fails if the transaction can take no more reads.
     fn id(&self) -> Result<Option<Bytes>> {
-        match &*self.state.lock() {
-            State { ended: true, .. } => Err(Error::misuse("this query's transaction has ended")),
-            State { lost: Some(error), .. } => Err(error.clone()),
-            State { id, .. } => Ok(id.clone()),
+        let state = self.state.lock();
+        if state.ended {
+            return Err(Error::misuse("this query's transaction has ended"));
+        }
+        match &state.lost {
+            Some(error) => Err(error.clone()),
+            None => Ok(state.id.clone()),
         }
     }
 
     async fn read(
         self: &Arc<Self>,
-        rpc: Rpc,
-        mut request: Vec<u8>,
-        errand: &Errand,
+        mut request: ReadRequest,
+        context: &RpcContext,
     ) -> Result<Bytes> {
-        let errand = {
-            let own = &mut self.state.lock().errand;
-            own.secret |= errand.secret;
-            Errand { deadline: own.deadline, secret: own.secret, ..errand.clone() }
-        };
+        {
+            let mut state = self.state.lock();
+            state.secret |= request.kind().secret;
+            request.kind().secret = state.secret;
+        }
+        let context = RpcContext { deadline: self.context.deadline, ..context.clone() };
         loop {
             let beginning = self.beginning.clone().lock_owned().await;
             if let Some(id) = self.id()? {
                 drop(beginning);
-                return self
-                    .send(
-                        rpc,
-                        with_options(request, ConsistencyType::Transaction(id.into())),
-                        &errand,
-                    )
-                    .await;
+                return self.send(request.in_transaction(&id), &context).await;
+            }
+            if self.service.backend != Backend::Emulator {
+                return self.begin(request.beginning(&self.options), beginning, context).await;
             }
             // The Firestore emulator leaks the locks of a read that begins a transaction.
-            let in_read = self.service.backend != Backend::Emulator;
-            let (first, begin, id_field) = if in_read {
-                (
-                    rpc,
-                    with_options(
-                        std::mem::take(&mut request),
-                        ConsistencyType::NewTransaction(self.options.clone()),
-                    ),
-                    5,
-                )
-            } else {
-                let mut begin = self.service.request(0);
-                begin.put_bytes(10, &self.options.encode_to_vec());
-                (Rpc::BeginTransaction, begin.into(), 1)
-            };
-            // A task, so that the ID arrives and is rolled back even if this read is dropped.
-            let (session, errand) = (self.clone(), errand.clone());
-            let reply = self
-                .service
-                .tasks
-                .spawn(async move {
-                    let _beginning = beginning;
-                    let reply = session.send(first, begin, &errand).await?;
-                    session.begun(Fields(&reply).repeated(id_field).last().ok_or(Malformed)??);
-                    Ok::<_, Error>(reply)
-                })
-                .join()
-                .await??;
-            if in_read {
-                return Ok(reply);
-            }
+            let begin = Request::begin(&self.service.root, &self.options);
+            self.begin(begin, beginning, context.clone()).await?;
         }
     }
 
-    async fn send(&self, rpc: Rpc, request: Bytes, errand: &Errand) -> Result<Bytes> {
-        self.service.repeat(rpc, request, errand, true).await.map_err(|failure: RpcFailure| {
-            let error = failure.to_error(errand.secret);
-            if failure.verdict() == Verdict::Contention {
+    /// Sends the request that begins the transaction. That is done in a task, so that the ID
+    /// arrives and is rolled back even if the caller is dropped.
+    async fn begin(
+        self: &Arc<Self>,
+        request: Request,
+        beginning: OwnedMutexGuard<()>,
+        context: RpcContext,
+    ) -> Result<Bytes> {
+        let session = self.clone();
+        let mut task = self.service.tasks.spawn(async move {
+            let _beginning = beginning;
+            let rpc = request.kind.rpc;
+            let reply = session.send(request, &context).await?;
+            session.note_begun(reply::transaction_id(rpc, &reply)?);
+            Ok(reply)
+        });
+        task.join().await?
+    }
+
+    async fn send(&self, request: Request, context: &RpcContext) -> Result<Bytes> {
+        self.service.repeat(request, context).await.map_err(|failure| {
+            let error = failure.to_error();
+            if failure.class() == FailureClass::Contention {
                 self.state.lock().lost = Some(error.clone());
             }
             error
         })
     }
 
-    fn begun(&self, id: &[u8]) {
+    fn note_begun(&self, id: &[u8]) {
         let mut state = self.state.lock();
         state.id = Some(Bytes::copy_from_slice(id));
         if state.ended {
@@ -211,17 +201,17 @@ impl Session {
     }
 
     /// Ends it, and starts a rollback if it has begun and nobody has its ID.
-    pub fn abandon(&self) -> Option<Spawned<()>> {
-        self.end().map(|id| self.roll_back(&id))
+    pub fn abandon(&self) {
+        if let Some(id) = self.end() {
+            self.roll_back(&id);
+        }
     }
 
-    /// Best effort: the service drops the locks by itself after a minute.
+    /// Its failure is ignored, since the service drops the locks by itself after a minute.
     pub fn roll_back(&self, id: &[u8]) -> Spawned<()> {
-        let (service, errand) = (self.service.clone(), self.service.background(&self.errand()));
-        let mut request = service.request(0);
-        request.put_bytes(1, id);
-        self.service.tasks.spawn(async move {
-            _ = service.repeat(Rpc::Rollback, request.into(), &errand, true).await
-        })
+        let service = self.service.clone();
+        let context = service.background(&self.context);
+        let request = Request::rollback(&service.root, id);
+        self.service.tasks.spawn(async move { _ = service.repeat(request, &context).await })
     }
 }

@@ -15,7 +15,6 @@ use tokio::time::{Instant, timeout_at};
 
 use super::piece::ValueAddress;
 use super::sharded::{Merge, Sharded};
-use crate::client::internal::{outcome_unknown, timeout};
 use crate::error::{Error, ErrorKind, Result};
 
 /// The most adds that wait for one value. A caller that was dropped leaves its add behind, so
@@ -50,10 +49,10 @@ pub(super) async fn add<T: Merge>(to: &Sharded<T>, change: T) -> Result<()> {
     let cause = match timeout_at(deadline, outcome).await {
         Ok(Ok(outcome)) => return outcome,
         Ok(Err(_)) => Error::new(ErrorKind::Closed, "a `merge` panicked, or the runtime has ended"),
-        Err(_) => timeout("while adds were being stored"),
+        Err(_) => Error::timeout("while adds were being stored"),
     };
     if claimed.swap(true, SeqCst) {
-        Err(outcome_unknown(cause).with_key(&to.first_key().raw))
+        Err(Error::outcome_unknown(cause).with_key(&to.first_key().raw))
     } else {
         Err(cause)
     }

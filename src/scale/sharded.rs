@@ -7,9 +7,8 @@ use tokio::time::Instant;
 
 use super::combine;
 use super::piece::{self, IgnoredValue, Piece, PieceKind, ValueAddress};
-use crate::client::internal::is_lost_race;
 use crate::client::{Datastore, Transaction, Writes};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{ErrorKind, Result};
 use crate::model::{Key, Record, Root, Stored, ValueError};
 
 /// A model whose values can be folded into one, as a [`Sharded`] value needs.
@@ -128,16 +127,14 @@ impl<T: Merge> Sharded<T> {
             let reader = &until_deadline();
             let writes = db.writes();
             self.stage(&writes, |key| async move { reader.get(&key).await }, changes).await?;
-            let Err(error) = until_deadline().exactly_once().commit(writes).await else {
-                return Ok(());
-            };
-            if !is_lost_race(&error) {
-                return Err(error);
-            }
-            if !retries.pause().await {
-                let message = "other writers kept changing the shards until the call ran out of \
-                               time: use more shards";
-                return Err(Error::new(ErrorKind::Contention, message));
+            match until_deadline().exactly_once().commit(writes).await {
+                Ok(_) => return Ok(()),
+                Err(error) => {
+                    retries.after_lost_race(error).await.map_err(|error| match error.kind() {
+                        ErrorKind::Contention => error.context("use more shards"),
+                        _ => error,
+                    })?
+                }
             }
         }
     }

@@ -68,6 +68,23 @@ impl Meter {
     }
 }
 
+/// Costs that are charged once some work has succeeded, each to its own meters.
+#[derive(Default)]
+pub(crate) struct Bill(Vec<(Meters, Cost)>);
+
+impl Bill {
+    pub fn add(&mut self, meters: &Meters, cost: Cost) {
+        match self.0.last_mut() {
+            Some((last, total)) if last.is_same(meters) => *total += cost,
+            _ => self.0.push((meters.clone(), cost)),
+        }
+    }
+
+    pub fn charge(&self) {
+        self.0.iter().for_each(|(meters, cost)| meters.charge(*cost));
+    }
+}
+
 /// The meters that some work is charged to, each once.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Meters(Vec<Meter>);
@@ -75,6 +92,11 @@ pub(crate) struct Meters(Vec<Meter>);
 impl Meters {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    fn is_same(&self, other: &Self) -> bool {
+        let address = |meter: &Meter| Arc::as_ptr(&meter.0);
+        self.0.iter().map(address).eq(other.0.iter().map(address))
     }
 
     pub fn add(&mut self, meter: &Meter) {

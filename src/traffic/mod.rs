@@ -32,21 +32,21 @@ pub(crate) enum Action<'a> {
 
 /// One client's ramps and watch.
 pub(crate) struct Traffic {
-    pub limits: Vec<Limit>,
+    pub ramps: Vec<KindRamp>,
     watch: Option<Watch>,
     /// How often the service has pushed back, for jobs, which bring their own ramps.
     push_backs: AtomicU64,
 }
 
 /// The ramp of one kind.
-pub(crate) struct Limit {
+pub(crate) struct KindRamp {
     pub kind: String,
     pub ramp: Ramp,
-    /// Lets one batch of large calls wait at the ramp at a time, so that small calls get between.
-    pub bulk_turn: tokio::sync::Mutex<()>,
+    /// Lets one batch of long calls wait at the ramp at a time, so that short calls get between.
+    pub long_call_turn: tokio::sync::Mutex<()>,
 }
 
-impl Limit {
+impl KindRamp {
     /// How many of `operations` it applies to.
     pub fn count<'a>(&self, operations: impl Iterator<Item = Operation<'a>>) -> usize {
         operations.filter(|operation| operation.key.last().kind == self.kind).count()
@@ -55,14 +55,10 @@ impl Limit {
 
 impl Traffic {
     pub fn new(ramps: impl IntoIterator<Item = (String, Ramp)>, is_watched: bool) -> Self {
-        let limit = |(kind, ramp)| Limit { kind, ramp, bulk_turn: Default::default() };
-        let limits: Vec<_> = ramps.into_iter().map(limit).collect();
-        let ramped = limits.iter().map(|limit| limit.kind.clone()).collect();
-        Self {
-            watch: is_watched.then(|| Watch::new(ramped)),
-            limits,
-            push_backs: AtomicU64::new(0),
-        }
+        let for_kind = |(kind, ramp)| KindRamp { kind, ramp, long_call_turn: Default::default() };
+        let ramps: Vec<_> = ramps.into_iter().map(for_kind).collect();
+        let ramped = ramps.iter().map(|it| it.kind.clone()).collect();
+        Self { watch: is_watched.then(|| Watch::new(ramped)), ramps, push_backs: AtomicU64::new(0) }
     }
 
     /// Shows the watch operations that have passed their ramps. It asks for few of them.
@@ -73,33 +69,23 @@ impl Traffic {
         }
     }
 
-    /// Waits for the ramps of `operations`, then observes them.
-    pub async fn admit(&self, operations: &[Operation<'_>]) {
-        for limit in &self.limits {
-            if let count @ 1.. = limit.count(operations.iter().copied()) {
-                limit.ramp.acquire(count).await;
-            }
-        }
-        self.observe(operations.len(), |at| operations.get(at).copied());
-    }
-
-    /// For operations that must not wait, since they hold locks: later ones wait for them.
+    /// For operations that must not wait, since they hold locks. Later ones wait longer instead.
     pub fn admit_at_once<'a>(
         &self,
         operations: impl ExactSizeIterator<Item = Operation<'a>> + Clone,
     ) {
-        self.limits.iter().for_each(|limit| limit.ramp.charge(limit.count(operations.clone())));
+        self.ramps.iter().for_each(|it| it.ramp.charge(it.count(operations.clone())));
         self.observe(operations.len(), |at| operations.clone().nth(at));
     }
 
-    pub fn ramp_of(&self, kind: &str) -> Option<&Ramp> {
-        self.limits.iter().find(|limit| limit.kind == kind).map(|limit| &limit.ramp)
+    pub fn ramp_of(&self, kind: &str) -> Option<&KindRamp> {
+        self.ramps.iter().find(|it| it.kind == kind)
     }
 
     /// An RPC may serve many kinds, and the service does not say which was too much for it.
     pub fn push_back(&self) {
         self.push_backs.fetch_add(1, Relaxed);
-        self.limits.iter().for_each(|limit| limit.ramp.push_back());
+        self.ramps.iter().for_each(|it| it.ramp.push_back());
     }
 
     pub fn push_backs(&self) -> u64 {

@@ -105,6 +105,20 @@ pub(crate) fn split(key: &[u8]) -> Result<(&[u8], std::borrow::Cow<'_, [u8]>), M
     Ok((partition.unwrap_or_default(), canonical.into()))
 }
 
+/// The `Key` message for an entity of `kind` that has yet to get its ID.
+pub(crate) fn encode_incomplete(
+    partition: &Partition,
+    parent: Option<&RawKey>,
+    kind: &str,
+) -> Vec<u8> {
+    let mut key = Vec::with_capacity(128);
+    key.put_bytes(PARTITION, partition.encoded());
+    key.extend_from_slice(parent.map_or(&[], RawKey::path));
+    key.put_header(ELEMENT, bytes_len(KIND, kind.len()));
+    key.put_bytes(KIND, kind.as_bytes());
+    key
+}
+
 /// The elements of a path that is known to be well formed.
 pub(crate) fn elements(path: &[u8]) -> impl Iterator<Item = Element<'_>> {
     Fields(path).repeated(ELEMENT).filter_map(|element| Element::parse(element.ok()?).ok())

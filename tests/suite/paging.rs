@@ -229,7 +229,7 @@ async fn a_stream_reads_one_batch_ahead_and_stops_when_dropped() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_stream_goes_on_after_an_outage_and_ends_at_a_refusal() {
+async fn a_stream_goes_on_after_an_outage_and_repeats_a_refusal() {
     let (engine, db) = embedded();
     store_tasks(&db, 30).await;
     engine.limit_query_batches(4);
@@ -250,6 +250,6 @@ async fn a_stream_goes_on_after_an_outage_and_ends_at_a_refusal() {
     assert_eq!((found, errors), ((0..30).collect(), vec![ErrorKind::Timeout]));
 
     engine.inject(Rpc::RunQuery, Fault::FailBefore(Code::PermissionDenied));
-    let rows: Vec<_> = in_order(&db).stream().map(kind_of).collect().await;
-    assert_eq!(rows, [ErrorKind::PermissionDenied]);
+    let rows: Vec<_> = in_order(&db).stream().map(kind_of).take(2).collect().await;
+    assert_eq!(rows, [ErrorKind::PermissionDenied; 2]);
 }

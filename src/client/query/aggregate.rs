@@ -2,8 +2,6 @@
 
 use foldhash::HashSet;
 use futures::future::try_join_all;
-use prost::Message;
-use prost_types::Timestamp;
 
 use super::Query;
 use super::cursor::Runner;
@@ -22,14 +20,15 @@ use crate::query::token::Position;
 use crate::query::{Aggregate, Aggregates, Field, Row};
 use crate::rpc::call::Call;
 use crate::rpc::reply;
+use crate::rpc::request::ReadRequest;
 use crate::rpc::session::View;
 use crate::traffic::Cost;
 use crate::traffic::cost::ENTRIES_PER_READ;
-use crate::transport::Rpc;
-use crate::wire::protobuf::{Malformed, Put};
+use crate::wire::protobuf::Malformed;
+use crate::wire::time::Micros;
 use crate::wire::{hash, raw};
 
-const MAX_FIGURES: usize = 5;
+const MAX_AGGREGATIONS: usize = 5;
 
 impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     /// How many entities match. That is billed as one read for each 1,000.
@@ -61,7 +60,7 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
         self.aggregate(field.avg()).await
     }
 
-    /// Up to five figures in one RPC. All of them leave out an entity that lacks any of their fields.
+    /// Up to five aggregations in one RPC. All of them leave out an entity that lacks any of their fields.
     ///
     /// ```
     /// # use typed_datastore::{Aggregate, Datastore, Entity};
@@ -70,39 +69,40 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     /// # let db = Datastore::in_memory();
     /// # db.create_all([Task { points: 1 }, Task { points: 2 }]).await?;
     /// let points = Task::fields().points();
-    /// let figures = (Aggregate::count(), points.sum(), points.avg());
-    /// assert_eq!(db.query::<Task>().aggregate(figures).await?, (2, 3, Some(1.5)));
+    /// let aggregations = (Aggregate::count(), points.sum(), points.avg());
+    /// assert_eq!(db.query::<Task>().aggregate(aggregations).await?, (2, 3, Some(1.5)));
     /// # Ok(()) }
     /// ```
     pub async fn aggregate<A: Aggregates<T>>(&self, aggregates: A) -> Result<A::Output> {
         let call = self.db.call("aggregate", &self.spec.kind);
-        let figures = aggregates.figures();
-        let results = async { run::<T>(self.runner(Select::Keys)?, &figures, &call).await };
+        let aggregations = aggregates.aggregations();
+        let results = async { run::<T>(self.runner(Select::Keys)?, &aggregations, &call).await };
         call.end(results.await.and_then(|results| A::read(&mut results.into_iter())))
     }
 
-    /// The composite indexes that [`aggregate`](Self::aggregate) needs for these figures.
+    /// The composite indexes that [`aggregate`](Self::aggregate) needs for these aggregations.
     pub fn aggregate_indexes<A: Aggregates<T>>(&self, aggregates: A) -> Result<Indexes> {
-        let (plan, figures) = (self.plan(Select::Keys)?, aggregates.figures());
-        plan.require_exact(&figures)?;
+        let plan = self.plan(Select::Keys)?;
+        let aggregations = aggregates.aggregations();
+        plan.require_exact(&aggregations)?;
         if plan.counts_twice {
             return Ok(plan.indexes());
         }
-        let tallies = plan.tallies(&figures, 1);
-        Ok(tallies.iter().flat_map(|it| needed_indexes(&it.query, &it.properties())).collect())
+        let requests = plan.aggregation_requests(&aggregations, 1);
+        Ok(requests.iter().flat_map(|it| needed_indexes(&it.query, &it.properties())).collect())
     }
 }
 
 async fn run<T: Entity>(
     (runner, plan): (Runner, Plan),
-    figures: &[Aggregation],
+    aggregations: &[Aggregation],
     call: &Call,
 ) -> Result<Vec<Value>> {
-    plan.require_exact(figures)?;
+    plan.require_exact(aggregations)?;
     if !plan.counts_twice {
-        return add_parts(&runner, &plan, figures, call).await;
+        return add_parts(&runner, &plan, aggregations, call).await;
     }
-    let bounds: Vec<_> = figures.iter().map(|figure| plan.bound(figure)).collect();
+    let bounds: Vec<_> = aggregations.iter().map(|aggregation| plan.bound(aggregation)).collect();
     let most = bounds.iter().copied().max().unwrap_or(0);
     let count = count_keys::<T>(runner, plan, most, call).await?;
     Ok(bounds.into_iter().map(|most| Value::Integer(count.min(most) as i64)).collect())
@@ -115,12 +115,12 @@ async fn count_keys<T: Entity>(runner: Runner, plan: Plan, most: u64, call: &Cal
     let mut seen = HashSet::default();
     loop {
         let want = most.saturating_sub(seen.len() as u64).min(ENTRIES_PER_READ);
-        let hits = reader.next(want as usize, call).await?;
-        if hits.is_empty() {
+        let rows = reader.next(want as usize, call).await?;
+        if rows.is_empty() {
             return Ok(seen.len() as u64);
         }
-        for hit in hits {
-            seen.insert(hash::digest([raw::key_of(&hit.row.entity)?.ok_or(Malformed)?]));
+        for fetched in rows {
+            seen.insert(hash::digest([raw::key_of(&fetched.row.entity)?.ok_or(Malformed)?]));
         }
     }
 }
@@ -129,15 +129,17 @@ async fn count_keys<T: Entity>(runner: Runner, plan: Plan, most: u64, call: &Cal
 async fn add_parts(
     runner: &Runner,
     plan: &Plan,
-    figures: &[Aggregation],
+    aggregations: &[Aggregation],
     call: &Call,
 ) -> Result<Vec<Value>> {
-    let (mut results, mut view, mut shards) = (Vec::new(), runner.db.scope.view.clone(), 0);
+    let mut results = Vec::new();
+    let mut view = runner.db.options.view.clone();
+    let mut shards = 0;
     if let (Some(range), Some(part)) = (&plan.shards, plan.parts.first()) {
         (shards, view) = runner.probe(range, part, call).await?;
     }
-    let tallies = plan.tallies(figures, shards);
-    let mut waiting = tallies.iter();
+    let requests = plan.aggregation_requests(aggregations, shards);
+    let mut waiting = requests.iter();
     if plan.shards.is_none()
         && let Some(first) = waiting.next()
     {
@@ -145,25 +147,28 @@ async fn add_parts(
         view = view.pinned(read_time);
         results.push(values);
     }
-    let rest: Vec<_> = waiting.map(|tally| ask(runner, tally, &view, call)).collect();
+    let rest: Vec<_> = waiting.map(|request| ask(runner, request, &view, call)).collect();
     results.extend(try_join_all(rest).await?.into_iter().map(|(values, _)| values));
-    Ok(plan.totals(figures, &tallies.iter().zip(results).collect::<Vec<_>>()))
+    Ok(plan.totals(aggregations, &requests.iter().zip(results).collect::<Vec<_>>()))
 }
 
 async fn ask(
     runner: &Runner,
-    tally: &AggregationRequest,
+    request: &AggregationRequest,
     view: &View,
     call: &Call,
-) -> Result<(Vec<Value>, Option<Timestamp>)> {
-    let mut figures = tally.figures.clone();
+) -> Result<(Vec<Value>, Option<Micros>)> {
+    let mut aggregations = request.aggregations.clone();
     // The bill goes by the entries scanned, which only a count shows.
-    let is_metered = !call.scope.meters.is_empty();
-    if is_metered && figures.len() < MAX_FIGURES && !figures.iter().all(Aggregation::is_count) {
-        figures.push(Aggregation::Count { up_to: None });
+    let is_metered = !call.options.meters.is_empty();
+    if is_metered
+        && aggregations.len() < MAX_AGGREGATIONS
+        && !aggregations.iter().all(Aggregation::is_count)
+    {
+        aggregations.push(Aggregation::Count { up_to: None });
     }
-    let aggregation = |(at, figure): (usize, &Aggregation)| {
-        let operator = match figure {
+    let message = |(at, aggregation): (usize, &Aggregation)| {
+        let operator = match aggregation {
             Aggregation::Count { up_to } => aggregation::Operator::Count(aggregation::Count {
                 up_to: up_to.and_then(|most| most.max(1).try_into().ok()),
             }),
@@ -179,15 +184,13 @@ async fn ask(
             operator: Some(operator),
         }
     };
-    let aggregations: Vec<_> = figures.iter().enumerate().map(aggregation).collect();
-    let request = pb::AggregationQuery {
-        aggregations,
-        query_type: Some(QueryType::NestedQuery(tally.query.clone())),
+    let messages: Vec<_> = aggregations.iter().enumerate().map(message).collect();
+    let query = pb::AggregationQuery {
+        aggregations: messages,
+        query_type: Some(QueryType::NestedQuery(request.query.clone())),
     };
-    let mut body = Vec::new();
-    body.put_bytes(3, &request.encode_to_vec());
-    let about = (&tally.query, &tally.properties()[..]);
-    let reply = runner.send(Rpc::RunAggregationQuery, &body, about, view, call).await?;
+    let read = ReadRequest::aggregation(runner.db.partition(), &query);
+    let reply = runner.send(read, &request.query, &request.properties(), view, call).await?;
 
     let batch = reply::decode::<pb::RunAggregationQueryResponse>(reply)?.batch.ok_or(Malformed)?;
     let results = &batch.aggregation_results.first().ok_or(Malformed)?.aggregate_properties;
@@ -200,11 +203,11 @@ async fn ask(
         Some(ValueType::NullValue(_)) => Ok(Value::Null),
         _ => Err(Malformed),
     };
-    let values = request.aggregations.iter().map(value).collect::<Result<Vec<_>, _>>()?;
-    let counts = figures.iter().zip(&values).filter(|(figure, _)| figure.is_count());
+    let values = query.aggregations.iter().map(value).collect::<Result<Vec<_>, _>>()?;
+    let counts = aggregations.iter().zip(&values).filter(|(aggregation, _)| aggregation.is_count());
     let entries: u64 = counts.filter_map(|(_, count)| count.to().ok()).max().unwrap_or(0);
-    call.scope
+    call.options
         .meters
         .charge(Cost { reads: entries.div_ceil(ENTRIES_PER_READ).max(1), ..Cost::NOTHING });
-    Ok((values, batch.read_time))
+    Ok((values, batch.read_time.map(Micros::from_pb)))
 }

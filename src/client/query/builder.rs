@@ -158,18 +158,20 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     }
 
     pub(super) fn plan(&self, select: Select) -> Result<Plan> {
-        self.mistake.clone().map_or(Ok(()), Err)?;
+        if let Some(mistake) = &self.mistake {
+            return Err(mistake.clone());
+        }
         self.spec.plan(select, self.db.partition())
     }
 
     /// Checks that the query can run here and now, and plans it.
     pub(super) fn runner(&self, select: Select) -> Result<(Runner, Plan)> {
-        self.db.require_readable()?;
-        if let View::Transaction(session) = &self.db.scope.view {
-            session.require_unwritten(&self.spec.kind)?;
+        self.db.check_usable()?;
+        if let View::Transaction(session) = &self.db.options.view {
+            session.check_unwritten(&self.spec.kind)?;
         }
         let sees_expiry = select == Select::Entities && self.spec.distinct.is_empty();
-        if T::SCHEMA.expires.is_some() && !sees_expiry && !self.db.scope.include_expired {
+        if T::SCHEMA.expires.is_some() && !sees_expiry && !self.db.options.include_expired {
             return Err(Error::invalid_query(
                 "keys, projections, `distinct` and aggregations cannot leave out expired entities: \
                  add `including_expired()`, or read whole entities",

@@ -1,8 +1,6 @@
 //! Follows one of the service's queries from batch to batch.
 
 use bytes::Bytes;
-use prost::Message;
-use prost_types::Timestamp;
 
 use crate::client::Datastore;
 use crate::error::{Error, ErrorKind, Result};
@@ -13,14 +11,15 @@ use crate::query::index::shape::ranged_properties;
 use crate::query::index::{Indexes, needed_indexes};
 use crate::query::plan::companion_range::Range;
 use crate::rpc::call::Call;
-use crate::rpc::failure::timeout;
 use crate::rpc::reply::{self, EntityResult, QueryReply};
+use crate::rpc::request::ReadRequest;
 use crate::rpc::session::View;
+use crate::tasks::check_runtime;
 use crate::traffic::Cost;
 use crate::traffic::cost::ENTRIES_PER_READ;
-use crate::transport::Rpc;
-use crate::wire::protobuf::{Malformed, Put};
+use crate::wire::protobuf::Malformed;
 use crate::wire::raw::{self, Data};
+use crate::wire::time::Micros;
 
 /// Sends the queries of one plan.
 #[derive(Clone)]
@@ -38,29 +37,25 @@ impl Error {
 }
 
 impl Runner {
-    /// Sends `body`, the fields of a query or aggregation request that is about `query`.
+    /// Sends a request that runs `query`, or that aggregates these properties over it.
     pub async fn send(
         &self,
-        rpc: Rpc,
-        body: &[u8],
-        (query, aggregated): (&pb::Query, &[&str]),
+        mut request: ReadRequest,
+        query: &pb::Query,
+        aggregated: &[&str],
         view: &View,
         call: &Call,
     ) -> Result<Bytes> {
+        // A stream can be made outside the runtime, so this is not checked before.
+        check_runtime()?;
         let service = &self.db.shared.service;
         if let Some(ramp) = query.kind.first().and_then(|it| service.traffic.ramp_of(&it.name)) {
-            let admitted = tokio::time::timeout_at(call.deadline, ramp.acquire(1)).await;
-            admitted.map_err(|_| timeout("at the kind's ramp"))?;
+            service.wait_at_ramp(ramp, 1, call, request.kind().rpc).await?;
         }
-        let mut request = service.request(body.len());
-        request.put_bytes(2, self.db.partition().encoded());
-        request.extend_from_slice(body);
-        service.read(rpc, request, view, &call.errand(self.secret)).await.map_err(|error| {
-            match error.kind() {
-                ErrorKind::Rejected => Error::invalid_query(error.to_string()),
-                ErrorKind::MissingIndex => with_indexes(error, query, aggregated),
-                _ => error,
-            }
+        request.kind().secret = self.secret;
+        service.read(request, view, &call.context()).await.map_err(|error| match error.kind() {
+            ErrorKind::MissingIndex => with_indexes(error, query, aggregated),
+            _ => error,
         })
     }
 
@@ -71,8 +66,8 @@ impl Runner {
         query: &pb::Query,
         call: &Call,
     ) -> Result<(u16, View)> {
-        let (mut probe, view) =
-            (Source::new(range.probe(query), Bytes::new()), &self.db.scope.view);
+        let view = &self.db.options.view;
+        let mut probe = QueryCursor::new(range.probe(query), Bytes::new());
         let highest = match probe.fetch(self, 1, view, call).await?.first() {
             Some(row) => Some(
                 shard_of(companion_of(row, range)?)
@@ -95,7 +90,9 @@ fn with_indexes(error: Error, query: &pb::Query, aggregated: &[&str]) -> Error {
     let message = format!(
         "the query needs a composite index; add this to index.yaml and deploy it:{entries}"
     );
-    Error::new(ErrorKind::MissingIndex, message).with_detail(indexes).caused_by(error)
+    Error::new(ErrorKind::MissingIndex, message)
+        .with_detail(indexes)
+        .with_status(error.status().cloned())
 }
 
 /// What a batch is billed. Of the index entries that it scanned, only those it returned are known.
@@ -103,7 +100,8 @@ fn cost_of(query: &pb::Query, rows: u64) -> Cost {
     let is_small = !query.projection.is_empty() && query.distinct_on.is_empty();
     let bills_entries = ranged_properties(query.filter.as_ref()).len() > 1;
     let for_entries = if bills_entries { rows.div_ceil(ENTRIES_PER_READ) } else { 0 };
-    let (reads, small_operations) = if is_small { (1, rows) } else { (rows.max(1), 0) };
+    let reads = if is_small { 1 } else { rows.max(1) };
+    let small_operations = if is_small { rows } else { 0 };
     Cost { reads: reads + for_entries, small_operations, ..Cost::NOTHING }
 }
 
@@ -117,18 +115,20 @@ pub(super) fn companion_of<'a>(row: &'a EntityResult, range: &Range) -> Result<&
 
 /// One query and how far it has been read. A fetch that fails or is dropped changes nothing.
 #[derive(Clone)]
-pub(super) struct Source {
+pub(super) struct QueryCursor {
     pub query: pb::Query,
     cursor: Bytes,
     pub is_done: bool,
-    pub read_time: Option<Timestamp>,
-    /// Asks the service to explain the query, and gathers what it says.
-    pub explain: Option<(pb::ExplainOptions, Vec<pb::ExplainMetrics>)>,
+    pub read_time: Option<Micros>,
+    /// Set to ask the service to explain the query.
+    pub explain: Option<pb::ExplainOptions>,
+    /// The last explanation that it gave.
+    pub metrics: Option<pb::ExplainMetrics>,
 }
 
-impl Source {
+impl QueryCursor {
     pub fn new(query: pb::Query, cursor: Bytes) -> Self {
-        Self { query, cursor, is_done: false, read_time: None, explain: None }
+        Self { query, cursor, is_done: false, read_time: None, explain: None, metrics: None }
     }
 
     /// The next rows, at most `most`. There are none only at the end.
@@ -147,7 +147,7 @@ impl Source {
                 return Ok(rows);
             }
             if !self.is_done && self.cursor == before && !stalls.pause().await {
-                return Err(timeout("while the query made no progress"));
+                return Err(Error::timeout("while the query made no progress"));
             }
         }
         Ok(Vec::new())
@@ -160,18 +160,14 @@ impl Source {
         view: &View,
         call: &Call,
     ) -> Result<Vec<EntityResult>> {
-        (self.query.start_cursor, self.query.limit) =
-            (self.cursor.to_vec(), Some(i32::try_from(most).unwrap_or(i32::MAX)));
-        let mut body = Vec::new();
-        body.put_bytes(3, &self.query.encode_to_vec());
-        self.explain.iter().for_each(|(options, _)| body.put_bytes(12, &options.encode_to_vec()));
-        let reply = runner.send(Rpc::RunQuery, &body, (&self.query, &[]), view, call).await?;
+        self.query.start_cursor = self.cursor.to_vec();
+        self.query.limit = Some(i32::try_from(most).unwrap_or(i32::MAX));
+        let request = ReadRequest::query(runner.db.partition(), &self.query, self.explain);
+        let reply = runner.send(request, &self.query, &[], view, call).await?;
         let QueryReply { batch, metrics } = reply::decode(reply)?;
         let rows = batch.as_ref().map_or(0, |batch| batch.rows.len());
-        call.scope.meters.charge(cost_of(&self.query, rows as u64));
-        if let Some((_, gathered)) = &mut self.explain {
-            gathered.extend(metrics);
-        }
+        call.options.meters.charge(cost_of(&self.query, rows as u64));
+        self.metrics = metrics.or(self.metrics.take());
         let Some(batch) = batch else {
             self.is_done = self.explain.is_some();
             return if self.is_done { Ok(Vec::new()) } else { Err(Malformed.into()) };
@@ -196,7 +192,8 @@ impl Source {
         }
         // A copy, since a slice would keep the whole reply alive.
         self.cursor = cursor.map_or(self.cursor.clone(), |cursor| Bytes::copy_from_slice(cursor));
-        (self.is_done, self.read_time) = (is_done, batch.read_time);
+        self.is_done = is_done;
+        self.read_time = batch.read_time;
         Ok(batch.rows)
     }
 }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use prost_types::value::Kind;
 
 use super::Query;
-use super::cursor::Source;
+use super::cursor::QueryCursor;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::Entity;
 use crate::pb;
@@ -33,7 +33,7 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     /// The service's plan, without running the query. Google's emulators cannot give one.
     pub async fn explain(&self) -> Result<Explanation> {
         let call = self.db.call("explain", &self.spec.kind);
-        call.end(self.explained(false, &call).await)
+        call.end(self.explanation(pb::ExplainOptions { analyze: false }, &call).await)
     }
 
     /// The plan, and the figures of running the query to its end or its limit, which is billed.
@@ -42,29 +42,25 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     /// parts, without the lookups that follow.
     pub async fn explain_analyze(&self) -> Result<Explanation> {
         let call = self.db.call("explain", &self.spec.kind);
-        call.end(self.explained(true, &call).await)
+        call.end(self.explanation(pb::ExplainOptions { analyze: true }, &call).await)
     }
 
-    async fn explained(&self, analyze: bool, call: &Call) -> Result<Explanation> {
+    async fn explanation(&self, options: pb::ExplainOptions, call: &Call) -> Result<Explanation> {
         let (runner, plan) = self.runner(R::select())?;
         let (shards, view) = match (&plan.shards, plan.parts.first()) {
-            (Some(range), Some(part)) if analyze => runner.probe(range, part, call).await?,
-            _ => (1, self.db.scope.view.clone()),
+            (Some(range), Some(part)) if options.analyze => runner.probe(range, part, call).await?,
+            _ => (1, self.db.options.view.clone()),
         };
         let mut explanation = Explanation::default();
+        let limit = plan.limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX);
         for query in plan.queries(shards) {
-            let mut source = Source::new(query, Bytes::new());
-            source.explain = Some((pb::ExplainOptions { analyze }, Vec::new()));
-            let mut left = if analyze {
-                plan.limit.and_then(|it| it.try_into().ok()).unwrap_or(usize::MAX)
-            } else {
-                1
+            let mut cursor = QueryCursor::new(query, Bytes::new());
+            cursor.explain = Some(options);
+            let mut left = if options.analyze { limit.max(1) } else { 1 };
+            while left > 0 && !cursor.is_done {
+                left = left.saturating_sub(cursor.fetch(&runner, left, &view, call).await?.len());
             }
-            .max(1);
-            while left > 0 && !source.is_done {
-                left = left.saturating_sub(source.fetch(&runner, left, &view, call).await?.len());
-            }
-            let Some(metrics) = source.explain.and_then(|(_, mut gathered)| gathered.pop()) else {
+            let Some(metrics) = cursor.metrics else {
                 return Err(Error::new(
                     ErrorKind::Rejected,
                     "this backend does not explain queries",

@@ -7,7 +7,7 @@ use futures::future::join_all;
 use prost::Message;
 use smallvec::{SmallVec, smallvec};
 
-use super::cursor::{Runner, Source, companion_of};
+use super::cursor::{QueryCursor, Runner, companion_of};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::companion::SHARD_DIGITS;
 use crate::pb;
@@ -24,50 +24,50 @@ use crate::wire::protobuf::Malformed;
 use crate::wire::raw::{self, Data, Raw};
 
 /// The fewest whole entities to ask a part for.
-const FIRST_HELPING: usize = 8;
+const FIRST_FETCH_SIZE: usize = 8;
 
 /// A row, and where it leaves the parts that held it.
 #[derive(Clone)]
-pub(super) struct Hit {
+pub(super) struct FetchedRow {
     pub row: EntityResult,
     pub cursors: SmallVec<[(usize, Bytes); 1]>,
 }
 
-impl Hit {
+impl FetchedRow {
     #[inline]
     pub fn new(part: usize, mut row: EntityResult) -> Self {
         Self { cursors: smallvec![(part, std::mem::take(&mut row.cursor))], row }
     }
 }
 
-pub(super) struct Merge {
+pub(super) struct SortedMerge {
     parts: Vec<Part>,
     /// Set if the parts are shards. Their rows are then small and free, and a row's cursor is its
     /// companion less the prefix, which is one position in all of them.
     shards: Option<Range>,
     /// Rows that no part can come before any more.
-    pub ready: VecDeque<Hit>,
+    pub ready: VecDeque<FetchedRow>,
     /// The order of the last row that was made ready.
     passed: Vec<u8>,
 }
 
 struct Part {
-    source: Source,
+    cursor: QueryCursor,
     /// Each with the bytes that it sorts by.
-    rows: VecDeque<(Vec<u8>, Hit)>,
-    helping: usize,
+    rows: VecDeque<(Vec<u8>, FetchedRow)>,
+    fetch_size: usize,
 }
 
-impl Merge {
-    pub fn new(sources: impl IntoIterator<Item = Source>, shards: Option<Range>) -> Self {
+impl SortedMerge {
+    pub fn new(cursors: impl IntoIterator<Item = QueryCursor>, shards: Option<Range>) -> Self {
         let parts =
-            sources.into_iter().map(|source| Part { source, rows: VecDeque::new(), helping: 0 });
+            cursors.into_iter().map(|cursor| Part { cursor, rows: VecDeque::new(), fetch_size: 0 });
         Self { parts: parts.collect(), shards, ready: VecDeque::new(), passed: Vec::new() }
     }
 
     pub fn is_done(&self) -> bool {
         self.ready.is_empty()
-            && self.parts.iter().all(|part| part.source.is_done && part.rows.is_empty())
+            && self.parts.iter().all(|part| part.cursor.is_done && part.rows.is_empty())
     }
 
     /// Fetches until some rows are ready, or all have been.
@@ -84,12 +84,12 @@ impl Merge {
             let share = if self.shards.is_some() {
                 want
             } else {
-                (2 * want / self.parts.len()).max(FIRST_HELPING)
+                (2 * want / self.parts.len()).max(FIRST_FETCH_SIZE)
             };
             let mut fetches = Vec::new();
             for (at, part) in self.parts.iter_mut().enumerate() {
-                if !part.source.is_done && part.rows.len() <= part.helping / 4 {
-                    part.helping = (part.helping * 2).max(share).min(want);
+                if !part.cursor.is_done && part.rows.len() <= part.fetch_size / 4 {
+                    part.fetch_size = (part.fetch_size * 2).max(share).min(want);
                     fetches.push(part.fetch(at, self.shards.as_ref(), runner, view, call));
                 }
             }
@@ -101,7 +101,7 @@ impl Merge {
 
     /// Makes ready every row up to the last one of the part that has been read least far.
     fn release(&mut self) {
-        let unfinished = self.parts.iter().filter(|part| !part.source.is_done);
+        let unfinished = self.parts.iter().filter(|part| !part.cursor.is_done);
         let horizon = unfinished.map(|part| part.rows.back().map(|(order, _)| order.clone())).min();
         let mut rows = Vec::new();
         for part in &mut self.parts {
@@ -123,7 +123,7 @@ impl Merge {
         if let Some((last, _)) = rows.last() {
             self.passed.clone_from(last);
         }
-        self.ready.extend(rows.into_iter().map(|(_, hit)| hit));
+        self.ready.extend(rows.into_iter().map(|(_, fetched)| fetched));
     }
 }
 
@@ -137,8 +137,9 @@ impl Part {
         call: &Call,
     ) -> Result<()> {
         // On a copy, so that a batch that cannot be merged is not passed over.
-        let (mut source, mut rows) = (self.source.clone(), Vec::new());
-        for mut row in source.fetch(runner, self.helping, view, call).await? {
+        let mut cursor = self.cursor.clone();
+        let mut rows = Vec::new();
+        for mut row in cursor.fetch(runner, self.fetch_size, view, call).await? {
             let (order, part) = match shards {
                 Some(range) => {
                     let position = companion_of(&row, range)?
@@ -149,15 +150,15 @@ impl Part {
                     row.cursor = row.entity.slice_ref(position);
                     (order, 0)
                 }
-                None => (order_of(&row.entity, &self.source.query.order)?, at),
+                None => (order_of(&row.entity, &self.cursor.query.order)?, at),
             };
-            rows.push((order, Hit::new(part, row)));
+            rows.push((order, FetchedRow::new(part, row)));
         }
         if !self.rows.back().into_iter().chain(&rows).is_sorted_by_key(|(order, _)| order) {
             let message = "the service sent rows out of order, so they cannot be merged";
             return Err(Error::new(ErrorKind::Internal, message));
         }
-        self.source = source;
+        self.cursor = cursor;
         self.rows.extend(rows);
         Ok(())
     }

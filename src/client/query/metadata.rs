@@ -20,8 +20,11 @@ impl Datastore {
     /// The namespaces that hold any entity. The default one is `""`.
     pub fn namespaces(&self) -> Query<Record, Name> {
         let root = std::sync::Arc::new(self.shared.service.root.clone());
-        self.with(|scope| (scope.partition, scope.needs_namespace) = (root, false))
-            .query_kind("__namespace__")
+        let db = self.with(|options| {
+            options.partition = root;
+            options.needs_namespace = false;
+        });
+        db.query_kind("__namespace__")
     }
 
     /// The kinds in this namespace, the service's own `__Stat` kinds included.

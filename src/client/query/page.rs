@@ -28,8 +28,8 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
         let call = self.db.call("first", &self.spec.kind);
         let first = async {
             let mut reader = Reader::new::<T>(self.runner(R::select())?, &Position::default())?;
-            let hits = reader.next(1, &call).await?;
-            hits.first().map(|hit| decode(hit, reader.constants(), &self.db)).transpose()
+            let rows = reader.next(1, &call).await?;
+            rows.first().map(|fetched| decode(fetched, reader.constants(), &self.db)).transpose()
         };
         call.end(first.await)
     }
@@ -58,16 +58,17 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
         let mut position =
             token.map(|token| token.open(&fingerprint)).transpose()?.unwrap_or_default();
         let mut reader = Reader::new::<T>((runner, plan), &position)?;
-        let (mut items, mut more) = (Vec::new(), false);
+        let mut items = Vec::new();
+        let mut more = false;
         while !more {
-            let hits = reader.next(size + 1 - items.len(), call).await?;
-            if hits.is_empty() {
+            let rows = reader.next(size + 1 - items.len(), call).await?;
+            if rows.is_empty() {
                 break;
             }
-            more = items.len() + hits.len() > size;
-            for hit in hits.into_iter().take(size - items.len()) {
-                items.push(decode(&hit, reader.constants(), &self.db)?);
-                for (part, cursor) in hit.cursors {
+            more = items.len() + rows.len() > size;
+            for fetched in rows.into_iter().take(size - items.len()) {
+                items.push(decode(&fetched, reader.constants(), &self.db)?);
+                for (part, cursor) in fetched.cursors {
                     if cursor.is_empty() {
                         return Err(Error::new(
                             ErrorKind::Internal,

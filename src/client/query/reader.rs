@@ -5,8 +5,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use super::cursor::{Runner, Source};
-use super::merge::{Hit, Merge};
+use super::cursor::{QueryCursor, Runner};
+use super::merge::{FetchedRow, SortedMerge};
 use crate::client::Datastore;
 use crate::error::Result;
 use crate::model::Entity;
@@ -30,19 +30,19 @@ pub(super) struct Reader {
     plan: Plan,
     /// How many more rows the query's limit allows.
     allowed: u64,
-    hides: fn(&Datastore, &[u8]) -> bool,
-    mode: Mode,
+    is_expired: fn(&Datastore, &[u8]) -> bool,
+    supply: RowSupply,
 }
 
-enum Mode {
-    Single(Box<Source>),
-    Merged(Merge),
+enum RowSupply {
+    Single(Box<QueryCursor>),
+    Merged(SortedMerge),
     /// An entity can move between shards, so they are only ever merged within one snapshot.
     Sharded(Option<Snapshot>),
 }
 
 struct Snapshot {
-    merge: Merge,
+    merge: SortedMerge,
     view: View,
     taken: Instant,
 }
@@ -50,19 +50,24 @@ struct Snapshot {
 impl Reader {
     pub fn new<T: Entity>((runner, mut plan): (Runner, Plan), position: &Position) -> Result<Self> {
         let cursor = |part: usize| position.cursors.get(part).cloned().unwrap_or_default();
-        let sources = || {
-            plan.parts.iter().enumerate().map(|(at, part)| Source::new(part.clone(), cursor(at)))
+        let cursors = || {
+            plan.parts
+                .iter()
+                .enumerate()
+                .map(|(at, part)| QueryCursor::new(part.clone(), cursor(at)))
         };
-        let mode = match (&plan.shards, &plan.parts[..]) {
-            (None, [only]) => Mode::Single(Box::new(Source::new(only.clone(), cursor(0)))),
-            (None, _) | (_, []) => Mode::Merged(Merge::new(sources(), None)),
-            (Some(_), _) => Mode::Sharded(None),
+        let supply = match (&plan.shards, &plan.parts[..]) {
+            (None, [only]) => {
+                RowSupply::Single(Box::new(QueryCursor::new(only.clone(), cursor(0))))
+            }
+            (None, _) | (_, []) => RowSupply::Merged(SortedMerge::new(cursors(), None)),
+            (Some(_), _) => RowSupply::Sharded(None),
         };
         if let (Some(range), Some(after)) = (&mut plan.shards, position.cursors.first()) {
             range.skip_past(String::from_utf8(after.to_vec()).map_err(|_| invalid_token())?);
         }
         let allowed = plan.limit.map_or(u64::MAX, |limit| limit.saturating_sub(position.rows));
-        Ok(Self { runner, plan, allowed, hides: Datastore::hides::<T>, mode })
+        Ok(Self { runner, plan, allowed, is_expired: Datastore::is_expired::<T>, supply })
     }
 
     pub fn db(&self) -> &Datastore {
@@ -76,28 +81,28 @@ impl Reader {
     /// Whether it is known, without asking, that no rows are left.
     pub fn is_done(&self) -> bool {
         self.allowed == 0
-            || match &self.mode {
-                Mode::Single(source) => source.is_done,
-                Mode::Merged(merge) | Mode::Sharded(Some(Snapshot { merge, .. })) => {
+            || match &self.supply {
+                RowSupply::Single(cursor) => cursor.is_done,
+                RowSupply::Merged(merge) | RowSupply::Sharded(Some(Snapshot { merge, .. })) => {
                     merge.is_done()
                 }
-                Mode::Sharded(None) => false,
+                RowSupply::Sharded(None) => false,
             }
     }
 
     /// The next rows. There are none only at the end, and over `want` only after hidden ones.
-    pub async fn next(&mut self, want: usize, call: &Call) -> Result<Vec<Hit>> {
+    pub async fn next(&mut self, want: usize, call: &Call) -> Result<Vec<FetchedRow>> {
         let want = usize::try_from(self.allowed).map_or(want, |allowed| allowed.min(want));
         // After a run of hidden rows, ask for more at a time than is wanted.
         let mut asked = want;
         while want > 0
-            && let Some(mut hits) = self.fetch(asked, call).await?
+            && let Some(mut rows) = self.fetch(asked, call).await?
         {
-            hits.retain(|hit| self.shows(&hit.row.entity));
-            if !hits.is_empty() {
-                hits.truncate(usize::try_from(self.allowed).unwrap_or(usize::MAX));
-                self.allowed -= hits.len() as u64;
-                return Ok(hits);
+            rows.retain(|fetched| self.shows(&fetched.row.entity));
+            if !rows.is_empty() {
+                rows.truncate(usize::try_from(self.allowed).unwrap_or(usize::MAX));
+                self.allowed -= rows.len() as u64;
+                return Ok(rows);
             }
             asked = (asked * 4).min(want.max(300));
         }
@@ -110,27 +115,28 @@ impl Reader {
         let is_indexed = |name: &&str| {
             raw::find(entity, name.as_bytes()).map_or(true, |it| it.is_some_and(Raw::is_indexed))
         };
-        !(self.hides)(&self.runner.db, entity) && self.plan.required.iter().all(is_indexed)
+        !(self.is_expired)(&self.runner.db, entity) && self.plan.required.iter().all(is_indexed)
     }
 
-    async fn fetch(&mut self, want: usize, call: &Call) -> Result<Option<Vec<Hit>>> {
-        let (runner, view) = (&self.runner, &self.runner.db.scope.view);
-        let hits: Vec<_> = match &mut self.mode {
-            Mode::Single(source) => source
+    async fn fetch(&mut self, want: usize, call: &Call) -> Result<Option<Vec<FetchedRow>>> {
+        let runner = &self.runner;
+        let view = &runner.db.options.view;
+        let rows: Vec<_> = match &mut self.supply {
+            RowSupply::Single(cursor) => cursor
                 .fetch(runner, want, view, call)
                 .await?
                 .into_iter()
-                .map(|row| Hit::new(0, row))
+                .map(|row| FetchedRow::new(0, row))
                 .collect(),
-            Mode::Merged(merge) => {
+            RowSupply::Merged(merge) => {
                 merge.advance(runner, want, view, call).await?;
                 merge.ready.drain(..want.min(merge.ready.len())).collect()
             }
-            Mode::Sharded(snapshot) => {
+            RowSupply::Sharded(snapshot) => {
                 return Box::pin(fetch_sharded(snapshot, &mut self.plan, runner, want, call)).await;
             }
         };
-        Ok(Some(hits).filter(|hits| !hits.is_empty()))
+        Ok(Some(rows).filter(|rows| !rows.is_empty()))
     }
 }
 
@@ -141,59 +147,54 @@ async fn fetch_sharded(
     runner: &Runner,
     want: usize,
     call: &Call,
-) -> Result<Option<Vec<Hit>>> {
+) -> Result<Option<Vec<FetchedRow>>> {
     let (Some(range), Some(part)) = (&plan.shards, plan.parts.first()) else { return Ok(None) };
     let Snapshot { merge, view, .. } = match snapshot {
         Some(snapshot) if snapshot.taken.elapsed() < SNAPSHOT_LIFE => snapshot,
         _ if range.is_empty() => return Ok(None),
         _ => {
             let (shards, view) = runner.probe(range, part, call).await?;
-            let sources =
-                plan.queries(shards).into_iter().map(|query| Source::new(query, Bytes::new()));
+            let cursors =
+                plan.queries(shards).into_iter().map(|query| QueryCursor::new(query, Bytes::new()));
             snapshot.insert(Snapshot {
-                merge: Merge::new(sources, Some(range.clone())),
+                merge: SortedMerge::new(cursors, Some(range.clone())),
                 view,
                 taken: Instant::now(),
             })
         }
     };
     merge.advance(runner, want, view, call).await?;
-    let mut hits: Vec<_> = merge.ready.iter().take(want).cloned().collect();
-    let (count, Some((_, last))) =
-        (hits.len(), hits.last().and_then(|hit| hit.cursors.first().cloned()))
-    else {
+    let mut rows: Vec<_> = merge.ready.iter().take(want).cloned().collect();
+    let count = rows.len();
+    let Some((_, last)) = rows.last().and_then(|fetched| fetched.cursors.first().cloned()) else {
         return Ok(None);
     };
     if plan.select != Select::Keys {
         let db = &runner.db;
-        let keys = hits
-            .iter()
-            .map(|hit| key_of(hit, db.partition(), runner.secret))
-            .collect::<Result<_, _>>()?;
-        let rows = db.look_up(call, keys, view).await?.collect::<Result<Vec<_>>>()?;
+        let keys = rows.iter().map(|fetched| key_of(fetched, db.partition(), runner.secret));
+        let keys = keys.collect::<Result<Vec<_>, _>>()?;
+        let entities = db.look_up(call, &keys, view).await?.collect::<Result<Vec<_>>>()?;
         // One is missing only where there are no snapshots, as on the legacy emulator.
-        hits = hits
-            .into_iter()
-            .zip(rows)
-            .filter_map(|(hit, row)| Some(Hit { row: row?, ..hit }))
-            .collect();
+        let with_entity =
+            |(fetched, entity): (_, Option<_>)| Some(FetchedRow { row: entity?, ..fetched });
+        rows = rows.into_iter().zip(entities).filter_map(with_entity).collect();
     }
     merge.ready.drain(..count);
-    plan.shards
-        .iter_mut()
-        .for_each(|range| range.skip_past(String::from_utf8_lossy(&last).into_owned()));
-    Ok(Some(hits))
+    if let Some(range) = &mut plan.shards {
+        range.skip_past(String::from_utf8_lossy(&last).into_owned());
+    }
+    Ok(Some(rows))
 }
 
-fn key_of(hit: &Hit, partition: &Partition, secret: bool) -> Result<RawKey, Malformed> {
-    RawKey::decode(raw::key_of(&hit.row.entity)?.ok_or(Malformed)?, partition, secret)
+fn key_of(fetched: &FetchedRow, partition: &Partition, secret: bool) -> Result<RawKey, Malformed> {
+    RawKey::decode(raw::key_of(&fetched.row.entity)?.ok_or(Malformed)?, partition, secret)
 }
 
 #[inline]
-pub(super) fn decode<R: Row>(hit: &Hit, constants: &[u8], db: &Datastore) -> Result<R> {
+pub(super) fn decode<R: Row>(fetched: &FetchedRow, constants: &[u8], db: &Datastore) -> Result<R> {
     R::decode(RawRow {
-        entity: &hit.row.entity,
-        revision: hit.row.revision(),
+        entity: &fetched.row.entity,
+        revision: fetched.row.revision(),
         constants,
         partition: db.partition(),
     })

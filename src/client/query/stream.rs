@@ -4,39 +4,45 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use futures::stream::{BoxStream, Fuse, FusedStream};
 use futures::{Stream, StreamExt};
 
+use tokio_util::task::AbortOnDropHandle;
+
 use super::Query;
-use super::merge::Hit;
+use super::merge::FetchedRow;
 use super::reader::{Reader, decode};
 use crate::client::Datastore;
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::Entity;
 use crate::query::Row;
 use crate::query::token::Position;
 use crate::rpc::session::View;
-use crate::tasks::{Spawned, Tasks};
+use crate::tasks::check_runtime;
 
 /// The most rows to ask for at once. The service usually stops at 300.
 const BATCH: usize = 1000;
+/// Keeps a loop that skips errors from spinning on a stream that cannot go on.
+const REPEAT_ERROR_AFTER: Duration = Duration::from_millis(100);
 
 /// All of a query's rows, in bounded memory; see [`Query::stream`].
 #[must_use = "a stream does nothing until it is polled"]
 pub struct QueryStream<R> {
     db: Datastore,
     constants: Vec<u8>,
-    hits: std::vec::IntoIter<Hit>,
-    batches: Fuse<BoxStream<'static, Result<Vec<Hit>>>>,
+    rows: std::vec::IntoIter<FetchedRow>,
+    batches: Fuse<BoxStream<'static, Result<Vec<FetchedRow>>>>,
     row: PhantomData<fn() -> R>,
 }
 
 impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     /// All the rows. Outside a transaction, the next batch is fetched while one is read.
     ///
-    /// After a row that does not decode, and after an outage that outlasted the retries, the stream
-    /// can be polled again and goes on where it was. Any other error ends it.
+    /// It ends only after the last row. After a row that does not decode, and after a
+    /// [transient](crate::Error::is_transient) error, it can be polled again and goes on where it
+    /// was. After any other error it cannot go on, and every further poll returns that error.
     ///
     /// ```
     /// # use typed_datastore::{Datastore, Entity};
@@ -44,7 +50,8 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     /// # #[tokio::main] async fn main() -> typed_datastore::Result<()> {
     /// # let db = Datastore::in_memory();
     /// # db.create_all([Task { points: 1 }, Task { points: 2 }]).await?;
-    /// let (mut tasks, mut points) = (db.query::<Task>().stream(), 0);
+    /// let mut tasks = db.query::<Task>().stream();
+    /// let mut points = 0;
     /// while let Some(task) = tasks.try_next().await? {
     ///     points += task.points;
     /// }
@@ -55,18 +62,18 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
         let reader =
             self.runner(R::select()).and_then(|it| Reader::new::<T>(it, &Position::default()));
         let constants = reader.as_ref().map_or(Vec::new(), |reader| reader.constants().to_vec());
-        let batches = match reader {
+        let state = match reader {
             Ok(reader) => {
-                let feed =
-                    Feed { reader, kind: self.spec.kind.clone(), span: tracing::Span::current() };
-                futures::stream::unfold(State::Idle(Box::new(feed)), State::step).boxed()
+                let span = tracing::Span::current();
+                StreamState::Idle(Box::new(Feed { reader, kind: self.spec.kind.clone(), span }))
             }
-            Err(error) => futures::stream::iter([Err(error)]).boxed(),
+            Err(error) => StreamState::Invalid(error),
         };
+        let batches = futures::stream::unfold(state, StreamState::step).boxed();
         QueryStream {
             db: self.db.clone(),
             constants,
-            hits: Vec::new().into_iter(),
+            rows: Vec::new().into_iter(),
             batches: batches.fuse(),
             row: PhantomData,
         }
@@ -80,65 +87,68 @@ struct Feed {
     span: tracing::Span,
 }
 
-type Fetched = (Box<Feed>, Result<Vec<Hit>>);
+type Fetched = (Box<Feed>, Result<Vec<FetchedRow>>);
 
 impl Feed {
     async fn fetch(mut self: Box<Self>) -> Fetched {
         let call = self.span.in_scope(|| self.reader.db().call("stream", &self.kind));
-        let hits = call.end(self.reader.next(BATCH, &call).await);
-        (self, hits)
+        let rows = call.end(self.reader.next(BATCH, &call).await);
+        (self, rows)
     }
 }
 
-enum State {
+enum StreamState {
     Idle(Box<Feed>),
-    Ahead(Prefetch),
+    /// The next batch is being fetched, by a task that stops with the stream.
+    Ahead(AbortOnDropHandle<Fetched>),
+    /// The query cannot run, which the reader has yet to learn.
+    Invalid(Error),
+    /// It cannot go on, for a reason that the reader has been given.
+    Failed(Error),
     Ended,
 }
 
-/// Stops with its stream.
-struct Prefetch(Spawned<Fetched>);
-
-impl Drop for Prefetch {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
-}
-
-impl State {
-    async fn step(self) -> Option<(Result<Vec<Hit>>, Self)> {
-        let (feed, hits) = match self {
+impl StreamState {
+    async fn step(self) -> Option<(Result<Vec<FetchedRow>>, Self)> {
+        let (feed, rows) = match self {
             Self::Ended => return None,
+            Self::Invalid(error) => return Some(Self::fail(error)),
+            Self::Failed(error) => {
+                if check_runtime().is_ok() {
+                    tokio::time::sleep(REPEAT_ERROR_AFTER).await;
+                }
+                return Some(Self::fail(error));
+            }
             Self::Idle(feed) => feed.fetch().await,
-            Self::Ahead(mut prefetch) => match prefetch.0.join().await {
+            Self::Ahead(task) => match task.await {
                 Ok(fetched) => fetched,
-                Err(error) => return Some((Err(error), Self::Ended)),
+                Err(_) => return Some(Self::fail(Error::runtime_ended())),
             },
         };
-        let next = match &hits {
-            Ok(hits) if hits.is_empty() => return None,
+        let in_transaction = matches!(feed.reader.db().options.view, View::Transaction(_));
+        let next = match &rows {
+            Ok(rows) if rows.is_empty() => return None,
             Ok(_) if feed.reader.is_done() => Self::Ended,
             // Reading ahead would lock rows that the transaction may never look at.
-            Ok(_) if matches!(feed.reader.db().scope.view, View::Transaction(_)) => {
-                Self::Idle(feed)
-            }
+            Ok(_) if in_transaction => Self::Idle(feed),
             Ok(_) => {
-                let prefetch = Prefetch(Tasks::default().spawn(feed.fetch()));
+                let task = AbortOnDropHandle::new(tokio::spawn(feed.fetch()));
                 // Lets the request leave before a reader that never awaits takes the thread.
                 tokio::task::yield_now().await;
-                Self::Ahead(prefetch)
+                Self::Ahead(task)
             }
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    ErrorKind::Timeout | ErrorKind::Unavailable | ErrorKind::Internal
-                ) =>
-            {
-                Self::Idle(feed)
+            // Contention has ended the transaction.
+            Err(error) if in_transaction && error.kind() == ErrorKind::Contention => {
+                Self::Failed(error.clone())
             }
-            Err(_) => Self::Ended,
+            Err(error) if error.is_transient() => Self::Idle(feed),
+            Err(error) => Self::Failed(error.clone()),
         };
-        Some((hits, next))
+        Some((rows, next))
+    }
+
+    fn fail(error: Error) -> (Result<Vec<FetchedRow>>, Self) {
+        (Err(error.clone()), Self::Failed(error))
     }
 }
 
@@ -154,15 +164,15 @@ impl<R: Row> Stream for QueryStream<R> {
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<R>>> {
         loop {
-            if let Some(hit) = self.hits.next() {
+            if let Some(fetched) = self.rows.next() {
                 // A row may have expired while it waited for a slow reader.
-                if self.db.hides::<R::Entity>(&hit.row.entity) {
+                if self.db.is_expired::<R::Entity>(&fetched.row.entity) {
                     continue;
                 }
-                return Poll::Ready(Some(decode(&hit, &self.constants, &self.db)));
+                return Poll::Ready(Some(decode(&fetched, &self.constants, &self.db)));
             }
             match ready!(self.batches.poll_next_unpin(cx)) {
-                Some(hits) => self.hits = hits?.into_iter(),
+                Some(rows) => self.rows = rows?.into_iter(),
                 None => return Poll::Ready(None),
             }
         }

@@ -7,24 +7,25 @@ use crate::client::Datastore;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::Version;
 use crate::rpc::mutation::{Condition, Mutation};
+use crate::rpc::reply::EntityResult;
 use crate::wire::key::RawKey;
 
-/// Whether a stored entity counts as absent for a handle.
-pub(super) type Hides = fn(&Datastore, &[u8]) -> bool;
+/// A model's [`Datastore::insert_condition`].
+pub(super) type InsertCondition = fn(&Datastore, Option<&EntityResult>) -> Condition;
 
 #[derive(Default)]
 pub(super) struct Buffer {
     /// In the order in which the entities were first written.
-    pub entries: Vec<Entry>,
+    pub entries: Vec<BufferedWrite>,
     positions: HashMap<RawKey, usize>,
     /// The version at which the transaction read each key, or `None` if nothing was stored.
     read: HashMap<RawKey, Option<Version>>,
 }
 
-pub(super) struct Entry {
+pub(super) struct BufferedWrite {
     pub mutation: Mutation,
     /// Set for an insert that an expired entity must not stop.
-    pub hides: Option<Hides>,
+    pub insert_condition: Option<InsertCondition>,
     /// What a value that is read back from here has for a version. It is below zero, so no stored
     /// entity has it, and each write changes it.
     version: Version,
@@ -91,7 +92,7 @@ impl Buffer {
     pub fn add(
         &mut self,
         mut new: Mutation,
-        hides: Option<Hides>,
+        insert_condition: Option<InsertCondition>,
         saved_from: Option<CopyId>,
     ) -> Result<()> {
         new.key = new.key.local();
@@ -105,18 +106,24 @@ impl Buffer {
         match self.positions.get(&new.key).and_then(|&at| self.entries.get_mut(at)) {
             Some(entry) => {
                 combine(&mut entry.mutation, new)?;
-                (entry.version, entry.saved_from) = (Version(entry.version.0 - 1), saved_from);
+                entry.version = Version(entry.version.0 - 1);
+                entry.saved_from = saved_from;
                 Ok(())
             }
             None => {
                 self.positions.insert(new.key.clone(), self.entries.len());
-                self.entries.push(Entry { mutation: new, hides, version: Version(-1), saved_from });
+                self.entries.push(BufferedWrite {
+                    mutation: new,
+                    insert_condition,
+                    version: Version(-1),
+                    saved_from,
+                });
                 Ok(())
             }
         }
     }
 
-    fn entry(&self, key: &RawKey) -> Option<&Entry> {
+    fn entry(&self, key: &RawKey) -> Option<&BufferedWrite> {
         self.entries.get(*self.positions.get(&key.local())?)
     }
 }
@@ -130,9 +137,14 @@ fn combine(earlier: &mut Mutation, later: Mutation) -> Result<()> {
         Condition::Present if !exists => Some(Condition::At(Version::default())),
         _ => None,
     };
-    unmet.map_or(Ok(()), |condition| Err(condition.unmet().with_key(&later.key)))?;
+    if let Some(condition) = unmet {
+        return Err(condition.unmet().with_key(&later.key));
+    }
     match (later.patch, &mut earlier.patch) {
-        (None, _) => (earlier.properties, earlier.patch) = (later.properties, None),
+        (None, _) => {
+            earlier.properties = later.properties;
+            earlier.patch = None;
+        }
         (Some(patch), Some(first)) => first.transforms.extend(patch.transforms),
         (Some(mut patch), none) => {
             patch.mask = None;
@@ -144,9 +156,9 @@ fn combine(earlier: &mut Mutation, later: Mutation) -> Result<()> {
 
 /// The mutations to send. A delete cannot itself require that the entity is absent or present, so
 /// a write that does goes before it.
-pub(super) fn into_mutations(entries: Vec<Entry>) -> Vec<Mutation> {
+pub(super) fn into_mutations(entries: Vec<BufferedWrite>) -> Vec<Mutation> {
     let mut mutations = Vec::with_capacity(entries.len());
-    for Entry { mut mutation, .. } in entries {
+    for BufferedWrite { mut mutation, .. } in entries {
         if mutation.properties.is_none()
             && matches!(mutation.condition, Condition::Absent | Condition::Present)
         {

@@ -1,6 +1,7 @@
 //! Transactions, and writes that are committed together.
 
 mod buffer;
+mod commit;
 mod reads;
 mod run;
 mod writes;

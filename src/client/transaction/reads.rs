@@ -50,7 +50,8 @@ impl Transaction {
         let mut stored =
             self.get(key).await?.ok_or_else(|| Condition::Present.unmet().with_key(&key.raw))?;
         edit(&mut stored);
-        self.save(&stored).map(|()| stored)
+        self.save_if_edited(&mut stored)?;
+        Ok(stored)
     }
 
     /// A query in this transaction. It cannot see the transaction's writes, so running one on a
@@ -78,10 +79,10 @@ impl Transaction {
                 .map(|key| self.buffer.lock().pending(&key.raw))
                 .collect::<Result<Vec<_>>>()?;
             let unwritten = keys.iter().zip(&pending).filter(|(_, pending)| pending.is_none());
-            let unwritten = unwritten.map(|(key, _)| key.raw.clone()).collect();
-            let mut found = db.look_up(&call, unwritten, &db.scope.view).await?;
+            let unwritten: Vec<_> = unwritten.map(|(key, _)| key).collect();
+            let mut found = db.look_up(&call, &unwritten, &db.options.view).await?;
             let row = |(key, pending): (&Key<T>, _)| match pending {
-                Some(Pending::Written(entity, version)) if !db.hides::<T>(&entity) => {
+                Some(Pending::Written(entity, version)) if !db.is_expired::<T>(&entity) => {
                     Stored::decode(
                         key.local(),
                         &entity,

@@ -4,15 +4,14 @@ use std::fmt;
 
 use parking_lot::Mutex;
 
-use super::buffer::{self, Buffer, CopyId, Hides};
+use super::buffer::{self, Buffer, CopyId, InsertCondition};
 use crate::client::Datastore;
 use crate::error::Result;
 use crate::model::save::draft::Draft;
 use crate::model::{AsKey, ChildOf, Entity, Key, Root, Stored, Version, Writable};
 use crate::query::Transform;
 use crate::rpc::call::Call;
-use crate::rpc::commit::require_small;
-use crate::rpc::failure::runtime_ended;
+use crate::rpc::commit::check_size;
 use crate::rpc::mutation::{Condition, Mutation};
 use crate::rpc::session::View;
 use crate::wire::key::RawKey;
@@ -60,41 +59,27 @@ impl Datastore {
 
     /// Applies all of `writes` or none, in one RPC and with no locks held before it.
     ///
-    /// If a version check or an insert fails, so does the commit, with that write's error.
+    /// If a version check or an insert fails, so does the commit, with that write's error. The
+    /// commit is [exactly once](Self::exactly_once) if either this handle or the one that made
+    /// `writes` is, and the meters of both count it.
     pub async fn commit(&self, writes: Writes) -> Result<Committed> {
-        let call = self.call("commit", "");
+        let db = self.with(|options| {
+            options.exactly_once |= writes.db.options.exactly_once;
+            options.meters.add_all(&writes.db.options.meters);
+        });
+        let call = db.call("commit", "");
         let committed = async {
-            let root = &self.shared.service.root;
-            root.with_namespace(self.namespace_name())
-                .require_same(writes.db.partition(), "this set of writes")?;
+            db.check_direct_write()?;
+            db.partition().require_same(writes.db.partition(), "this set of writes")?;
             let mutations = writes.finish(&call).await?;
-            let keys: Vec<_> = mutations
-                .iter()
-                .map(|it| it.properties.is_some().then(|| it.key.clone()))
-                .collect();
-            let versions = self.commit_queued(&call, mutations).await?;
-            Ok(Committed(
-                keys.into_iter()
-                    .zip(versions)
-                    .filter_map(|(key, version)| Some((key?, version)))
-                    .collect(),
-            ))
+            let written_key = |it: &Mutation| it.properties.is_some().then(|| it.key.clone());
+            let keys: Vec<_> = mutations.iter().map(written_key).collect();
+            let written = db.commit_atomic(&call, mutations).await?;
+            let versions = written.into_iter().map(|written| written.revision.version);
+            let versions = keys.into_iter().zip(versions).filter_map(|(key, it)| Some((key?, it)));
+            Ok(Committed(versions.collect()))
         };
         call.end(committed.await)
-    }
-
-    /// Commits through the queue, in line with single writes to the same keys.
-    pub(super) async fn commit_queued(
-        &self,
-        call: &Call,
-        mutations: Vec<Mutation>,
-    ) -> Result<Vec<Version>> {
-        if mutations.is_empty() {
-            return Ok(Vec::new());
-        }
-        let mut written = self.submit(call, || Ok([mutations.into()])).await?;
-        let revisions = written.next().unwrap_or_else(|| Err(runtime_ended()))?;
-        Ok(revisions.iter().map(|revision| revision.version).collect())
     }
 }
 
@@ -125,11 +110,10 @@ impl Writes {
 
     /// Adds an entity whose key must be free.
     pub fn insert<T: Entity>(&self, key: &Key<T>, value: T) -> Result<()> {
-        let hides = T::SCHEMA.expires.map(|_| Datastore::hides::<T> as Hides);
-        self.add(
-            self.db.prepare_write(&key.raw, &Draft::new_entity(&value), Condition::Absent)?,
-            hides,
-        )
+        let mutation =
+            self.db.prepare_write(&key.raw, &Draft::new_entity(&value), Condition::Absent)?;
+        let condition = Datastore::insert_condition::<T> as InsertCondition;
+        self.add(mutation, T::SCHEMA.expires.map(|_| condition))
     }
 
     /// Stores `value`, whatever is there.
@@ -154,6 +138,24 @@ impl Writes {
     pub fn save<T: Entity>(&self, stored: &Stored<T>) -> Result<()> {
         let copy = CopyId(stored.origin.entity.clone());
         self.write_at(&stored.key, &stored.draft(), stored.version(), Some(copy))
+    }
+
+    /// Like [`save`](Self::save), but it writes nothing if nothing was edited, and shows in `stored`
+    /// the `updated` time that it wrote.
+    pub(super) fn save_if_edited<T: Entity>(&self, stored: &mut Stored<T>) -> Result<()> {
+        let db = &self.db;
+        db.check_not_read_only()?;
+        let key = &stored.key.raw;
+        let Some(encoded) = stored.draft().encode_if_edited(key, db.partition(), db.clock())?
+        else {
+            return Ok(());
+        };
+        let condition = self.buffer.lock().condition(key, stored.version(), None)?;
+        let origin = db.origin_of(encoded.properties.clone());
+        let copy = CopyId(origin.entity.clone());
+        self.add_from(Mutation::write(key, condition, encoded.properties), None, Some(copy))?;
+        stored.rewritten(origin, stored.revision);
+        Ok(())
     }
 
     /// Deletes the entity, if there is one.
@@ -200,46 +202,39 @@ impl Writes {
         self.add_from(self.db.prepare_write(&key.raw, draft, condition)?, None, copy)
     }
 
-    fn add(&self, mutation: Mutation, hides: Option<Hides>) -> Result<()> {
-        self.add_from(mutation, hides, None)
+    fn add(&self, mutation: Mutation, insert_condition: Option<InsertCondition>) -> Result<()> {
+        self.add_from(mutation, insert_condition, None)
     }
 
     fn add_from(
         &self,
         mutation: Mutation,
-        hides: Option<Hides>,
+        insert_condition: Option<InsertCondition>,
         copy: Option<CopyId>,
     ) -> Result<()> {
-        self.db.require_mutable()?;
-        if let View::Transaction(session) = &self.db.scope.view {
+        self.db.check_not_read_only()?;
+        if let View::Transaction(session) = &self.db.options.view {
             session.note_write(mutation.key.last().kind);
         }
-        self.buffer.lock().add(mutation, hides, copy)
+        self.buffer.lock().add(mutation, insert_condition, copy)
     }
 
     /// Empties the buffer into mutations, in which inserts replace the entities that have expired.
     pub(super) async fn finish(&self, call: &Call) -> Result<Vec<Mutation>> {
         let mut entries = std::mem::take(&mut *self.buffer.lock()).entries;
-        let inserts: Vec<_> = entries.iter_mut().filter(|entry| entry.hides.is_some()).collect();
+        let mut inserts: Vec<_> =
+            entries.iter_mut().filter(|it| it.insert_condition.is_some()).collect();
         if !inserts.is_empty() {
-            let keys = inserts.iter().map(|entry| entry.mutation.key.clone()).collect();
-            let (found, view) =
-                (self.db.look_up(call, keys, &self.db.scope.view).await?, &self.db.scope.view);
-            for (entry, found) in inserts.into_iter().zip(found) {
-                if let (Some(found), Some(hides)) = (found?, entry.hides)
-                    && hides(&self.db, &found.entity)
-                {
-                    let is_guarded = matches!(view, View::Transaction(_));
-                    entry.mutation.condition = if is_guarded {
-                        Condition::None
-                    } else {
-                        Condition::At(found.revision().version)
-                    };
+            let keys: Vec<_> = inserts.iter().map(|entry| entry.mutation.key.clone()).collect();
+            let found = self.db.look_up(call, &keys, &self.db.options.view).await?;
+            for (entry, found) in inserts.iter_mut().zip(found) {
+                if let Some(insert_condition) = entry.insert_condition {
+                    entry.mutation.condition = insert_condition(&self.db, found?.as_ref());
                 }
             }
         }
         let mutations = buffer::into_mutations(entries);
-        require_small(&mutations).map(|()| mutations)
+        check_size(&mutations).map(|()| mutations)
     }
 }
 

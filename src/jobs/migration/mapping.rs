@@ -186,7 +186,7 @@ fn bad_key<T>(key: &Key<T>, reason: impl std::fmt::Display) -> Error {
 }
 
 fn unconverted<T>(kind: ErrorKind, method: &str, reason: ConversionError, key: &Key<T>) -> Error {
-    Error::new(kind, format!("`{method}` failed: {reason}")).caused_by(reason).with_key(&key.raw)
+    Error::new(kind, format!("`{method}` failed: {reason}")).with_key(&key.raw)
 }
 
 /// Marks a key that was read without its model, if either model keeps its keys out of errors.

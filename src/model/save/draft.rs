@@ -137,7 +137,7 @@ impl<'a, T: Entity> Draft<'a, T> {
         if let Some(validate) = T::SCHEMA.validate {
             validate(self.value).map_err(|reason| {
                 let message = format!("validation failed: {reason}");
-                Error::invalid_value(message).caused_by(reason).with_key(key)
+                Error::invalid_value(message).with_key(key)
             })?;
         }
         self.finish_valid(inputs, key, partition, clock)

@@ -14,7 +14,7 @@ use crate::query::index::shape::name_of;
 /// One aggregation request.
 pub(crate) struct AggregationRequest {
     pub query: pb::Query,
-    pub figures: Vec<Aggregation>,
+    pub aggregations: Vec<Aggregation>,
     /// Set if it only fetches the weight of the average at this position: how many values that
     /// average is over. Its first aggregation is that count.
     pub weight_of: Option<usize>,
@@ -23,7 +23,7 @@ pub(crate) struct AggregationRequest {
 impl AggregationRequest {
     /// The properties that it sums or averages.
     pub fn properties(&self) -> Vec<&str> {
-        self.figures.iter().filter_map(Aggregation::property).collect()
+        self.aggregations.iter().filter_map(Aggregation::property).collect()
     }
 }
 
@@ -53,7 +53,11 @@ impl Plan {
     }
 
     /// The requests for `aggregations`, those on a sharded index for the first `shards` shards.
-    pub fn tallies(&self, aggregations: &[Aggregation], shards: u16) -> Vec<AggregationRequest> {
+    pub fn aggregation_requests(
+        &self,
+        aggregations: &[Aggregation],
+        shards: u16,
+    ) -> Vec<AggregationRequest> {
         let mut requests = Vec::new();
         if self.limit == Some(0) {
             return requests;
@@ -75,7 +79,7 @@ impl Plan {
                     *aggregation = Aggregation::Sum(std::mem::take(name));
                 }
             }
-            requests.push(AggregationRequest { query, figures: asked, weight_of: None });
+            requests.push(AggregationRequest { query, aggregations: asked, weight_of: None });
         }
         requests
     }
@@ -102,7 +106,7 @@ impl Plan {
             aggregations.iter().filter_map(Aggregation::property).filter(|other| *other != name);
         let others = others.map(|other| Aggregation::Sum(other.to_owned()));
         let aggregations = [Aggregation::Count { up_to: None }].into_iter().chain(others).collect();
-        AggregationRequest { query, figures: aggregations, weight_of: None }
+        AggregationRequest { query, aggregations, weight_of: None }
     }
 
     /// The most that a count can come to.

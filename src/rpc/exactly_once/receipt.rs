@@ -1,12 +1,13 @@
 //! Settles whether a commit with no clear answer was applied.
 //!
-//! The commit also writes a fresh token to a small entity of this client's, under a version check.
-//! To settle it, another token is written under the same check. Only one of the two can ever land,
-//! and the entity shows which. `docs/guarantees.md` has the format.
+//! The commit also writes a fresh token to a receipt, a small entity of this client's, under a
+//! version check. To settle it, another token is written under the same check. Only one of the two
+//! can ever land, and the receipt shows which. `docs/guarantees.md` has the format.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use bytes::Bytes;
+use futures::future::join_all;
 use parking_lot::Mutex;
 use prost::Message;
 use uuid::Uuid;
@@ -17,19 +18,20 @@ use crate::model::stored::Revision;
 use crate::pb;
 use crate::query::KEY;
 use crate::query::plan::messages;
-use crate::rpc::commit::Mode;
-use crate::rpc::failure::Verdict;
+use crate::rpc::call::{RpcContext, RpcPurpose};
+use crate::rpc::failure::{FailedRequest, FailureClass};
 use crate::rpc::mutation::{Condition, Mutation};
-use crate::rpc::reply::{self, EntityResult, LookupReply, QueryReply};
-use crate::rpc::retry::{Retries, after};
-use crate::rpc::service::{Errand, Service};
+use crate::rpc::reply::{self, EntityResult, QueryReply};
+use crate::rpc::request::{CommitMode, CommitRequest, LookupMask, ReadRequest};
+use crate::rpc::retry::Retries;
+use crate::rpc::service::Service;
+use crate::rpc::session::View;
 use crate::status::Code;
 use crate::traffic::Cost;
-use crate::transport::{Delivery, Rpc, RpcFailure};
+use crate::transport::RpcFailure;
 use crate::wire::key::{Element, Id, RawKey};
-use crate::wire::protobuf::{Malformed, Put};
+use crate::wire::protobuf::Malformed;
 use crate::wire::raw::{self, Data, Flags, Slot};
-use crate::wire::time::Micros;
 
 const KIND: &str = "TypedDatastoreReceipt";
 const TOKEN: &[u8] = b"token";
@@ -41,19 +43,39 @@ const ABANDONED_AFTER_MICROS: i64 = 24 * 60 * 60 * 1_000_000;
 
 /// The receipts that no commit is using, longest idle first.
 #[derive(Default)]
-pub(in crate::rpc) struct Receipts(Mutex<std::collections::VecDeque<Receipt>>);
+pub(in crate::rpc) struct Receipts(Mutex<VecDeque<Receipt>>);
 
 struct Receipt {
     key: RawKey,
     version: Version,
 }
 
+/// What became of a commit.
+enum Settled {
+    /// It was applied, and left this revision on all that it changed.
+    Landed(Revision),
+    /// It was not applied, and never will be.
+    NotLanded,
+    Unknown,
+}
+
 impl Receipts {
-    fn give_back(&self, key: RawKey, version: Version) {
+    fn take(&self) -> Option<Receipt> {
+        self.0.lock().pop_front()
+    }
+
+    fn give_back(&self, receipt: Receipt) {
         let mut idle = self.0.lock();
         if idle.len() < MAX_IDLE {
-            idle.push_back(Receipt { key, version });
+            idle.push_back(receipt);
         }
+    }
+}
+
+impl Receipt {
+    /// Writes `token`, if the receipt is unchanged.
+    fn stamp(&self, token: Uuid) -> Mutation {
+        write_token(&self.key, Condition::At(self.version), token)
     }
 }
 
@@ -61,246 +83,191 @@ fn random_key() -> RawKey {
     RawKey::new(None, Element { kind: KIND, id: Id::Name(&Uuid::new_v4().to_string()) })
 }
 
-fn stamp(key: &RawKey, condition: Condition, token: Uuid) -> Mutation {
+fn write_token(key: &RawKey, condition: Condition, token: Uuid) -> Mutation {
     let mut properties = Vec::new();
-    Slot::Property(TOKEN).put(
-        &mut properties,
-        Data::Blob(token.as_bytes()),
-        Flags::indexed(false),
-        &[],
-    );
+    let token = Data::Blob(token.as_bytes());
+    Slot::Property(TOKEN).put(&mut properties, token, Flags::indexed(false), &[]);
     Mutation::write(key, condition, properties)
 }
 
 fn holds(receipt: &EntityResult, token: Uuid) -> bool {
-    matches!(raw::find(&receipt.entity, TOKEN), Ok(Some(it)) if it.data == Data::Blob(token.as_bytes()))
-}
-
-/// The failure of something that was to come before a commit, or that showed it never will land.
-fn not_applied(failure: RpcFailure) -> RpcFailure {
-    match failure.verdict() {
-        Verdict::Unclear => RpcFailure { delivery: Delivery::KnownNotApplied, ..failure },
-        Verdict::Refused => RpcFailure { delivery: Delivery::NeverSent, ..failure },
-        _ => failure,
-    }
+    let stored = raw::find(&receipt.entity, TOKEN);
+    matches!(stored, Ok(Some(value)) if value.data == Data::Blob(token.as_bytes()))
 }
 
 impl Service {
     pub(in crate::rpc) async fn commit_with_receipt(
         self: &Arc<Self>,
-        mut request: Vec<u8>,
-        count: usize,
-        errand: &Errand,
+        mut request: CommitRequest,
+        context: &RpcContext,
         retries: &Retries<'_>,
-    ) -> Result<Vec<Revision>, RpcFailure> {
-        let idle = self.receipts.0.lock().pop_front();
-        let Receipt { key, version } = match idle {
+    ) -> Result<Vec<Revision>, FailedRequest> {
+        let receipt = match self.receipts.take() {
             Some(receipt) => receipt,
-            None => self.new_receipt(errand, retries).await.map_err(not_applied)?,
+            None => self.new_receipt(context, retries).await.map_err(FailedRequest::not_applied)?,
         };
         let token = Uuid::new_v4();
-        let receipt = stamp(&key, Condition::At(version), token);
-        receipt.put(&self.root, &mut request);
-        let request = Bytes::from(request);
-        let sent = self.send_commit(
-            request.clone(),
-            count + 1,
-            errand,
-            retries.settling_deadline(),
-            retries.is_retry(),
-        );
-        let failure = match sent.await {
+        request.push(&receipt.stamp(token), &self.root, &context.meters);
+        let commit = request.finish();
+        let sent = self.send_commit(&commit, context, retries.settling_deadline(), retries).await;
+        let failure = match sent {
             Ok(mut revisions) => {
-                errand.meters.charge(receipt.cost());
-                self.receipts.give_back(key, revisions.pop().unwrap_or_default().version);
+                let version = revisions.pop().unwrap_or_default().version;
+                self.receipts.give_back(Receipt { version, ..receipt });
                 return Ok(revisions);
             }
             Err(failure) => failure,
         };
-        if failure.verdict() == Verdict::Unclear {
-            return match self.settle(Receipt { key, version }, token, errand).await {
-                Some(Some(landed)) => {
-                    errand.meters.charge(receipt.cost());
-                    Ok(self.revisions_left(request, count, landed, errand).await)
+        if failure.class() == FailureClass::Unclear {
+            return match self.settle(receipt, token, context).await {
+                Settled::Landed(revision) => {
+                    commit.bill.charge();
+                    Ok(self.revisions_left(&commit, revision, context).await)
                 }
-                Some(None) => Err(not_applied(failure)),
-                None => Err(failure),
+                Settled::NotLanded => Err(failure.not_applied()),
+                Settled::Unknown => Err(failure),
             };
         }
         // The check that failed may be the receipt's own, if that was swept.
         if failure.is_failed_check()
-            && self
-                .read_receipt(&key, errand)
-                .await
-                .map_err(not_applied)?
-                .is_none_or(|it| it.revision().version != version)
+            && let Err(doubt) = self.check_unchanged(&receipt, context).await
         {
-            return Err(not_applied(RpcFailure::unanswered(
-                Code::Unavailable,
-                "the receipt was gone",
-            )));
+            return Err(FailedRequest::new(doubt, commit.request.kind).not_applied());
         }
-        self.receipts.give_back(key, version);
+        self.receipts.give_back(receipt);
         Err(failure)
     }
 
-    /// What the commit that carried `token` left if it landed, `Some(None)` if it never will, and
-    /// `None` if there is no telling.
-    async fn settle(
-        &self,
-        Receipt { key, version }: Receipt,
-        token: Uuid,
-        errand: &Errand,
-    ) -> Option<Option<Revision>> {
+    /// Finds out what became of the commit that carried `token`.
+    async fn settle(&self, receipt: Receipt, token: Uuid, context: &RpcContext) -> Settled {
         let fence = Uuid::new_v4();
-        let mut retries = self.retrier.start(errand.deadline);
+        let mut retries = self.retrier.start(context.deadline);
         loop {
-            let failure = match self
-                .commit_one(&stamp(&key, Condition::At(version), fence), errand, &retries)
-                .await
-            {
+            let failure = match self.commit_one(&receipt.stamp(fence), context, &retries).await {
                 Ok(version) => {
-                    self.receipts.give_back(key, version);
-                    return Some(None);
+                    self.receipts.give_back(Receipt { version, ..receipt });
+                    return Settled::NotLanded;
                 }
                 Err(failure) => failure,
             };
             if failure.is_failed_check()
-                && let Ok(receipt) = self.read_receipt(&key, errand).await
+                && let Ok(stored) = self.read_receipt(&receipt, context).await
             {
-                let receipt = receipt.filter(|it| holds(it, token) || holds(it, fence))?;
-                let Revision { version, updated, .. } = receipt.revision();
-                self.receipts.give_back(key, version);
+                let Some(stored) = stored.filter(|it| holds(it, token) || holds(it, fence)) else {
+                    return Settled::Unknown;
+                };
+                let Revision { version, updated, .. } = stored.revision();
+                self.receipts.give_back(Receipt { version, ..receipt });
+                if holds(&stored, fence) {
+                    return Settled::NotLanded;
+                }
                 // Where versions are commit times, what a commit changes shares the receipt's.
                 let version = if updated.is_some() { version } else { Version::default() };
-                return Some(holds(&receipt, token).then_some(Revision {
-                    version,
-                    created: None,
-                    updated,
-                }));
+                return Settled::Landed(Revision { version, created: None, updated });
             }
             // No budget applies here: giving up would leave the caller not knowing.
-            let hopeless = failure.verdict() == Verdict::Refused && !failure.is_failed_check();
-            if hopeless || !retries.pause().await {
-                return None;
+            let is_hopeless =
+                failure.class() == FailureClass::Refused && !failure.is_failed_check();
+            if is_hopeless || !retries.pause().await {
+                return Settled::Unknown;
             }
         }
     }
 
-    /// Inserts one on its own. Were it inserted by the commit that it guards, that commit could
-    /// still land after the receipt had been swept.
+    /// Inserts a receipt on its own. Were it inserted by the commit that it guards, that commit
+    /// could still land after the receipt had been swept.
     async fn new_receipt(
         self: &Arc<Self>,
-        errand: &Errand,
+        context: &RpcContext,
         retries: &Retries<'_>,
-    ) -> Result<Receipt, RpcFailure> {
+    ) -> Result<Receipt, FailedRequest> {
         let key = random_key();
-        let version =
-            self.commit_one(&stamp(&key, Condition::Absent, Uuid::nil()), errand, retries).await?;
-        let (service, errand) = (self.clone(), self.background(errand));
-        self.tasks.spawn(async move { service.sweep_receipts(&errand).await });
+        let insert = write_token(&key, Condition::Absent, Uuid::nil());
+        let version = self.commit_one(&insert, context, retries).await?;
+        let service = self.clone();
+        let context = self.background(context);
+        self.tasks.spawn(async move { service.sweep_receipts(&context).await });
         Ok(Receipt { key, version })
     }
 
     async fn commit_one(
         &self,
         mutation: &Mutation,
-        errand: &Errand,
+        context: &RpcContext,
         retries: &Retries<'_>,
-    ) -> Result<Version, RpcFailure> {
-        let mut request = self.commit_request(Mode::Atomic, mutation.size());
-        mutation.put(&self.root, &mut request);
-        let revisions = self
-            .send_commit(request.into(), 1, errand, retries.settling_deadline(), retries.is_retry())
-            .await?;
-        errand.meters.charge(mutation.cost());
+    ) -> Result<Version, FailedRequest> {
+        let mut request = CommitRequest::new(&self.root, CommitMode::Atomic, mutation.size());
+        request.push(mutation, &self.root, &context.meters);
+        let deadline = retries.settling_deadline();
+        let revisions = self.send_commit(&request.finish(), context, deadline, retries).await?;
         Ok(revisions.first().copied().unwrap_or_default().version)
     }
 
     async fn read_receipt(
         &self,
-        key: &RawKey,
-        errand: &Errand,
-    ) -> Result<Option<EntityResult>, RpcFailure> {
-        let mut request = self.request(0);
-        request.put_bytes(3, &key.encode(&self.root));
-        let (request, mut retries) = (Bytes::from(request), self.retrier.start(errand.deadline));
-        loop {
-            let reply = self
-                .attempt(
-                    Rpc::Lookup,
-                    request.clone(),
-                    errand,
-                    retries.settling_deadline(),
-                    retries.is_retry(),
-                )
-                .await;
-            let failure = match reply.map(reply::decode::<LookupReply>) {
-                Ok(Ok(mut reply)) if reply.found.len() + reply.missing.len() == 1 => {
-                    errand.meters.charge(Cost::of_reads(1));
-                    return Ok(reply.found.pop());
-                }
-                Ok(_) => RpcFailure::unanswered(Code::Unavailable, "the receipt could not be read"),
-                Err(failure) => failure,
-            };
-            if failure.verdict() == Verdict::Refused || !retries.pause().await {
-                return Err(failure);
-            }
+        receipt: &Receipt,
+        context: &RpcContext,
+    ) -> Result<Option<EntityResult>> {
+        let context = RpcContext { purpose: RpcPurpose::Settling, ..context.clone() };
+        let keys = vec![(&self.root, &receipt.key)];
+        let mut found =
+            self.lookup_direct(keys, LookupMask::Whole, &View::Latest, &context).await?;
+        Ok(found.entities.pop().flatten())
+    }
+
+    async fn check_unchanged(
+        &self,
+        receipt: &Receipt,
+        context: &RpcContext,
+    ) -> Result<(), RpcFailure> {
+        match self.read_receipt(receipt, context).await {
+            Ok(Some(stored)) if stored.revision().version == receipt.version => Ok(()),
+            Ok(_) => Err(RpcFailure::unanswered(Code::Unavailable, "the receipt was gone")),
+            Err(error) => Err(match error.status() {
+                Some(status) => RpcFailure::answered(status.code, &status.message),
+                None => RpcFailure::unanswered(Code::Unavailable, "the receipt could not be read"),
+            }),
         }
     }
 
     /// Deletes those of a few receipts, picked at random, that the service last changed a day ago.
-    async fn sweep_receipts(&self, errand: &Errand) -> Result<()> {
+    async fn sweep_receipts(&self, context: &RpcContext) -> Result<()> {
         let start = pb::Key::decode(&*random_key().encode(&self.root)).map_err(|_| Malformed)?;
         let start = messages::of_type(pb::value::ValueType::KeyValue(start));
+        let after_start =
+            messages::condition(KEY, pb::property_filter::Operator::GreaterThan, start);
         let query = pb::Query {
             kind: vec![pb::KindExpression { name: KIND.into() }],
-            filter: Some(messages::condition(
-                KEY,
-                pb::property_filter::Operator::GreaterThan,
-                start,
-            )),
+            filter: Some(after_start),
             limit: Some(SWEPT),
             ..Default::default()
         };
-        let mut request = self.request(0);
-        request.put_bytes(3, &query.encode_to_vec());
-        let reply =
-            self.attempt(Rpc::RunQuery, request.into(), errand, errand.deadline, false).await;
-        let reply: QueryReply = reply::decode(reply.map_err(|failure| failure.to_error(false))?)?;
-        let batch = reply.batch.unwrap_or_default();
-        errand.meters.charge(Cost::of_reads(batch.rows.len().max(1)));
-        let now = batch.read_time.map(Micros::from_pb).unwrap_or_default();
+        let request = ReadRequest::query(&self.root, &query, None).latest();
+        let retries = self.retrier.start(context.deadline);
+        let reply = self.attempt(&request, context, context.deadline, &retries).await?;
+        let batch = reply::decode::<QueryReply>(reply)?.batch.unwrap_or_default();
+        context.meters.charge(Cost::of_reads(batch.rows.len().max(1)));
+        let now = batch.read_time.unwrap_or_default();
         for row in batch.rows {
             let Revision { version, updated, .. } = row.revision();
             if updated.is_some_and(|then| now.0.saturating_sub(then.0) > ABANDONED_AFTER_MICROS) {
-                let key =
-                    RawKey::decode(raw::key_of(&row.entity)?.ok_or(Malformed)?, &self.root, false)?;
-                self.delete_receipt(Receipt { key, version }, errand).await;
+                let key = raw::key_of(&row.entity)?.ok_or(Malformed)?;
+                let key = RawKey::decode(key, &self.root, false)?;
+                self.delete_receipt(Receipt { key, version }, context).await;
             }
         }
         Ok(())
     }
 
-    /// Best effort: what is left is swept later.
-    async fn delete_receipt(&self, Receipt { key, version }: Receipt, errand: &Errand) {
-        let retries = self.retrier.start(errand.deadline);
-        let _ = self
-            .commit_one(&Mutation::delete(&key, Condition::At(version)), errand, &retries)
-            .await;
+    /// A failure is ignored, since what is left is swept later.
+    async fn delete_receipt(&self, receipt: Receipt, context: &RpcContext) {
+        let delete = Mutation::delete(&receipt.key, Condition::At(receipt.version));
+        let _ = self.commit_one(&delete, context, &self.retrier.start(context.deadline)).await;
     }
 
-    pub async fn delete_receipts(&self, errand: &Errand) {
-        let (idle, errand) =
-            (std::mem::take(&mut *self.receipts.0.lock()), self.background(errand));
-        futures::future::join_all(
-            idle.into_iter().map(|receipt| self.delete_receipt(receipt, &errand)),
-        )
-        .await;
-    }
-
-    /// For tidying up after `errand`, which may itself be out of time.
-    pub fn background(&self, errand: &Errand) -> Errand {
-        Errand { deadline: after(self.retrier.policy.attempt_timeout), ..errand.clone() }
+    pub async fn delete_idle_receipts(&self, context: &RpcContext) {
+        let idle = std::mem::take(&mut *self.receipts.0.lock());
+        let context = self.background(context);
+        join_all(idle.into_iter().map(|receipt| self.delete_receipt(receipt, &context))).await;
     }
 }

@@ -3,6 +3,8 @@
 mod bank;
 mod batching;
 mod contention;
+mod deadlines;
+mod errors;
 mod exactly_once;
 mod faults;
 mod lifecycle;

@@ -1,0 +1,165 @@
+//! Commits one attempt at a transaction.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use crate::batch::key_hash;
+use crate::client::Datastore;
+use crate::error::{Error, Result};
+use crate::rpc::call::Call;
+use crate::rpc::commit::{OnUnclear, commit_error, unknown_outcome};
+use crate::rpc::failure::{FailedRequest, FailureClass};
+use crate::rpc::mutation::Mutation;
+use crate::rpc::request::{CommitMode, CommitRequest};
+use crate::rpc::session::Session;
+use crate::tasks::Spawned;
+
+/// How long a failed transaction waits for its rollback, which goes on without it after that.
+const MAX_WAIT_FOR_ROLLBACK: Duration = Duration::from_secs(1);
+
+/// Why an attempt at a transaction did not commit.
+pub(super) enum AttemptFailure {
+    /// Nothing was applied, and another run of the closure may succeed.
+    Rerun(Error),
+    /// The same, but the service is in trouble, so the rerun counts against the retry budget.
+    Retry(Error, FailedRequest),
+    Final(Error),
+}
+
+impl AttemptFailure {
+    pub fn into_error(self) -> Error {
+        let (Self::Rerun(error) | Self::Retry(error, _) | Self::Final(error)) = self;
+        error
+    }
+}
+
+impl Datastore {
+    /// `id` is `None` if the transaction read nothing, and so never began.
+    pub(super) async fn commit_transaction(
+        &self,
+        call: &Call,
+        session: &Arc<Session>,
+        id: Option<Bytes>,
+        mutations: Vec<Mutation>,
+    ) -> Result<(), AttemptFailure> {
+        let Some(id) = id else {
+            let db = self.with(|options| options.outlives_close = true);
+            return db
+                .commit_atomic(call, mutations)
+                .await
+                .map(drop)
+                .map_err(AttemptFailure::Final);
+        };
+        let mutations = Arc::new(mutations);
+        // In a task, a commit that was started always ends, and its transaction with it.
+        let task = self.shared.service.tasks.spawn({
+            let db = self.clone();
+            let session = session.clone();
+            let mutations = mutations.clone();
+            async move {
+                let committed = db.send_commit(&session, &id, &mutations).await;
+                if committed.is_err() {
+                    roll_back(&session, &id).await;
+                }
+                committed
+            }
+        });
+        let mut running = RunningCommit { db: self, mutations: &mutations, task: Some(task) };
+        running.join().await
+    }
+
+    async fn send_commit(
+        &self,
+        session: &Session,
+        id: &[u8],
+        mutations: &[Mutation],
+    ) -> Result<(), AttemptFailure> {
+        let service = &self.shared.service;
+        let on_unclear = match mutations {
+            [] => OnUnclear::Resend,
+            _ if self.options.exactly_once => OnUnclear::CheckReceipt,
+            _ => OnUnclear::Fail,
+        };
+        service.traffic.admit_at_once(mutations.iter().map(|it| it.operation(self.partition())));
+        let mut retries = self.retries(session.context.deadline);
+        loop {
+            let request = self.commit_request(session, id, mutations);
+            let Err(failure) =
+                service.commit(request, on_unclear, &session.context, &retries).await
+            else {
+                return Ok(());
+            };
+            let error = commit_error(mutations, &failure);
+            match failure.class() {
+                // The transaction is still open, so the same commit can go again.
+                FailureClass::NotSent | FailureClass::StaleToken => {
+                    if !retries.pause_after(&failure).await {
+                        return Err(AttemptFailure::Final(error));
+                    }
+                }
+                FailureClass::Unclear if !mutations.is_empty() => {
+                    return Err(AttemptFailure::Final(unknown_outcome(mutations, error)));
+                }
+                FailureClass::Unclear | FailureClass::Overloaded => {
+                    return Err(AttemptFailure::Retry(error, failure));
+                }
+                FailureClass::Contention => return Err(AttemptFailure::Rerun(error)),
+                FailureClass::Refused => return Err(AttemptFailure::Final(error)),
+            }
+        }
+    }
+
+    fn commit_request(
+        &self,
+        session: &Session,
+        id: &[u8],
+        mutations: &[Mutation],
+    ) -> CommitRequest {
+        let size = mutations.iter().map(Mutation::size).sum();
+        let mut request = CommitRequest::new(self.partition(), CommitMode::Transaction(id), size);
+        request.kind().secret = session.has_read_secret();
+        for mutation in mutations {
+            request.push(mutation, self.partition(), &self.options.meters);
+        }
+        request
+    }
+}
+
+pub(super) async fn roll_back(session: &Session, id: &[u8]) {
+    let _ = tokio::time::timeout(MAX_WAIT_FOR_ROLLBACK, session.roll_back(id).join()).await;
+}
+
+/// A commit on its way. If its caller goes away, later writes to its entities wait until it ends.
+///
+/// It never waits in line for those entities itself, since a write ahead of it may be waiting for
+/// its locks.
+struct RunningCommit<'a> {
+    db: &'a Datastore,
+    mutations: &'a [Mutation],
+    /// `None` once it has ended.
+    task: Option<Spawned<Result<(), AttemptFailure>>>,
+}
+
+impl RunningCommit<'_> {
+    async fn join(&mut self) -> Result<(), AttemptFailure> {
+        let Some(task) = &mut self.task else { return Ok(()) };
+        let joined = task.join().await;
+        self.task = None;
+        joined.map_err(|ended| AttemptFailure::Final(unknown_outcome(self.mutations, ended)))?
+    }
+}
+
+impl Drop for RunningCommit<'_> {
+    fn drop(&mut self) {
+        let Some(mut task) = self.task.take() else { return };
+        let shared = &self.db.shared;
+        let lock = |it: &Mutation| shared.writes.lock_key(key_hash(self.db.partition(), &it.key));
+        let locks: Vec<_> = self.mutations.iter().map(lock).collect();
+        shared.dropped_writes.spawn(async move {
+            let _locks = locks;
+            let _ = task.join().await;
+        });
+    }
+}

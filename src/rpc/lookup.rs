@@ -1,0 +1,208 @@
+//! The one place that sends a lookup.
+
+use std::collections::hash_map::Entry;
+
+use foldhash::{HashMap, HashMapExt};
+
+use super::call::RpcContext;
+use super::reply::{self, EntityResult, LookupReply};
+use super::request::{LookupMask, ReadRequest};
+use super::service::Service;
+use super::session::View;
+use crate::error::{Error, Result};
+use crate::traffic::cost::{Cost, Meters};
+use crate::wire::key::{self, RawKey};
+use crate::wire::partition::Partition;
+use crate::wire::protobuf::Malformed;
+use crate::wire::raw;
+use crate::wire::time::Micros;
+
+/// The most keys for [`Service::lookup_direct`], few enough for 3 MiB however long they are.
+pub(crate) const KEYS_PER_LOOKUP: usize = 500;
+
+/// A key to look up, and where its answer goes.
+pub(crate) trait WantedKey {
+    fn partition(&self) -> &Partition;
+
+    fn key(&self) -> &RawKey;
+
+    /// The meters that the read is charged to.
+    fn meters(&self) -> &Meters;
+
+    fn is_answered(&self) -> bool;
+
+    /// `None` says that no entity has the key.
+    fn answer(&mut self, found: Option<EntityResult>);
+}
+
+/// The result of [`Service::lookup_direct`].
+pub(crate) struct DirectLookup {
+    /// One for each key, in order.
+    pub entities: Vec<Option<EntityResult>>,
+    pub read_time: Option<Micros>,
+}
+
+impl Service {
+    /// Asks until no key is deferred, and answers each as soon as it is known. It returns the time
+    /// of the last snapshot that was read, if the service said.
+    ///
+    /// `context_of` says whom the keys that are still unanswered are for.
+    pub async fn lookup<K: WantedKey>(
+        &self,
+        keys: &mut [K],
+        mask: LookupMask,
+        view: &View,
+        context_of: impl Fn(&[K]) -> RpcContext,
+    ) -> Result<Option<Micros>> {
+        let mut stalls = None;
+        let mut read_time = None;
+        while !keys.iter().all(K::is_answered) {
+            let context = context_of(keys);
+            let (request, positions) = self.lookup_request(keys, mask);
+            let reply: LookupReply = reply::decode(self.read(request, view, &context).await?)?;
+            read_time = reply.read_time;
+            let answers = positions.match_up(reply, keys)?;
+            if answers.is_empty() {
+                let stalls = stalls.get_or_insert_with(|| self.retrier.start(context.deadline));
+                if !stalls.pause().await {
+                    return Err(Error::timeout("while the service kept deferring its keys"));
+                }
+            }
+            let Positions { repeats, .. } = positions;
+            for (first, found) in answers {
+                let repeats = repeats.get(&first).map_or(&[][..], Vec::as_slice);
+                if !context.meters.is_empty() {
+                    let mut meters = keys[first].meters().clone();
+                    repeats.iter().for_each(|&at| meters.add_all(keys[at].meters()));
+                    meters.charge(Cost::of_reads(1));
+                }
+                for &at in repeats {
+                    keys[at].answer(found.as_ref().map(EntityResult::for_another_reader));
+                }
+                keys[first].answer(found);
+            }
+        }
+        Ok(read_time)
+    }
+
+    /// Looks up at most [`KEYS_PER_LOOKUP`] keys in an RPC of their own.
+    pub async fn lookup_direct(
+        &self,
+        keys: Vec<(&Partition, &RawKey)>,
+        mask: LookupMask,
+        view: &View,
+        context: &RpcContext,
+    ) -> Result<DirectLookup> {
+        let meters = &context.meters;
+        let mut wanted = Vec::with_capacity(keys.len());
+        for (partition, key) in keys {
+            wanted.push(DirectKey { partition, key, meters, answer: None });
+        }
+        let read_time = self.lookup(&mut wanted, mask, view, |_| context.clone()).await?;
+        let entities = wanted.into_iter().map(|key| key.answer.flatten()).collect();
+        Ok(DirectLookup { entities, read_time })
+    }
+
+    /// A request that holds each unanswered key once.
+    fn lookup_request<'a, K: WantedKey>(
+        &self,
+        keys: &'a [K],
+        mask: LookupMask,
+    ) -> (ReadRequest, Positions<'a>) {
+        let size = keys.iter().map(|it| it.key().len_in(it.partition()) + 3).sum();
+        let mut request = ReadRequest::lookup(&self.root, mask, size);
+        let mut firsts = HashMap::with_capacity(keys.len());
+        let mut repeats = HashMap::<_, Vec<_>>::new();
+        for (at, wanted) in keys.iter().enumerate().filter(|(_, it)| !it.is_answered()) {
+            let partition = wanted.partition();
+            match firsts.entry((partition.namespace.as_bytes(), wanted.key().path())) {
+                Entry::Occupied(first) => {
+                    request.kind().secret |= wanted.key().secret;
+                    repeats.entry(*first.get()).or_default().push(at);
+                }
+                Entry::Vacant(first) => {
+                    first.insert(at);
+                    request.add_key(partition, wanted.key());
+                }
+            }
+        }
+        (request, Positions { firsts, repeats })
+    }
+}
+
+/// Where the keys of one request stand among those wanted.
+struct Positions<'a> {
+    /// The first position of each namespace and path.
+    firsts: HashMap<(&'a [u8], &'a [u8]), usize>,
+    /// For a first position, the later ones that have the same key.
+    repeats: HashMap<usize, Vec<usize>>,
+}
+
+impl Positions<'_> {
+    /// Pairs the results, which come in any order, with the positions that asked for them.
+    fn match_up<K: WantedKey>(
+        &self,
+        reply: LookupReply,
+        keys: &[K],
+    ) -> Result<Vec<(usize, Option<EntityResult>)>, Malformed> {
+        let mut answers = Vec::with_capacity(reply.found.len() + reply.missing.len());
+        let mut next = 0;
+        for (results, exist) in [(reply.found, true), (reply.missing, false)] {
+            for result in results {
+                let at = self.position_of(&result, keys, next)?;
+                answers.push((at, exist.then_some(result)));
+                next = at + 1;
+            }
+        }
+        Ok(answers)
+    }
+
+    /// Results mostly come in the order asked, and then `guess` saves parsing the key.
+    #[inline]
+    fn position_of<K: WantedKey>(
+        &self,
+        result: &EntityResult,
+        keys: &[K],
+        guess: usize,
+    ) -> Result<usize, Malformed> {
+        let key = raw::key_of(&result.entity)?.ok_or(Malformed)?;
+        let all_were_asked = self.firsts.len() == keys.len();
+        if all_were_asked
+            && keys.get(guess).is_some_and(|it| it.key().is_encoded_as(key, it.partition()))
+        {
+            return Ok(guess);
+        }
+        let (partition, path) = key::split(key)?;
+        let [.., namespace] = Partition::parts(partition)?;
+        self.firsts.get(&(namespace.as_bytes(), &*path)).copied().ok_or(Malformed)
+    }
+}
+
+struct DirectKey<'a> {
+    partition: &'a Partition,
+    key: &'a RawKey,
+    meters: &'a Meters,
+    answer: Option<Option<EntityResult>>,
+}
+
+impl WantedKey for DirectKey<'_> {
+    fn partition(&self) -> &Partition {
+        self.partition
+    }
+
+    fn key(&self) -> &RawKey {
+        self.key
+    }
+
+    fn meters(&self) -> &Meters {
+        self.meters
+    }
+
+    fn is_answered(&self) -> bool {
+        self.answer.is_some()
+    }
+
+    fn answer(&mut self, found: Option<EntityResult>) {
+        self.answer = Some(found);
+    }
+}
