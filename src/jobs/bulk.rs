@@ -212,7 +212,7 @@ impl BulkWriter {
 pub struct Failure<V: Writable> {
     /// The write.
     pub change: Change<V>,
-    /// Why. It was not stored, unless this is [`OutcomeUnknown`](ErrorKind::OutcomeUnknown).
+    /// Why. It was not stored, unless this is [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown).
     pub error: Error,
 }
 
