@@ -12,10 +12,11 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use super::capacity::Capacity;
 use super::fault::Fault;
 use super::network::Network;
 use super::observe::{Call, Usage};
-use super::service::{EngineService, ServeMode};
+use super::service::{Billing, Concurrency, EngineService, ServeMode};
 use super::status::Status;
 use crate::clock::Clock;
 use crate::error::Result;
@@ -86,6 +87,20 @@ impl Engine {
     /// Makes every call take this long, half on the way there and half on the way back.
     pub fn set_latency(&self, round_trip: Duration) -> &Self {
         self.with_network(|network| network.latency = round_trip)
+    }
+
+    /// Sets how the transactions that begin from now on are kept apart. By default they take locks.
+    pub fn set_concurrency(&self, concurrency: Concurrency) -> &Self {
+        self.with_service(|service| service.concurrency = concurrency)
+    }
+
+    /// Serves only this many operations a second (at least one). Further requests queue, and one
+    /// that would wait there for more than `longest_wait` fails with `ResourceExhausted`.
+    ///
+    /// Each key of a lookup and each mutation of a commit is an operation, and so is any other request.
+    pub fn set_capacity(&self, per_second: u32, longest_wait: Duration) -> &Self {
+        let capacity = Capacity::new(per_second, longest_wait);
+        self.with_network(|network| network.capacity = Some(capacity))
     }
 
     /// Answers at most this many keys of a lookup (at least one), and defers the rest.
@@ -207,7 +222,7 @@ impl Engine {
 
     /// What the service would have billed so far.
     pub fn usage(&self) -> Usage {
-        self.0.network.lock().usage
+        self.0.service.lock().billed
     }
 
     /// How many transactions have begun and have neither ended nor expired.
@@ -231,13 +246,13 @@ impl Engine {
 /// Raw access, in `google.datastore.v1` protobuf messages.
 impl Engine {
     /// Serves a request for a fixture: with no fault, stall or latency, and neither counted,
-    /// logged nor billed.
+    /// logged nor billed. It waits for locks like any other.
     ///
     /// # Errors
     /// The status with which the service refuses it.
     pub async fn raw(&self, rpc: Rpc, request: &[u8]) -> Result<Vec<u8>, Status> {
         tokio::task::yield_now().await;
-        self.0.service.lock().handle(rpc, request, ServeMode::Full).0
+        self.handle(rpc, Bytes::copy_from_slice(request), ServeMode::Full, Billing::Free).await
     }
 
     /// Serves a request as if a client had sent it, as a mock server would.

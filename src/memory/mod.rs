@@ -4,6 +4,7 @@
 //! is the one that runs in production. An [`Engine`] also has what no emulator offers: a clock,
 //! [faults](Fault), a [bill](Usage), and the `index.yaml` that its queries need.
 
+mod capacity;
 mod check;
 mod engine;
 mod fault;
@@ -21,6 +22,7 @@ mod wire;
 pub use engine::Engine;
 pub use fault::Fault;
 pub use observe::{Call, Usage};
+pub use service::Concurrency;
 
 pub use crate::status::{Code, Status};
 pub use crate::transport::Rpc;

@@ -1,4 +1,4 @@
-//! The simulated network between a client and the service: latency, stalls, faults and deadlines.
+//! The simulated network between a client and the service: latency, queues, stalls, faults and deadlines.
 
 use std::collections::BTreeMap;
 use std::future::pending;
@@ -10,10 +10,11 @@ use bytes::Bytes;
 use fastrand::Rng;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
+use super::capacity::Capacity;
 use super::engine::Engine;
 use super::fault::{Fault, Faults};
-use super::observe::{Call, Usage};
-use super::service::ServeMode;
+use super::observe::Call;
+use super::service::{Billing, ServeMode};
 use super::status::{Code, Status};
 use crate::transport::{Delivery, Rpc, RpcFailure, Transport};
 
@@ -23,7 +24,7 @@ pub(super) struct Network {
     pub faults: Faults,
     pub latency: Duration,
     pub counts: BTreeMap<Rpc, u64>,
-    pub usage: Usage,
+    pub capacity: Option<Capacity>,
     pub log: Option<Vec<Call>>,
 }
 
@@ -33,7 +34,7 @@ impl Network {
             faults: Faults::new(rng),
             latency: Duration::ZERO,
             counts: BTreeMap::new(),
-            usage: Usage::default(),
+            capacity: None,
             log: None,
         }
     }
@@ -126,9 +127,35 @@ impl Engine {
             // The sender lives as long as `self`, so this ends only by a resume.
             let _resumed = self.0.stalled.subscribe().wait_for(|stalled| !stalled).await.is_ok();
         }
-        let (reply, usage) = self.0.service.lock().handle(call.rpc, &call.request, mode);
-        self.0.network.lock().usage += usage;
-        reply.map(Bytes::from).map_err(|status| (Delivery::Answered, status))
+        let answered = |status| (Delivery::Answered, status);
+        let done =
+            self.0.network.lock().capacity.as_mut().map(|it| it.accept(call.rpc, &call.request));
+        if let Some(done) = done {
+            sleep_until(done.map_err(answered)?).await;
+        }
+        let reply = self.handle(call.rpc, call.request.clone(), mode, Billing::Billed).await;
+        reply.map(Bytes::from).map_err(answered)
+    }
+
+    /// Hands a request to the service, and waits while it waits for locks.
+    pub(super) async fn handle(
+        &self,
+        rpc: Rpc,
+        request: Bytes,
+        mode: ServeMode,
+        billing: Billing,
+    ) -> Result<Vec<u8>, Status> {
+        let mut reply = self.0.service.lock().handle(rpc, request, mode, billing);
+        if let Ok(reply) = reply.try_recv() {
+            return reply;
+        }
+        loop {
+            // No request may come to show the service that the lock's holder has expired.
+            let next_expiry = self.0.service.lock().catch_up();
+            if let Ok(reply) = timeout_at(next_expiry, &mut reply).await {
+                return reply.unwrap_or_else(|_| Err(Status::new(Code::Cancelled, "not served")));
+            }
+        }
     }
 
     fn serve_late(&self, call: Call, deadline: Instant, delay: Duration) {

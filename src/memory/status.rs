@@ -13,13 +13,13 @@ impl Status {
     }
 }
 
-pub(super) type Result<T> = std::result::Result<T, Status>;
+pub(super) type Result<T, E = Status> = std::result::Result<T, E>;
 
 /// Returns `INVALID_ARGUMENT` with the message unless the condition holds.
 macro_rules! require {
     ($condition:expr, $($message:tt)+) => {
         if !$condition {
-            return Err($crate::memory::status::Status::invalid(format!($($message)+)));
+            return Err($crate::memory::status::Status::invalid(format!($($message)+)).into());
         }
     };
 }

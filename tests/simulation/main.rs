@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use prost::Message;
-use typed_datastore::memory::{Call, Engine};
+use typed_datastore::memory::{Call, Concurrency, Engine};
 use typed_datastore::{RetryPolicy, Rpc};
 
 use crate::workload::{Log, Score, Worker};
@@ -56,7 +56,7 @@ async fn simulate(seed: u64, plain: &mut Score, exact: &mut Score) -> Result<(),
     let (log, observer) = (Arc::new(Log::default()), engine.datastore());
     workload::prepare(&observer).await;
     engine.set_latency(Duration::from_millis(rng.u64(2..40))).shuffle_lookups(true);
-    engine.record_calls().inject_randomly(FAULT_RATE);
+    engine.set_concurrency(Concurrency::Optimistic).record_calls().inject_randomly(FAULT_RATE);
 
     let mut workers = Vec::new();
     for client in 0..CLIENTS {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use pb::datastore_client::DatastoreClient;
 use pb::key::path_element::IdType;
 use prost::Message;
-use typed_datastore::memory::Engine;
+use typed_datastore::memory::{Concurrency, Engine};
 use typed_datastore::{Builder, Datastore, Key, Rpc};
 
 use super::values::{named, pb};
@@ -34,9 +34,23 @@ pub async fn db() -> Datastore {
     Fixture::new().await.db
 }
 
+/// The engine takes locks, unless `ENGINE_CONCURRENCY` is `optimistic`.
+pub fn concurrency() -> Concurrency {
+    match std::env::var("ENGINE_CONCURRENCY").as_deref() {
+        Ok("optimistic") => Concurrency::Optimistic,
+        Ok("pessimistic") | Err(_) => Concurrency::Pessimistic,
+        Ok(other) => panic!("ENGINE_CONCURRENCY is `optimistic` or `pessimistic`, not {other:?}"),
+    }
+}
+
+/// An empty engine in the mode of this run.
+pub fn engine_with_seed(seed: u64) -> Engine {
+    Engine::with_seed(seed).set_concurrency(concurrency()).clone()
+}
+
 /// A handle on an embedded engine, for a test that needs its controls.
 pub fn embedded() -> (Engine, Datastore) {
-    let engine = Engine::new();
+    let engine = engine_with_seed(0);
     let db = engine.datastore();
     (engine, db)
 }
@@ -50,7 +64,8 @@ pub struct Fixture {
 
 impl Fixture {
     pub async fn new() -> Self {
-        let (project, engine) = (format!("test-{}", uuid::Uuid::new_v4().simple()), Engine::new());
+        let project = format!("test-{}", uuid::Uuid::new_v4().simple());
+        let engine = engine_with_seed(0);
         let db = connect(Datastore::builder(&project), &engine).await;
         Self { db, project, engine }
     }

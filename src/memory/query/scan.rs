@@ -2,14 +2,15 @@
 
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
-use std::ops::Bound;
+use std::ops::{Bound, Deref};
 
 use super::after;
 use super::filter::{Branch, FilterCondition};
 use super::plan::ScanPlan;
 use crate::memory::store::{
-    Column, ColumnSource, DatabaseStore, EntityAddress, EntityRecord, Span,
+    Column, ColumnSource, DatabaseStore, EntityAddress, EntityRecord, Span, index_entries,
 };
+use crate::pb;
 use crate::pb::property_filter::Operator;
 use crate::query::sort_key::invert;
 
@@ -129,6 +130,7 @@ fn intersect(a: &[Span], b: &[Span]) -> Vec<Span> {
 }
 
 /// A span of an index that a transaction has read.
+#[derive(Clone)]
 pub(in crate::memory) struct ReadRange {
     pub(super) namespace: String,
     /// `None` stands for every kind.
@@ -146,6 +148,15 @@ impl ReadRange {
             index: vec![Column::KEY],
             span: address.path..end,
         }
+    }
+
+    /// Whether the entity at `address` lies within it.
+    pub fn holds(&self, address: &EntityAddress, entity: &impl Deref<Target = pb::Entity>) -> bool {
+        self.namespace == address.namespace
+            && self.kind.as_ref().is_none_or(|kind| *kind == address.kind)
+            && index_entries(&self.index, &address.path, entity)
+                .iter()
+                .any(|it| self.span.contains(it))
     }
 
     /// Whether an entity has entered, left or changed within it since `time`.

@@ -6,10 +6,12 @@ use std::sync::Arc;
 use prost::Message;
 
 use super::EngineService;
+use super::locks::{Change, Unserved};
 use super::mutation::{CheckedMutation, MutationKind, PendingEntity};
-use super::transaction::OpenTransaction;
+use super::transaction::{TransactionId, expired};
 use super::transform::CheckedTransform;
 use crate::memory::observe::Usage;
+use crate::memory::query::ReadRange;
 use crate::memory::status::{Code, Result, Status, require};
 use crate::memory::store::{Database, EntityAddress};
 use crate::memory::{check, wire};
@@ -26,42 +28,55 @@ impl EngineService {
         &mut self,
         mut request: pb::CommitRequest,
         count: usize,
-    ) -> Result<Vec<u8>> {
+    ) -> Result<Vec<u8>, Unserved> {
         let applied = if request.mode() == Mode::NonTransactional { count } else { 0 };
         if applied == 0 {
-            return Err(Status::new(Code::Cancelled, "not served"));
+            return Err(Status::new(Code::Cancelled, "not served").into());
         }
         request.mutations.truncate(applied);
         self.commit(request)
     }
 
-    pub(super) fn commit(&mut self, request: pb::CommitRequest) -> Result<Vec<u8>> {
+    /// Ends the transaction that the commit names, whether it is applied or refused.
+    pub(super) fn commit(&mut self, request: pb::CommitRequest) -> Result<Vec<u8>, Unserved> {
         let mode = request.mode();
-        let atomic = mode != Mode::NonTransactional;
         let database = check::database(request.project_id, request.database_id)?;
-        let transaction =
-            self.transaction_to_commit(request.transaction_selector, mode, &database)?;
-        let mutations = self.check_and_address(request.mutations, &database)?;
+        let id = self.transaction_to_commit(request.transaction_selector, mode, &database)?;
+        let reply = self.apply(request.mutations, mode, id, &database);
+        if !matches!(reply, Err(Unserved::Blocked(_))) {
+            self.end_transaction(id, &expired());
+        }
+        reply
+    }
+
+    fn apply(
+        &mut self,
+        mutations: Vec<pb::Mutation>,
+        mode: Mode,
+        id: TransactionId,
+        database: &Database,
+    ) -> Result<Vec<u8>, Unserved> {
+        let atomic = mode != Mode::NonTransactional;
+        let mutations = self.check_and_address(mutations, database)?;
         check_repeats(&mutations, mode)?;
         // A transaction that writes nothing counts as having run at its snapshot, so it cannot
         // conflict.
-        if let Some(transaction) = transaction
-            && !mutations.is_empty()
-        {
-            self.validate(&transaction, &database)?;
+        if !mutations.is_empty() {
+            self.validate(id, database)?;
         }
 
         self.now += 1;
         let time = self.now;
-        let store = self.stores.entry(database).or_default();
+        let store = self.stores.entry(database.clone()).or_default();
         let mut pending_entities = BTreeMap::new();
+        for (_, address, _) in &mutations {
+            let record = store.get(address, time).cloned();
+            pending_entities
+                .insert(address.clone(), PendingEntity { record, ..Default::default() });
+        }
         let mut usage = Usage::default();
         let results = mutations.into_iter().map(|(mutation, address, key)| {
-            let pending =
-                pending_entities.entry(address).or_insert_with_key(|address| PendingEntity {
-                    record: store.get(address, time).cloned(),
-                    ..PendingEntity::default()
-                });
+            let pending = pending_entities.entry(address).or_default();
             let cost = cost(&mutation);
             let result = mutation.apply(pending, time, self.indexes.deployed.as_ref())?;
             if !result.conflict_detected {
@@ -71,8 +86,16 @@ impl EngineService {
         });
         let results: Result<Vec<_>> = results.collect();
 
+        let change = |(address, pending): (&EntityAddress, &PendingEntity)| {
+            let old = self.stores.get(database).and_then(|store| store.get(address, time));
+            let records = old.into_iter().chain(&pending.record).cloned().collect();
+            Change { address: address.clone(), records }
+        };
+        self.lock_exclusive(id, database, pending_entities.iter().map(change))?;
+
         if results.is_ok() || !atomic {
             self.usage += usage;
+            let store = self.stores.entry(database.clone()).or_default();
             for (address, pending) in pending_entities {
                 let stored = store.get(&address, time).map(Arc::as_ptr);
                 if stored != pending.record.as_ref().map(Arc::as_ptr) {
@@ -87,29 +110,27 @@ impl EngineService {
             .encode_to_vec())
     }
 
-    /// Ends the transaction that a commit names, whatever becomes of the commit.
+    /// A commit that names no transaction counts as one of its own.
     fn transaction_to_commit(
         &mut self,
         selector: Option<TransactionSelector>,
         mode: Mode,
         database: &Database,
-    ) -> Result<Option<OpenTransaction>> {
+    ) -> Result<TransactionId> {
         require!(
             (mode != Mode::NonTransactional) == selector.is_some(),
             "A commit must have a transaction if it is transactional, and only then."
         );
         match selector {
-            None => Ok(None),
-            Some(TransactionSelector::Transaction(id)) => {
-                self.transactions.take(&id, database).map(Some)
-            }
+            None => {}
+            Some(TransactionSelector::Transaction(id)) => return self.resume(&id, database),
             Some(TransactionSelector::SingleUseTransaction(options)) => {
                 let read_only =
                     matches!(options.mode, Some(transaction_options::Mode::ReadOnly(_)));
                 require!(!read_only, "A single-use transaction cannot be read-only.");
-                Ok(None)
             }
         }
+        Ok(TransactionId::first_attempt(self.arrival))
     }
 
     fn check_and_address(
@@ -130,11 +151,14 @@ impl EngineService {
         placed.collect()
     }
 
-    fn validate(&mut self, transaction: &OpenTransaction, database: &Database) -> Result<()> {
+    fn validate(&mut self, id: TransactionId, database: &Database) -> Result<()> {
+        let Some(transaction) = self.transactions.get(&id) else { return Ok(()) };
         require!(!transaction.read_only, "Cannot modify entities in a read-only transaction.");
+        let reads = &transaction.reads;
+        let entities = reads.entities.iter().cloned().map(ReadRange::of_entity);
         if let Some(snapshot) = transaction.snapshot
             && let Some(store) = self.stores.get_mut(database)
-            && transaction.reads.iter().any(|read| read.changed(store, snapshot))
+            && entities.chain(reads.ranges.iter().cloned()).any(|it| it.changed(store, snapshot))
         {
             let message = "too much contention on these datastore entities. please try again.";
             return Err(Status::new(Code::Aborted, message));

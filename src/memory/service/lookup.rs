@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use prost::Message;
 
+use super::locks::{Reads, Unserved};
 use super::{EngineService, FULL_REPLY_BYTES, ServeMode};
 use crate::memory::check;
 use crate::memory::mask::Mask;
-use crate::memory::query::ReadRange;
 use crate::memory::status::{Result, require};
 use crate::memory::store::EntityAddress;
 use crate::memory::wire::{self, field};
@@ -20,7 +20,7 @@ impl EngineService {
         &mut self,
         request: pb::LookupRequest,
         mode: ServeMode,
-    ) -> Result<Vec<u8>> {
+    ) -> Result<Vec<u8>, Unserved> {
         let database = check::database(request.project_id, request.database_id)?;
         let mut keys = request.keys;
         require!(keys.len() <= MAX_KEYS, "cannot get more than {MAX_KEYS} keys in a single call");
@@ -66,7 +66,7 @@ impl EngineService {
             }
         }
         self.usage.reads += answered.len() as u64;
-        self.track_reads(&view, answered.into_iter().map(ReadRange::of_entity));
+        self.track_reads(&view, &database, Reads { entities: answered, ranges: Vec::new() })?;
         found.extend_from_slice(&rest.encode_to_vec());
         Ok(found)
     }

@@ -1,7 +1,10 @@
-//! The service itself: a request in, a reply or a refusal out, at once and one at a time.
+//! The service itself: a request in, a reply or a refusal out, one at a time.
+//!
+//! A request that meets a lock has no effect, and is served again from its start once that is free.
 
 mod commit;
 mod ids;
+mod locks;
 mod lookup;
 mod mutation;
 mod run_query;
@@ -11,11 +14,16 @@ mod transform;
 use std::collections::BTreeMap;
 use std::time::UNIX_EPOCH;
 
+use bytes::Bytes;
 use fastrand::Rng;
 use prost::Message;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
 
 use self::ids::IdAllocator;
-use self::transaction::Transactions;
+use self::locks::{Request, Unserved, Waiting};
+pub use self::transaction::Concurrency;
+use self::transaction::{OpenTransaction, TransactionId};
 use super::index_file::IndexRegistry;
 use super::observe::Usage;
 use super::status::{Code, Result, Status, require};
@@ -40,6 +48,13 @@ pub(super) enum ServeMode {
     Prefix(usize),
 }
 
+/// Whether a request counts in the engine's usage.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Billing {
+    Billed,
+    Free,
+}
+
 /// How the service splits and orders its replies, within what the contract allows.
 pub(super) struct ReplySettings {
     pub lookup_keys: usize,
@@ -52,10 +67,20 @@ pub(super) struct EngineService {
     pub clock: Clock,
     pub reply_settings: ReplySettings,
     pub indexes: IndexRegistry,
+    pub concurrency: Concurrency,
+    /// The bill so far.
+    pub billed: Usage,
     rng: Rng,
     ids: IdAllocator,
     stores: BTreeMap<Database, DatabaseStore>,
-    transactions: Transactions,
+    transactions: BTreeMap<TransactionId, OpenTransaction>,
+    /// No transaction expires before this.
+    next_expiry: Option<Instant>,
+    waiting: Waiting,
+    /// The number of the last request that arrived.
+    last_arrival: u64,
+    /// The number of the request that is being served.
+    arrival: u64,
     /// The latest time that anything was read or written at, in microseconds. Every commit is
     /// later, which makes each read a snapshot that stays as it is.
     now: i64,
@@ -76,7 +101,13 @@ impl EngineService {
             },
             indexes: IndexRegistry::default(),
             ids: IdAllocator::new(rng.u64(..)),
-            transactions: Transactions::new(rng.u64(..)),
+            concurrency: Concurrency::default(),
+            billed: Usage::default(),
+            transactions: BTreeMap::new(),
+            next_expiry: None,
+            waiting: Waiting::new(),
+            last_arrival: rng.u64(..) / 2,
+            arrival: 0,
             rng,
             stores: BTreeMap::new(),
             now: 0,
@@ -85,32 +116,62 @@ impl EngineService {
         }
     }
 
+    /// The reply is there at once, unless the request must wait for a lock.
     pub fn handle(
         &mut self,
         rpc: Rpc,
-        request: &[u8],
+        bytes: Bytes,
         mode: ServeMode,
-    ) -> (Result<Vec<u8>>, Usage) {
-        self.tick();
-        (self.dispatch(rpc, request, mode), std::mem::take(&mut self.usage))
+        billing: Billing,
+    ) -> oneshot::Receiver<Result<Vec<u8>>> {
+        self.catch_up();
+        let (reply, receiver) = oneshot::channel();
+        self.last_arrival += 1;
+        let request = Request { rpc, bytes, mode, billing, arrived: Instant::now(), reply };
+        self.serve(self.last_arrival, request);
+        self.serve_unblocked();
+        receiver
     }
 
-    fn dispatch(&mut self, rpc: Rpc, request: &[u8], mode: ServeMode) -> Result<Vec<u8>> {
+    /// Does what has come due with time. It returns when more may.
+    pub fn catch_up(&mut self) -> Instant {
+        self.tick();
+        self.expire_transactions();
+        self.serve_unblocked();
+        self.next_expiry.unwrap_or_else(Instant::now)
+    }
+
+    fn serve(&mut self, arrival: u64, request: Request) {
+        self.arrival = arrival;
+        let served = self.dispatch(request.rpc, &request.bytes, request.mode);
+        let usage = std::mem::take(&mut self.usage);
+        let reply = match served {
+            Ok(reply) => Ok(reply),
+            Err(Unserved::Refused(status)) => Err(status),
+            Err(Unserved::Blocked(wait)) => return self.wait(request, wait),
+        };
+        if request.billing == Billing::Billed {
+            self.billed += usage;
+        }
+        let _ = request.reply.send(reply);
+    }
+
+    fn dispatch(&mut self, rpc: Rpc, request: &[u8], mode: ServeMode) -> Result<Vec<u8>, Unserved> {
         require!(
             request.len() <= MAX_REQUEST_BYTES,
             "Request payload size exceeds the limit: {MAX_REQUEST_BYTES} bytes."
         );
         match (rpc, mode) {
             (Rpc::Commit, ServeMode::Prefix(count)) => self.commit_prefix(decode(request)?, count),
-            (_, ServeMode::Prefix(_)) => Err(Status::new(Code::Cancelled, "not served")),
+            (_, ServeMode::Prefix(_)) => Err(Status::new(Code::Cancelled, "not served").into()),
             (Rpc::Commit, _) => self.commit(decode(request)?),
             (Rpc::Lookup, _) => self.lookup(decode(request)?, mode),
             (Rpc::RunQuery, _) => self.run_query(decode(request)?, mode),
             (Rpc::RunAggregationQuery, _) => self.run_aggregation(decode(request)?),
-            (Rpc::BeginTransaction, _) => self.begin_transaction(decode(request)?),
-            (Rpc::Rollback, _) => self.rollback(decode(request)?),
-            (Rpc::AllocateIds, _) => self.allocate_ids(decode(request)?),
-            (Rpc::ReserveIds, _) => self.reserve_ids(decode(request)?),
+            (Rpc::BeginTransaction, _) => Ok(self.begin_transaction(decode(request)?)?),
+            (Rpc::Rollback, _) => Ok(self.rollback(decode(request)?)?),
+            (Rpc::AllocateIds, _) => Ok(self.allocate_ids(decode(request)?)?),
+            (Rpc::ReserveIds, _) => Ok(self.reserve_ids(decode(request)?)?),
         }
     }
 
@@ -120,8 +181,8 @@ impl EngineService {
         self.now = self.now.max(clock.min(super::check::MAX_MICROS as u128) as i64);
         if self.now - self.last_sweep >= MINUTE_MICROS {
             self.last_sweep = self.now;
-            self.transactions.expire();
-            let horizon = self.transactions.snapshots().fold(self.now - HISTORY_MICROS, i64::min);
+            let snapshots = self.transactions.values().filter_map(|it| it.snapshot);
+            let horizon = snapshots.fold(self.now - HISTORY_MICROS, i64::min);
             self.stores.retain(|_, store| {
                 store.forget_before(horizon);
                 !store.namespaces.is_empty()

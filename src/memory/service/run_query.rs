@@ -2,6 +2,7 @@
 
 use prost::Message;
 
+use super::locks::{Reads, Unserved};
 use super::transaction::ReadView;
 use super::{EngineService, FULL_REPLY_BYTES, ServeMode};
 use crate::memory::check;
@@ -24,13 +25,13 @@ impl EngineService {
         &mut self,
         mut request: pb::RunQueryRequest,
         mode: ServeMode,
-    ) -> Result<Vec<u8>> {
+    ) -> Result<Vec<u8>, Unserved> {
         let database = check::database(request.project_id, request.database_id)?;
         let namespace = check::namespace(&mut request.partition_id, &database)?;
         let query = match request.query_type {
             Some(run_query_request::QueryType::Query(query)) => query,
-            Some(_) => return Err(no_gql()),
-            None => return Err(no_query()),
+            Some(_) => return Err(no_gql().into()),
+            None => return Err(no_query().into()),
         };
         let mask = Mask::parse(request.property_mask)?;
         require!(
@@ -60,7 +61,7 @@ impl EngineService {
         };
         let (batch, scanned) = self.scan(&plan, &view, &database, |rows| {
             read_batch(&plan, rows, mask.as_ref(), limits, view.time)
-        });
+        })?;
         let usage = query_cost(&plan, (batch.returned + batch.skipped) as u64, scanned);
         self.usage += usage;
         rest.explain_metrics =
@@ -71,13 +72,13 @@ impl EngineService {
     pub(super) fn run_aggregation(
         &mut self,
         mut request: pb::RunAggregationQueryRequest,
-    ) -> Result<Vec<u8>> {
+    ) -> Result<Vec<u8>, Unserved> {
         let database = check::database(request.project_id, request.database_id)?;
         let namespace = check::namespace(&mut request.partition_id, &database)?;
         let outer = match request.query_type {
             Some(run_aggregation_query_request::QueryType::AggregationQuery(query)) => query,
-            Some(_) => return Err(no_gql()),
-            None => return Err(no_query()),
+            Some(_) => return Err(no_gql().into()),
+            None => return Err(no_query().into()),
         };
         let aggregation_query::QueryType::NestedQuery(query) =
             outer.query_type.ok_or_else(no_query)?;
@@ -94,7 +95,7 @@ impl EngineService {
         }
 
         let (result, scanned) =
-            self.scan(&plan, &view, &database, |rows| aggregations.run(&plan, rows));
+            self.scan(&plan, &view, &database, |rows| aggregations.run(&plan, rows))?;
         let reads = scanned.div_ceil(ENTRIES_PER_READ).max(1);
         let usage = Usage { reads, index_entries_scanned: scanned, ..Usage::default() };
         self.usage += usage;
@@ -139,13 +140,13 @@ impl EngineService {
         view: &ReadView,
         database: &Database,
         read: impl FnOnce(&mut Rows<'_>) -> T,
-    ) -> (T, u64) {
+    ) -> Result<(T, u64), Unserved> {
         let store = self.stores.entry(database.clone()).or_default();
-        let (result, scanned, read_ranges) = with_rows(plan, store, database, view.time, |rows| {
+        let (result, scanned, ranges) = with_rows(plan, store, database, view.time, |rows| {
             (read(rows), rows.scanned, rows.read_ranges())
         });
-        self.track_reads(view, read_ranges);
-        (result, scanned)
+        self.track_reads(view, database, Reads { ranges, ..Reads::default() })?;
+        Ok((result, scanned))
     }
 }
 

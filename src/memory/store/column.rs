@@ -85,7 +85,7 @@ impl Column {
 }
 
 /// An entity's entries in the index on `columns`: one for each combination of its values.
-pub(super) fn index_entries(
+pub(in crate::memory) fn index_entries(
     columns: &[Column],
     path: &[u8],
     entity: &impl Deref<Target = pb::Entity>,

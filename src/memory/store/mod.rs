@@ -9,7 +9,9 @@ mod table;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub(super) use column::{Column, ColumnSource, Multiplicity, for_each_indexed, indexed_values};
+pub(super) use column::{
+    Column, ColumnSource, Multiplicity, for_each_indexed, index_entries, indexed_values,
+};
 pub(super) use history::{Entries, Span};
 pub(super) use reader::read_value;
 pub(super) use record::EntityRecord;

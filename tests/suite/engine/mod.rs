@@ -2,6 +2,7 @@
 
 mod faults;
 mod indexes;
+mod locks;
 mod queries;
 mod requests;
 mod transactions;
@@ -13,7 +14,7 @@ use std::time::Duration;
 use pb::commit_request::TransactionSelector;
 use prost::Message;
 use typed_datastore::Rpc;
-use typed_datastore::memory::{Code, Engine, Fault, Status};
+use typed_datastore::memory::{Code, Concurrency, Engine, Fault, Status};
 
 use self::requests::*;
 use crate::support::*;
@@ -21,6 +22,10 @@ use crate::support::*;
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 type Reply<T> = Result<T, Status>;
+
+fn inside(id: &[u8]) -> Option<Read> {
+    Some(Read::Transaction(id.to_vec()))
+}
 
 fn code<T>(reply: Reply<T>) -> Option<Code> {
     reply.err().map(|status| status.code)

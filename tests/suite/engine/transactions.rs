@@ -5,12 +5,8 @@ use tokio::time::advance;
 
 use super::*;
 
-fn inside(id: &[u8]) -> Option<Read> {
-    Some(Read::Transaction(id.to_vec()))
-}
-
 #[tokio::test]
-async fn a_commit_is_aborted_exactly_when_what_it_read_has_changed() {
+async fn an_optimistic_commit_is_aborted_exactly_when_what_it_read_has_changed() {
     let row = |id, n, odd| put(id, &[("n", int(n)), ("odd", int(odd))]);
     let changes = [
         (row(2, 99, 0), true),
@@ -25,6 +21,7 @@ async fn a_commit_is_aborted_exactly_when_what_it_read_has_changed() {
     ];
     for (change, aborts) in changes {
         let db = Db::numbered(9).await;
+        db.set_concurrency(Concurrency::Optimistic);
         let begin = Read::NewTransaction(Default::default());
         let id = db.lookup([2, 50], Some(begin)).await.unwrap().transaction;
         let two =
@@ -41,6 +38,7 @@ async fn a_commit_is_aborted_exactly_when_what_it_read_has_changed() {
 #[tokio::test]
 async fn a_query_on_an_empty_kind_guards_against_its_first_entity() {
     let db = Db::default();
+    db.set_concurrency(Concurrency::Optimistic);
     let id = db.begin().await;
     assert_eq!(db.ids_at(query(vec![], &["n"]), inside(&id)).await, [0; 0]);
     db.commit(vec![put(1, &[("n", int(1))])]).await.unwrap();

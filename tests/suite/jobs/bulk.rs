@@ -1,3 +1,4 @@
+use crate::support::engine_with_seed;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
@@ -69,7 +70,7 @@ async fn sorted_input_is_shuffled_within_the_window_and_read_no_further_ahead() 
 #[tokio::test(start_paused = true)]
 async fn each_key_keeps_its_order_under_faults() {
     for seed in 0..3 {
-        let (engine, mut rng) = (Engine::with_seed(seed), fastrand::Rng::with_seed(seed));
+        let (engine, mut rng) = (engine_with_seed(seed), fastrand::Rng::with_seed(seed));
         let db = engine.datastore().with_timeout(minutes(60));
         engine.set_latency(ms(10)).inject_randomly(0.2);
         let mut model = BTreeMap::new();

@@ -1,5 +1,6 @@
 //! Jobs that are killed at random, among faults and other writers, against a model of the data.
 
+use crate::support::engine_with_seed;
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
@@ -95,7 +96,7 @@ async fn edit_posts(db: Datastore, mut mine: Posts, mut rng: Rng, done: &Cell<bo
 #[tokio::test(start_paused = true)]
 async fn a_reindex_loses_no_edit_and_brings_nothing_back() {
     for seed in 0..SEEDS {
-        let (engine, mut rng) = (Engine::with_seed(seed), Rng::with_seed(seed));
+        let (engine, mut rng) = (engine_with_seed(seed), Rng::with_seed(seed));
         let (db, done) = (engine.datastore(), Cell::new(false));
         let old = (0..400).map(|at| OldPost {
             title: "hello".into(),
@@ -194,7 +195,7 @@ fn seconds(time: SystemTime) -> i64 {
 async fn sweepers_delete_all_that_expired_and_nothing_else() {
     let mut stragglers = 0;
     for seed in 0..SEEDS {
-        let (engine, mut rng) = (Engine::with_seed(seed), Rng::with_seed(seed));
+        let (engine, mut rng) = (engine_with_seed(seed), Rng::with_seed(seed));
         let (db, done) = (engine.datastore().including_expired(), Cell::new(false));
         engine.set_latency(ms(20)).inject_randomly(0.05);
         let sweeper = async |skew, mut rng: Rng| {

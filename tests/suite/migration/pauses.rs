@@ -5,6 +5,8 @@ use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
 
+use typed_datastore::memory::Concurrency;
+
 use super::*;
 use crate::support::embedded;
 
@@ -32,7 +34,8 @@ pub(super) async fn frozen<T>(
 /// Two processes' handles on three customers.
 async fn two_processes() -> (Migration<NewKind>, Migration<NewKind>) {
     let (engine, db) = embedded();
-    engine.set_latency(Duration::from_millis(1));
+    // A frozen process would keep its locks, and the others could not go on.
+    engine.set_latency(Duration::from_millis(1)).set_concurrency(Concurrency::Optimistic);
     (start(&db, 3).await, open(&engine.datastore()).await)
 }
 

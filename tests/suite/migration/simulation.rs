@@ -1,5 +1,6 @@
 //! Whole migrations under live traffic. `MIGRATION_SEEDS` sets how many are run.
 
+use crate::support::engine_with_seed;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::pin::pin;
@@ -10,7 +11,6 @@ use futures::StreamExt;
 use futures::future::join_all;
 use futures::stream::FuturesUnordered;
 use tokio::time::{sleep, timeout};
-use typed_datastore::memory::Engine;
 use typed_datastore::{ErrorKind, Result, Stored};
 
 use super::pauses::frozen;
@@ -321,7 +321,7 @@ async fn simulate_with_faults<C: Case>() {
         println!("seed {seed}");
         // Replicas choose their copies with the thread's generator.
         fastrand::seed(seed);
-        let engine = Engine::with_seed(seed);
+        let engine = engine_with_seed(seed);
         engine.set_latency(Duration::from_millis(20)).shuffle_lookups(true).limit_query_batches(10);
         // The operator, a plain server, one that settles lost replies, and one that outwaits pauses.
         let clients = [

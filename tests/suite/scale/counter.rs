@@ -1,7 +1,8 @@
+use crate::support::engine_with_seed;
 use std::time::Duration;
 
 use futures::future::{join_all, try_join_all};
-use typed_datastore::memory::{Engine, Fault};
+use typed_datastore::memory::Fault;
 use typed_datastore::{Datastore, Error, ErrorKind, KeyId, Kind, Rpc};
 
 use crate::support::{Fixture, collect, db, embedded, int, kind_of, named, unindexed};
@@ -152,7 +153,7 @@ async fn in_an_outage_an_add_that_never_left_is_not_in_doubt() {
 #[tokio::test(start_paused = true)]
 async fn the_total_matches_the_outcomes_under_faults_and_changing_shard_counts() {
     for seed in 0..3 {
-        let engine = Engine::with_seed(seed);
+        let engine = engine_with_seed(seed);
         engine.set_latency(Duration::from_millis(5));
         engine.inject_randomly(0.2);
         let clients: Vec<_> = (0..8).map(|_| engine.datastore()).collect();
