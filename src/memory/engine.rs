@@ -222,7 +222,7 @@ impl Engine {
 
     /// What the service would have billed so far.
     pub fn usage(&self) -> Usage {
-        self.0.service.lock().billed
+        self.0.service.lock().usage
     }
 
     /// How many transactions have begun and have neither ended nor expired.

@@ -94,7 +94,7 @@ impl EngineService {
         self.lock_exclusive(id, database, pending_entities.iter().map(change))?;
 
         if results.is_ok() || !atomic {
-            self.usage += usage;
+            self.cost += usage;
             let store = self.stores.entry(database.clone()).or_default();
             for (address, pending) in pending_entities {
                 let stored = store.get(&address, time).map(Arc::as_ptr);

@@ -49,7 +49,7 @@ impl EngineService {
             require!(!check::is_complete(key), "An ID cannot be allocated for a complete key.");
             self.complete(key, &database);
         }
-        self.usage.small_operations += request.keys.len() as u64;
+        self.cost.small_operations += request.keys.len() as u64;
         Ok(pb::AllocateIdsResponse { keys: request.keys }.encode_to_vec())
     }
 

@@ -65,7 +65,7 @@ impl EngineService {
                 });
             }
         }
-        self.usage.reads += answered.len() as u64;
+        self.cost.reads += answered.len() as u64;
         self.track_reads(&view, &database, Reads { entities: answered, ranges: Vec::new() })?;
         found.extend_from_slice(&rest.encode_to_vec());
         Ok(found)

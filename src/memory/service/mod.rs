@@ -69,7 +69,7 @@ pub(super) struct EngineService {
     pub indexes: IndexRegistry,
     pub concurrency: Concurrency,
     /// The bill so far.
-    pub billed: Usage,
+    pub usage: Usage,
     rng: Rng,
     ids: IdAllocator,
     stores: BTreeMap<Database, DatabaseStore>,
@@ -86,7 +86,7 @@ pub(super) struct EngineService {
     now: i64,
     last_sweep: i64,
     /// The bill of the request that is being served.
-    usage: Usage,
+    cost: Usage,
 }
 
 impl EngineService {
@@ -102,7 +102,7 @@ impl EngineService {
             indexes: IndexRegistry::default(),
             ids: IdAllocator::new(rng.u64(..)),
             concurrency: Concurrency::default(),
-            billed: Usage::default(),
+            usage: Usage::default(),
             transactions: BTreeMap::new(),
             next_expiry: None,
             waiting: Waiting::new(),
@@ -112,7 +112,7 @@ impl EngineService {
             stores: BTreeMap::new(),
             now: 0,
             last_sweep: 0,
-            usage: Usage::default(),
+            cost: Usage::default(),
         }
     }
 
@@ -144,14 +144,14 @@ impl EngineService {
     fn serve(&mut self, arrival: u64, request: Request) {
         self.arrival = arrival;
         let served = self.dispatch(request.rpc, &request.bytes, request.mode);
-        let usage = std::mem::take(&mut self.usage);
+        let usage = std::mem::take(&mut self.cost);
         let reply = match served {
             Ok(reply) => Ok(reply),
             Err(Unserved::Refused(status)) => Err(status),
             Err(Unserved::Blocked(wait)) => return self.wait(request, wait),
         };
         if request.billing == Billing::Billed {
-            self.billed += usage;
+            self.usage += usage;
         }
         let _ = request.reply.send(reply);
     }

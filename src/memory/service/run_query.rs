@@ -63,7 +63,7 @@ impl EngineService {
             read_batch(&plan, rows, mask.as_ref(), limits, view.time)
         })?;
         let usage = query_cost(&plan, (batch.returned + batch.skipped) as u64, scanned);
-        self.usage += usage;
+        self.cost += usage;
         rest.explain_metrics =
             request.explain_options.map(|_| explain(&plan, Some((batch.returned, usage))));
         Ok(wire::with_field(field::RESPONSE_BATCH, &batch.encoded, &rest))
@@ -98,7 +98,7 @@ impl EngineService {
             self.scan(&plan, &view, &database, |rows| aggregations.run(&plan, rows))?;
         let reads = scanned.div_ceil(ENTRIES_PER_READ).max(1);
         let usage = Usage { reads, index_entries_scanned: scanned, ..Usage::default() };
-        self.usage += usage;
+        self.cost += usage;
         reply.explain_metrics = request.explain_options.map(|_| explain(&plan, Some((1, usage))));
         reply.batch = Some(pb::AggregationResultBatch {
             aggregation_results: vec![result],
@@ -129,7 +129,7 @@ impl EngineService {
         plan: &ScanPlan,
     ) -> Option<pb::ExplainMetrics> {
         options.filter(|options| !options.analyze)?;
-        self.usage.reads += 1;
+        self.cost.reads += 1;
         Some(explain(plan, None))
     }
 
