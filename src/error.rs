@@ -43,6 +43,8 @@ pub enum ErrorKind {
     InvalidPageToken,
     /// The query needs a composite index; see [`Error::missing_index`].
     MissingIndex,
+    /// The query needs an index that is still being built.
+    IndexNotReady,
     /// A key, key string or `Stored` belongs to another project, database or namespace, or a
     /// mandatory namespace was not chosen.
     WrongPartition,
@@ -51,7 +53,7 @@ pub enum ErrorKind {
     /// The call cannot be made here or with these arguments, such as a write through the handle
     /// inside a transaction.
     Misuse,
-    /// A setting or a file given to the library is wrong.
+    /// A setting or a file given to the library is wrong, or the database is missing or unusable.
     Config,
     /// The service refused the request as invalid.
     Rejected,

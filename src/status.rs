@@ -12,7 +12,7 @@ pub enum Code {
     InvalidArgument = 3,
     /// The call's time ran out.
     DeadlineExceeded = 4,
-    /// An update found no entity.
+    /// An update found no entity, or there is no such database.
     NotFound = 5,
     /// An insert found its key taken.
     AlreadyExists = 6,
@@ -20,7 +20,7 @@ pub enum Code {
     PermissionDenied = 7,
     /// A quota or the service's capacity is used up.
     ResourceExhausted = 8,
-    /// A version check failed, or an index is missing.
+    /// A version check failed, an index is missing, or the database cannot be used.
     FailedPrecondition = 9,
     /// Another writer won.
     Aborted = 10,

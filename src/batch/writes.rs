@@ -19,7 +19,7 @@ use crate::rpc::retry::Retries;
 use crate::rpc::service::Service;
 use crate::status::Code;
 use crate::traffic::Operation;
-use crate::transport::{Delivery, Rpc};
+use crate::transport::Rpc;
 
 /// A refused batch is split so many ways, which finds one bad write among 500 in three rounds.
 const SPLIT_WAYS: usize = 8;
@@ -213,8 +213,7 @@ async fn commit<'a>(
         if failure.class() == FailureClass::Unclear {
             note_attempt(&mut batch, EarlierAttempt::MaybeStillApplies);
             fail_all(batch.extract(|write| !write.can_be_resent()), &failure);
-        } else if matches!(mode, CommitMode::NonTransactional)
-            && failure.delivery != Delivery::NeverSent
+        } else if matches!(mode, CommitMode::NonTransactional) && failure.may_have_applied_in_part()
         {
             note_attempt(&mut batch, EarlierAttempt::MaybeApplied);
         }

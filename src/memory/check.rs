@@ -24,6 +24,8 @@ pub(super) const MAX_MICROS: i64 = 253_402_300_799_999_999;
 
 /// The meaning of a value that was read from an index.
 pub(super) const INDEX_VALUE: i32 = 18;
+const LONG_TEXT: i32 = 15;
+const ZLIB: i32 = 22;
 const VECTOR: i32 = 31;
 
 pub(super) fn is_reserved(name: &str) -> bool {
@@ -132,9 +134,9 @@ fn path(key: &pb::Key) -> Result<()> {
     Ok(())
 }
 
-/// Checks the properties of an entity that lies `depth` embedded entities deep.
+/// Checks the properties of an entity that lies `depth` deep, in arrays and embedded entities.
 pub(super) fn properties(all: &mut Properties, database: &Database, depth: usize) -> Result<()> {
-    require!(depth <= MAX_DEPTH, "Entities are nested more than {MAX_DEPTH} deep.");
+    nesting(depth)?;
     let faults = all.iter_mut().filter_map(|(property, it)| {
         let checked = name("property name", property)
             .and_then(|()| unreserved("property name", property))
@@ -149,7 +151,7 @@ pub(super) fn properties(all: &mut Properties, database: &Database, depth: usize
 }
 
 pub(super) fn value(it: &mut pb::Value, database: &Database, depth: usize) -> Result<()> {
-    require!(it.meaning != INDEX_VALUE, "A projected value (meaning 18) cannot be written.");
+    meaning(it)?;
     let most = if it.exclude_from_indexes { MAX_UNINDEXED_BYTES } else { MAX_INDEXED_BYTES };
     let fits = |len| {
         require!(len <= most, "The value is longer than {most} bytes.");
@@ -185,11 +187,30 @@ pub(super) fn value(it: &mut pb::Value, database: &Database, depth: usize) -> Re
     Ok(())
 }
 
+fn nesting(depth: usize) -> Result<()> {
+    require!(depth <= MAX_DEPTH, "At most {MAX_DEPTH} nested array/entity values are supported.");
+    Ok(())
+}
+
+fn meaning(it: &pb::Value) -> Result<()> {
+    let meaning = it.meaning;
+    require!(meaning != INDEX_VALUE, "A projected value (meaning 18) cannot be written.");
+    let suits_type = match meaning {
+        LONG_TEXT => matches!(it.value_type, Some(ValueType::StringValue(_))),
+        ZLIB => matches!(it.value_type, Some(ValueType::BlobValue(_))),
+        _ => return Ok(()),
+    };
+    require!(suits_type, "The value has a meaning {meaning} which does not match its type.");
+    require!(it.exclude_from_indexes, "Indexed value has meaning {meaning}.");
+    Ok(())
+}
+
 pub(super) fn elements(all: &mut [pb::Value], database: &Database, depth: usize) -> Result<()> {
     all.iter_mut().try_for_each(|element| {
+        nesting(depth + 1)?;
         let nested = matches!(element.value_type, Some(ValueType::ArrayValue(_)));
         require!(!nested, "An array cannot hold an array.");
-        value(element, database, depth)
+        value(element, database, depth + 1)
     })
 }
 

@@ -23,7 +23,9 @@ pub const fn kind(kind: &str) -> Check {
 pub const fn legacy_kind(kind: &str) -> Check {
     match kind.as_bytes() {
         [] => Err("a kind cannot be empty: give it a name, such as \"Task\""),
-        [b'_', b'_', ..] => Err("kinds that start with `__` are reserved: drop the underscores"),
+        [b'_', b'_', ..] if !is_statistics_kind(kind) => {
+            Err("kinds that start with `__` are reserved: drop the underscores")
+        }
         _ if kind.len() > MAX_BYTES => Err("a kind cannot be longer than 1,500 bytes: shorten it"),
         _ => Ok(()),
     }
@@ -135,6 +137,11 @@ pub(crate) fn database(name: &str) -> Check {
 /// be a secret.
 pub(crate) fn require(check: Check) -> Result<()> {
     check.map_err(|rule| Error::new(ErrorKind::InvalidName, rule))
+}
+
+/// `__Stat_Kind__` and its family, which the service writes and anyone may read.
+const fn is_statistics_kind(kind: &str) -> bool {
+    starts_with(kind, "__Stat_") && is_reserved(kind)
 }
 
 const fn is_reserved(name: &str) -> bool {

@@ -14,7 +14,7 @@ use super::service::Service;
 use crate::error::{Error, Result};
 use crate::model::stored::Revision;
 use crate::status::Code;
-use crate::transport::{Delivery, RpcFailure};
+use crate::transport::RpcFailure;
 
 /// How many mutations of separate calls share a commit.
 pub(crate) const WRITES_PER_COMMIT: usize = 500;
@@ -88,16 +88,8 @@ pub(crate) fn check_size(mutations: &[Mutation]) -> Result<()> {
 /// The error for `mutations`, which were committed together and alone. It names the key if only
 /// one can be at fault.
 pub(crate) fn commit_error(mutations: &[Mutation], failure: &FailedRequest) -> Error {
-    let could_cause_it = |mutation: &&Mutation| {
-        failure.delivery == Delivery::Answered
-            && matches!(
-                (failure.code, mutation.condition),
-                (Code::AlreadyExists, Condition::Absent)
-                    | (Code::FailedPrecondition, Condition::At(_))
-                    | (Code::NotFound, Condition::At(_) | Condition::Present)
-            )
-    };
-    let mut suspects: Vec<_> = mutations.iter().filter(could_cause_it).collect();
+    let mut suspects: Vec<_> =
+        mutations.iter().filter(|mutation| failure.may_be_unmet(mutation.condition)).collect();
     suspects.sort_by_key(|suspect| suspect.condition == Condition::Present);
     let error = match suspects.first() {
         Some(suspect) if failure.class() == FailureClass::Refused => {

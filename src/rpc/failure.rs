@@ -1,9 +1,12 @@
 //! What a failed attempt means.
 
+use super::cause::Cause;
+use super::mutation::Condition;
 use super::request::RequestKind;
 use crate::error::{Error, ErrorKind};
+use crate::model::Version;
 use crate::status::{Code, Status};
-use crate::transport::{Delivery, Rpc, RpcFailure};
+use crate::transport::{Delivery, RpcFailure};
 
 /// What can be concluded from a failure, and so what may be done next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,12 +33,15 @@ pub(crate) struct FailedRequest {
     message: String,
     /// Whether the code and the message are the service's, and not the transport's.
     is_from_service: bool,
+    cause: Option<Cause>,
     request: RequestKind,
 }
 
 impl FailedRequest {
     pub fn new(RpcFailure { delivery, code, message }: RpcFailure, request: RequestKind) -> Self {
-        Self { delivery, code, message, is_from_service: delivery == Delivery::Answered, request }
+        let is_from_service = delivery == Delivery::Answered;
+        let cause = if is_from_service { Cause::of(code, &message, request) } else { None };
+        Self { delivery, code, message, is_from_service, cause, request }
     }
 
     pub fn class(&self) -> FailureClass {
@@ -46,14 +52,13 @@ impl FailedRequest {
                 FailureClass::NotSent
             }
             (Delivery::NeverSent, _) => FailureClass::Refused,
+            _ if self.cause == Some(Cause::WrongVersion) => FailureClass::Refused,
+            (_, code) if code.is_unclear() => FailureClass::Unclear,
+            _ if self.cause == Some(Cause::DeadTransaction) => FailureClass::Contention,
+            _ if self.cause.is_some() => FailureClass::Refused,
             (_, Code::Aborted) => FailureClass::Contention,
-            (_, Code::InvalidArgument) if self.is_dead_transaction() => FailureClass::Contention,
-            (_, Code::ResourceExhausted) if self.says("quota") || self.says("exceeds maximum") => {
-                FailureClass::Refused
-            }
             (_, Code::ResourceExhausted) => FailureClass::Overloaded,
             (_, Code::Unauthenticated) => FailureClass::StaleToken,
-            (_, code) if code.is_unclear() => FailureClass::Unclear,
             _ => FailureClass::Refused,
         }
     }
@@ -78,13 +83,36 @@ impl FailedRequest {
     pub fn may_be_one_writes_fault(&self) -> bool {
         self.is_verdict()
             && self.code != Code::PermissionDenied
-            && !(self.code == Code::ResourceExhausted && self.says("quota"))
+            && self.cause != Some(Cause::QuotaUsedUp)
+            && !self.is_about_database()
+    }
+
+    /// Whether a non-transactional commit that failed so may have applied some of its writes.
+    pub fn may_have_applied_in_part(&self) -> bool {
+        self.delivery != Delivery::NeverSent && !self.is_about_database()
+    }
+
+    /// Whether a commit may have been turned away because a write did not meet `condition`.
+    pub fn may_be_unmet(&self, condition: Condition) -> bool {
+        if self.delivery != Delivery::Answered {
+            return false;
+        }
+        match self.cause {
+            Some(Cause::WrongVersion) => matches!(condition, Condition::At(_)),
+            Some(Cause::Existence) | None => matches!(
+                (self.code, condition),
+                (Code::AlreadyExists, Condition::Absent)
+                    | (Code::FailedPrecondition, Condition::At(_))
+                    | (Code::NotFound, Condition::At(_) | Condition::Present)
+            ),
+            Some(_) => false,
+        }
     }
 
     /// Whether a version check, or the entity that it was for, turned a commit away.
     pub fn is_failed_check(&self) -> bool {
-        self.delivery == Delivery::Answered
-            && matches!(self.code, Code::FailedPrecondition | Code::NotFound)
+        // Which version it is makes no difference.
+        self.may_be_unmet(Condition::At(Version::default()))
     }
 
     /// Whether the service may have more traffic than it can take.
@@ -96,13 +124,8 @@ impl FailedRequest {
             )
     }
 
-    fn is_dead_transaction(&self) -> bool {
-        self.request.in_transaction
-            && (self.says("transaction has expired") || self.says("no longer valid"))
-    }
-
-    fn says(&self, words: &str) -> bool {
-        self.message.to_ascii_lowercase().contains(words)
+    fn is_about_database(&self) -> bool {
+        self.cause.is_some_and(Cause::is_about_database)
     }
 
     /// The service's answer. Its text may quote keys, so it is left out if any of those was secret.
@@ -125,18 +148,14 @@ impl FailedRequest {
 
     fn meaning(&self) -> (ErrorKind, &'static str) {
         let class = self.class();
-        let is_query = matches!(self.request.rpc, Rpc::RunQuery | Rpc::RunAggregationQuery);
+        if let Some(meaning) = self.cause.and_then(meaning_of) {
+            return meaning;
+        }
         match self.code {
             _ if class == FailureClass::Contention => {
                 (ErrorKind::Contention, "other writers kept winning")
             }
-            Code::FailedPrecondition if is_query && self.says("index") => {
-                (ErrorKind::MissingIndex, "the query needs a composite index")
-            }
-            Code::InvalidArgument if self.request.has_cursor && self.says("cursor") => {
-                (ErrorKind::InvalidPageToken, "the service no longer accepts this position")
-            }
-            Code::InvalidArgument if is_query => {
+            Code::InvalidArgument if self.request.is_query() => {
                 (ErrorKind::InvalidQuery, "the service refused the query")
             }
             Code::DeadlineExceeded => (ErrorKind::Timeout, "the call ran out of time"),
@@ -158,6 +177,31 @@ impl FailedRequest {
             _ => (ErrorKind::Internal, "the service failed"),
         }
     }
+}
+
+/// `None` where the code, or the write that failed, says it as well.
+fn meaning_of(cause: Cause) -> Option<(ErrorKind, &'static str)> {
+    Some(match cause {
+        Cause::WrongVersion => (ErrorKind::Conflict, "an entity is not at the expected version"),
+        Cause::MissingIndex => (ErrorKind::MissingIndex, "the query needs a composite index"),
+        Cause::BuildingIndex => (
+            ErrorKind::IndexNotReady,
+            "the query's composite index is deployed, but still building",
+        ),
+        Cause::BadCursor => {
+            (ErrorKind::InvalidPageToken, "the service no longer accepts this position")
+        }
+        Cause::NoDatabase => {
+            (ErrorKind::Config, "the database does not exist: check its ID and the project's")
+        }
+        Cause::NativeMode => (ErrorKind::Config, "the database is not in Datastore mode"),
+        Cause::NoEncryptionKey => {
+            (ErrorKind::Config, "the service cannot use the database's encryption key")
+        }
+        Cause::Existence | Cause::DeadTransaction | Cause::QuotaUsedUp | Cause::TooLarge => {
+            return None;
+        }
+    })
 }
 
 impl From<FailedRequest> for Error {

@@ -17,6 +17,7 @@
 //!   between meanings that the request allows.
 
 pub(crate) mod call;
+mod cause;
 pub(crate) mod commit;
 mod deadline;
 mod exactly_once;

@@ -6,7 +6,7 @@
 use bytes::Bytes;
 use prost::Message;
 
-use super::mutation::Mutation;
+use super::mutation::{Condition, Mutation};
 use crate::pb;
 use crate::pb::commit_request::Mode;
 use crate::pb::read_options::ConsistencyType;
@@ -52,8 +52,16 @@ pub(crate) struct RequestKind {
     pub rpc: Rpc,
     pub has_cursor: bool,
     pub in_transaction: bool,
+    /// Whether one of its writes fails if its entity does not exist.
+    pub needs_entity: bool,
     /// Whether it carries a key that must stay out of errors.
     pub secret: bool,
+}
+
+impl RequestKind {
+    pub fn is_query(self) -> bool {
+        matches!(self.rpc, Rpc::RunQuery | Rpc::RunAggregationQuery)
+    }
 }
 
 /// A request that is being written.
@@ -70,7 +78,13 @@ impl RequestBuffer {
         if !database.is_empty() {
             bytes.put_bytes(DATABASE, database.as_bytes());
         }
-        let kind = RequestKind { rpc, has_cursor: false, in_transaction: false, secret: false };
+        let kind = RequestKind {
+            rpc,
+            has_cursor: false,
+            in_transaction: false,
+            needs_entity: false,
+            secret: false,
+        };
         Self { kind, bytes }
     }
 
@@ -268,6 +282,8 @@ impl CommitRequest {
     pub fn push(&mut self, mutation: &Mutation, partition: &Partition, meters: &Meters) {
         mutation.put(partition, &mut self.request.bytes);
         self.request.kind.secret |= mutation.key.secret;
+        self.request.kind.needs_entity |=
+            matches!(mutation.condition, Condition::Present | Condition::At(_));
         self.count += 1;
         if !meters.is_empty() {
             self.bill.add(meters, mutation.cost());

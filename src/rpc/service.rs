@@ -118,6 +118,8 @@ impl Service {
         let mut retries = self.retrier.start(context.deadline);
         loop {
             let deadline = match context.purpose {
+                // It answers only once it has read everything, which may take a minute.
+                _ if request.kind.rpc == Rpc::RunAggregationQuery => context.deadline,
                 RpcPurpose::Ordinary => retries.attempt_deadline(),
                 RpcPurpose::Settling => retries.settling_deadline(),
             };

@@ -27,10 +27,12 @@ const EXCLUDED: u32 = 19;
 const NOTES: u32 = 100;
 const ALIAS: u32 = 101;
 
-/// The `meaning` numbers that change how a value is read.
+/// The `meaning` numbers that change how a value is read or written.
 pub(crate) mod meaning {
     /// An integer that holds a time in microseconds, outside the range of a timestamp.
     pub const FAR_TIME: i32 = 7;
+    /// App Engine's `Text`, which is a string like any other but cannot be indexed.
+    pub const LONG_TEXT: i32 = 15;
     /// A value that a projection read from an index, where a time is an integer.
     pub const PROJECTED: i32 = 18;
     /// A compressed blob.
@@ -120,15 +122,21 @@ impl Flags {
         Self { meaning: 0, excluded: !indexed }
     }
 
+    /// Long text that gains an index becomes plain text, since the service refuses it otherwise.
+    #[inline(always)]
+    fn writes_meaning(self) -> bool {
+        self.meaning != 0 && (self.excluded || self.meaning != meaning::LONG_TEXT)
+    }
+
     #[inline(always)]
     fn len(self) -> usize {
-        let meaning = if self.meaning == 0 { 0 } else { 1 + varint_len(self.meaning as u64) };
+        let meaning = if self.writes_meaning() { 1 + varint_len(self.meaning as u64) } else { 0 };
         meaning + if self.excluded { 3 } else { 0 }
     }
 
     #[inline(always)]
     pub fn put(self, out: &mut Vec<u8>) {
-        if self.meaning != 0 {
+        if self.writes_meaning() {
             out.put_number(MEANING, self.meaning as u64);
         }
         if self.excluded {

@@ -30,3 +30,4 @@ mod scale;
 mod sharded;
 mod traces;
 mod transport;
+mod validator;

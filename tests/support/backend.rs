@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use pb::datastore_client::DatastoreClient;
 use pb::key::path_element::IdType;
 use prost::Message;
 use typed_datastore::memory::{Concurrency, Engine};
@@ -94,6 +93,15 @@ impl Fixture {
         key: &Key<T>,
         properties: impl IntoIterator<Item = (&'a str, pb::Value)>,
     ) {
+        self.try_put_raw(key, properties).await.unwrap();
+    }
+
+    /// Like [`put_raw`](Self::put_raw), but returns the text of a refusal.
+    pub async fn try_put_raw<'a, T>(
+        &self,
+        key: &Key<T>,
+        properties: impl IntoIterator<Item = (&'a str, pb::Value)>,
+    ) -> Result<(), String> {
         let entity = pb::Entity { key: Some(self.raw_key(key)), properties: named(properties) };
         let operation = Some(pb::mutation::Operation::Upsert(entity));
         let request = pb::CommitRequest {
@@ -102,10 +110,7 @@ impl Fixture {
             mutations: vec![pb::Mutation { operation, ..Default::default() }],
             ..Default::default()
         };
-        match grpc().await {
-            Some(mut grpc) => drop(grpc.commit(request).await.unwrap()),
-            None => drop(self.engine.raw(Rpc::Commit, &request.encode_to_vec()).await.unwrap()),
-        }
+        self.send_raw(Rpc::Commit, request).await.map(drop)
     }
 
     /// The stored properties, as Google's generated types see them.
@@ -113,14 +118,29 @@ impl Fixture {
         let keys = vec![self.raw_key(key)];
         let request =
             pb::LookupRequest { project_id: self.project.clone(), keys, ..Default::default() };
-        let mut reply = match grpc().await {
-            Some(mut grpc) => grpc.lookup(request).await.unwrap().into_inner(),
-            None => {
-                let reply = self.engine.raw(Rpc::Lookup, &request.encode_to_vec()).await.unwrap();
-                pb::LookupResponse::decode(&*reply).unwrap()
-            }
-        };
+        let reply = self.send_raw(Rpc::Lookup, request).await.unwrap();
+        let mut reply = pb::LookupResponse::decode(&*reply).unwrap();
         reply.found.pop().expect("the entity exists").entity.unwrap().properties
+    }
+
+    /// Google's backends also take protobuf over plain HTTP, which needs none of the client's code.
+    async fn send_raw(&self, rpc: Rpc, request: impl Message) -> Result<Vec<u8>, String> {
+        let request = request.encode_to_vec();
+        let Some(host) = emulator_host() else {
+            return self.engine.raw(rpc, &request).await.map_err(|status| status.message);
+        };
+        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+        let method = rpc.name().to_lowercase();
+        let post = http.post(format!("http://{host}/v1/projects/{}:{method}", self.project));
+        let post = post.header("content-type", "application/x-protobuf").body(request);
+        let reply = post.send().await.unwrap();
+        let status = reply.status();
+        let body = reply.bytes().await.unwrap();
+        if status.is_success() {
+            Ok(body.into())
+        } else {
+            Err(String::from_utf8_lossy(&body).into())
+        }
     }
 }
 
@@ -129,9 +149,4 @@ async fn connect(builder: Builder, engine: &Engine) -> Datastore {
         Some(_) => builder.connect().await.unwrap(),
         None => builder.in_memory(engine).unwrap(),
     }
-}
-
-async fn grpc() -> Option<DatastoreClient<tonic::transport::Channel>> {
-    let endpoint = tonic::transport::Endpoint::new(format!("http://{}", emulator_host()?)).unwrap();
-    Some(DatastoreClient::new(endpoint.connect().await.unwrap()))
 }

@@ -114,6 +114,10 @@ impl CheckedMutation {
         deployed: Option<&Indexes>,
     ) -> Result<pb::MutationResult> {
         let current = pending.record.as_ref().map_or(0, |record| record.version);
+        require!(
+            pending.record.is_none() || self.base_version.is_none_or(|base| base <= current),
+            "Invalid base version, it is greater than the stored version"
+        );
         let conflict_detected = self.base_version.is_some_and(|base| base != current);
         let mut transform_results = Vec::new();
         match (self.kind, &pending.record) {

@@ -13,6 +13,15 @@ use crate::wire::time::Micros;
 
 /// How deep the service lets embedded entities go.
 const MAX_ENTITY_DEPTH: u8 = 20;
+/// With more, and an entity in each, a request can pass the 100 levels that protobuf parsers read.
+const MAX_LIST_DEPTH: u8 = 17;
+
+/// What a value lies inside of.
+#[derive(Clone, Copy, Default)]
+struct Depth {
+    entities: u8,
+    lists: u8,
+}
 /// The years 1 to 9999.
 const STORABLE_TIMES: RangeInclusive<i64> = -62_135_596_800_000_000..=253_402_300_799_999_999;
 
@@ -68,7 +77,7 @@ impl<'a> WriteContext<'a> {
     }
 
     pub fn writer<'w>(&'w self, out: &'w mut Vec<u8>) -> EntityWriter<'w> {
-        EntityWriter { out, context: self, index: Index::Yes, depth: 0 }
+        EntityWriter { out, context: self, index: Index::Yes, depth: Depth::default() }
     }
 
     /// One `Value` message.
@@ -85,7 +94,7 @@ pub struct EntityWriter<'a> {
     out: &'a mut Vec<u8>,
     context: &'a WriteContext<'a>,
     index: Index,
-    depth: u8,
+    depth: Depth,
 }
 
 impl EntityWriter<'_> {
@@ -116,7 +125,7 @@ impl EntityWriter<'_> {
 
     /// Writes an embedded entity's key.
     pub(crate) fn key(&mut self, key: &[u8]) {
-        if self.depth > 0 {
+        if self.depth.entities > 0 {
             self.out.put_bytes(raw::ENTITY_KEY, key);
         }
     }
@@ -179,7 +188,7 @@ impl EntityWriter<'_> {
         write(self.declared(info))?;
         let written = self.out.split_off(start);
         let Some(value) = raw::find(&written, info.name.as_bytes())? else { return Ok(()) };
-        let stamps = self.context.stamps.filter(|_| self.depth == 0);
+        let stamps = self.context.stamps.filter(|_| self.depth.entities == 0);
         let unset = matches!(value.data, Data::Null | Data::Time([]));
         match (info.stamp, stamps) {
             (Some(Stamp::Updated), Some(Stamps { now, .. }))
@@ -206,7 +215,7 @@ pub struct ValueWriter<'a> {
     context: &'a WriteContext<'a>,
     slot: Slot<'a>,
     index: Index,
-    depth: u8,
+    depth: Depth,
     meaning: i32,
     notes: u8,
     aliases: &'static [&'static str],
@@ -285,11 +294,16 @@ impl ValueWriter<'_> {
         if matches!(self.slot, Slot::Element) {
             return Err(ValueError::custom("the service cannot store an array in an array"));
         }
+        if self.depth.lists == MAX_LIST_DEPTH {
+            return Err(ValueError::custom("lists cannot be nested more than 17 deep"));
+        }
+        let depth = Depth { lists: self.depth.lists + 1, ..self.depth };
         let notes = self.notes();
         let array = self.slot.open(self.out, ARRAY);
         for (position, item) in items.into_iter().enumerate() {
             let out = &mut *self.out;
-            let element = ValueWriter { out, slot: Slot::Element, notes: 0, aliases: &[], ..self };
+            let element =
+                ValueWriter { out, slot: Slot::Element, notes: 0, aliases: &[], depth, ..self };
             write(item, element).map_err(|error| error.in_element(position))?;
         }
         array.close(self.out, Flags::default(), &notes);
@@ -305,14 +319,15 @@ impl ValueWriter<'_> {
         self,
         write: impl FnOnce(&mut EntityWriter<'_>) -> Result<(), ValueError>,
     ) -> Result<(), ValueError> {
-        if self.depth == MAX_ENTITY_DEPTH {
+        if self.depth.entities == MAX_ENTITY_DEPTH {
             return Err(ValueError::custom("embedded entities cannot be nested more than 20 deep"));
         }
         let flags = self.flags();
         let notes = self.notes();
         let entity = self.slot.open(self.out, ENTITY);
         let Self { out, context, index, depth, .. } = self;
-        write(&mut EntityWriter { out, context, index, depth: depth + 1 })?;
+        let depth = Depth { entities: depth.entities + 1, ..depth };
+        write(&mut EntityWriter { out, context, index, depth })?;
         entity.close(out, flags, &notes);
         Ok(())
     }

@@ -245,6 +245,7 @@ pub struct Kind(pub(crate) String);
 
 impl Kind {
     /// It fails if the name is empty, longer than 1,500 bytes, starts with `__` or holds a `/`.
+    /// The service's statistics kinds, such as `__Stat_Kind__`, are allowed, and can only be read.
     pub fn new(name: impl Into<String>) -> Result<Self> {
         let name = name.into();
         names::require(names::kind(&name)).map(|()| Self(name))

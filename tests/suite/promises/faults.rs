@@ -131,7 +131,11 @@ async fn passing_faults_are_invisible_to_reads() {
         }
         assert_eq!(balance(&db, 0).await, Some(0));
         assert_eq!(collect(db.query::<Account>().stream()).await.len(), 1);
-        assert_eq!(db.query::<Account>().count().await.unwrap(), 1);
+        // Silence cannot be told from a slow aggregation, whose one attempt has all of the time.
+        let is_silent =
+            matches!(fault, Fault::LoseRequest | Fault::LoseReply | Fault::ApplyLate(_));
+        let counted = db.query::<Account>().count().await.map_err(|error| error.kind());
+        assert_eq!(counted, if is_silent { Err(ErrorKind::Timeout) } else { Ok(1) });
         db.create(account(1)).await.unwrap();
     }
 }

@@ -1,5 +1,6 @@
 //! The gRPC transport, against an engine behind a server on loopback.
 
+mod answers;
 mod connections;
 mod credentials;
 mod replies;
