@@ -67,8 +67,8 @@ pub use google_cloud_auth::credentials;
 pub use model::Json;
 pub use model::{
     AsKey, ChildOf, Compressed, Compressible, Converted, Entity, Form, GeoPoint, Indexing, Key,
-    KeyId, Kind, Property, Record, Root, Stored, Value, ValueError, ValueReader, ValueWriter,
-    Version, Writable,
+    KeyId, Kind, Property, Record, Root, Stored, Undeclared, Value, ValueError, ValueReader,
+    ValueWriter, Version, Writable,
 };
 pub use query::index::{CompositeIndex, Direction, Indexes};
 pub use query::{

@@ -20,8 +20,13 @@ pub fn model(model: &Model, errors: &mut Errors) {
     for field in model.variants.iter().flat_map(|variant| &variant.fields) {
         options_agree(field, errors);
         companions(model, field, errors);
-        if model.shared && !field.skip && model.shape != Shape::Newtype {
+        if model.shared && !field.skip && field.rest.is_none() && model.shape != Shape::Newtype {
             shared(field, errors);
+        }
+    }
+    for variant in &model.variants {
+        for span in variant.fields.iter().filter_map(|field| field.rest).skip(1) {
+            errors.at(span, "only one field can hold the undeclared properties: keep one `rest`");
         }
     }
     for (span, _) in model.fields().iter().filter_map(|field| field.expires).skip(1) {

@@ -68,6 +68,8 @@ pub struct Field {
     pub aliases: Vec<LitStr>,
     pub default: Option<TokenStream>,
     pub skip: bool,
+    /// Set for the field that holds the undeclared properties.
+    pub rest: Option<Span>,
     pub index: Option<IndexOption>,
     pub unindexed: Option<Span>,
     pub dotted: Option<Span>,
@@ -234,6 +236,7 @@ impl<'a> Model<'a> {
                 "default",
                 "skip",
                 "dotted",
+                "rest",
             ]);
         }
         if self.role == Role::Entity {
@@ -251,6 +254,7 @@ impl<'a> Model<'a> {
                 aliases: Vec::new(),
                 default: None,
                 skip: false,
+                rest: None,
                 index: None,
                 unindexed: None,
                 dotted: None,
@@ -258,9 +262,14 @@ impl<'a> Model<'a> {
                 updated: None,
                 expires: None,
             };
+            let mut options = 0;
             each_option(&field.attrs, &known, errors, |option, meta| {
+                options += 1;
                 parsed.parse_option(option, meta, self.input)
             });
+            if let Some(span) = parsed.rest.filter(|_| options > 1) {
+                errors.at(span, "a `rest` field is no property, so it takes no other option");
+            }
             parsed
         };
         fields.iter().zip(fields.members()).map(parse).collect()
@@ -286,7 +295,7 @@ impl<'a> Model<'a> {
 
 impl Variant {
     pub fn stored(&self) -> impl Iterator<Item = &Field> {
-        self.fields.iter().filter(|field| !field.skip)
+        self.fields.iter().filter(|field| !field.skip && field.rest.is_none())
     }
 }
 
@@ -314,6 +323,7 @@ impl Field {
                 self.default = Some(quote_spanned!(span=> ::core::default::Default::default))
             }
             "skip" => self.skip = true,
+            "rest" => self.rest = Some(span),
             "index" => self.index = Some(parse_index(meta)?),
             "unindexed" => self.unindexed = Some(span),
             "dotted" => self.dotted = Some(span),

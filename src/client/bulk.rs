@@ -148,7 +148,7 @@ impl Datastore {
         entities: Vec<(Key<T>, T)>,
     ) -> Result<Vec<Stored<T>>> {
         let prepare = |(key, value): &(Key<T>, T)| {
-            self.prepare_write(&key.raw, &Draft::new_entity(value), Condition::Absent)
+            self.prepare_write(&key.raw, &Draft::bare(value), Condition::Absent)
         };
         let mut results = self
             .write_many(call, &entities, Returning::Entity, OnInvalid::FailCall, prepare)

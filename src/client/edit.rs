@@ -124,12 +124,12 @@ impl Datastore {
     ) -> Result<Result<Stored<T>, E>> {
         let found = self.look_up_one(call, &key.raw).await?;
         let insert_condition = self.insert_condition::<T>(found.as_ref());
-        let Some(mut stored) = self.decode(key, found)? else {
+        let Some(mut stored) = self.decode_to_edit(key, found)? else {
             let mut value = initial().ok_or_else(|| Condition::Present.unmet())?;
             if let Err(refusal) = edit(&mut value, Version::default()) {
                 return Ok(Err(refusal));
             }
-            let draft = Draft::new_entity(&value);
+            let draft = Draft::bare(&value);
             let prepare = || self.prepare_write(&key.raw, &draft, insert_condition);
             let written = self.write_one(call, &key.raw, Returning::Entity, prepare).await?;
             return Ok(Ok(self.newly_stored(key, value, written)));

@@ -4,7 +4,7 @@ use super::Datastore;
 use crate::batch::writes::{Returning, Written};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::save::draft::{Draft, expiry_of};
-use crate::model::{Entity, Key};
+use crate::model::{Entity, Key, Stored};
 use crate::rpc::call::Call;
 use crate::rpc::mutation::Condition;
 use crate::rpc::reply::EntityResult;
@@ -21,10 +21,27 @@ impl Datastore {
             && expiry_of::<T>(entity).is_some_and(|time| time <= Micros::of(self.clock().now()))
     }
 
+    /// Whether a write may take the entity for absent. The service's clock must agree, so that a
+    /// client whose own is fast replaces nothing that is alive.
+    fn may_replace<T: Entity>(&self, found: &EntityResult) -> bool {
+        self.is_expired::<T>(&found.entity)
+            && found.read_time.is_none_or(|now| expiry_of::<T>(&found.entity) <= Some(now))
+    }
+
+    /// The entity as a write sees it: one that it may replace is absent.
+    pub(super) fn decode_to_edit<T: Entity>(
+        &self,
+        key: &Key<T>,
+        found: Option<EntityResult>,
+    ) -> Result<Option<Stored<T>>> {
+        let found = found.filter(|found| !self.may_replace::<T>(found));
+        found.map(|found| self.decode_found(key, &found)).transpose()
+    }
+
     /// The condition for an insert at a key where `found` was read. An expired entity is replaced,
     /// provided that nobody has renewed it since.
     pub(super) fn insert_condition<T: Entity>(&self, found: Option<&EntityResult>) -> Condition {
-        match (found.filter(|found| self.is_expired::<T>(&found.entity)), &self.options.view) {
+        match (found.filter(|found| self.may_replace::<T>(found)), &self.options.view) {
             (None, _) => Condition::Absent,
             // The transaction guards what it read.
             (Some(_), View::Transaction(_)) => Condition::None,
@@ -54,7 +71,7 @@ impl Datastore {
             if found.is_some() && condition == Condition::Absent {
                 return Err(taken);
             }
-            let prepare = || self.prepare_write(&key.raw, &Draft::new_entity(value), condition);
+            let prepare = || self.prepare_write(&key.raw, &Draft::bare(value), condition);
             match self.write_one(call, &key.raw, Returning::Entity, prepare).await {
                 Ok(written) => return Ok(written),
                 Err(error) => retries.after_lost_race(error).await?,

@@ -181,8 +181,16 @@ impl Datastore {
         let Some(found) = found.filter(|found| !self.is_expired::<T>(&found.entity)) else {
             return Ok(None);
         };
+        self.decode_found(key, &found).map(Some)
+    }
+
+    #[inline]
+    pub(super) fn decode_found<T: Entity>(
+        &self,
+        key: &Key<T>,
+        found: &EntityResult,
+    ) -> Result<Stored<T>> {
         Stored::decode_kept(key.local(), found.entity_to_keep(), found.revision(), self.partition())
-            .map(Some)
     }
 }
 

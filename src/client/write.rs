@@ -78,7 +78,7 @@ impl Datastore {
         key: &Key<T>,
         value: &T,
     ) -> Result<Written> {
-        let prepare = || self.prepare_write(&key.raw, &Draft::new_entity(value), Condition::Absent);
+        let prepare = || self.prepare_write(&key.raw, &Draft::bare(value), Condition::Absent);
         self.write_one(call, &key.raw, Returning::Entity, prepare).await
     }
 

@@ -2,6 +2,7 @@
 
 use std::error::Error as StdError;
 
+use super::codec::dotted;
 use super::codec::read::EntityReader;
 use super::codec::write::EntityWriter;
 use super::companion::Companion;
@@ -64,6 +65,8 @@ pub struct Schema<T> {
     pub companions: &'static [Companion<'static>],
     /// The field that says when the entity expires.
     pub expires: Option<&'static FieldInfo>,
+    /// For an enum that has such a field: whether an entity is of a variant with it.
+    pub variant_expires: Option<fn(EntityReader<'_>) -> bool>,
     pub validate: Option<Validate<T>>,
     pub after_read: Option<fn(&mut T)>,
     /// Copies the `created` and `updated` times that were written into the value.
@@ -77,6 +80,7 @@ impl<T> Schema<T> {
         secret: false,
         companions: &[],
         expires: None,
+        variant_expires: None,
         validate: None,
         after_read: None,
         restamp: None,
@@ -100,6 +104,14 @@ impl FieldInfo {
     /// A property that no attribute describes.
     pub(crate) const fn indexed(name: &'static str, form: Form) -> Self {
         Self { name, aliases: &[], form, index: Index::Yes, stamp: None, dotted: false }
+    }
+
+    /// Whether the property with this name is the field, by any of its names, or a dotted part of it.
+    pub(crate) fn declares(&self, property: &[u8]) -> bool {
+        [&self.name].into_iter().chain(self.aliases).map(|name| name.as_bytes()).any(|name| {
+            name == property
+                || (self.form.is_embedded() && dotted::member(property, name).is_some())
+        })
     }
 
     /// Refuses a transform of a field that is marked neither `index` nor `unindexed`. A transform

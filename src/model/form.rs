@@ -77,6 +77,10 @@ impl Form {
         matches!(self.base, Base::Embedded)
     }
 
+    pub(crate) const fn is_shared(self) -> bool {
+        !self.holds_unshared
+    }
+
     const fn unstorable(self, reason: &'static str) -> Self {
         Self { storable: Err(reason), ..self }
     }

@@ -26,4 +26,5 @@ pub use types::compressed::{Compressed, Compressible};
 pub use types::json::Json;
 pub use types::record::{Indexing, Record};
 pub use types::scalars::GeoPoint;
+pub use types::undeclared::Undeclared;
 pub use types::value::Value;

@@ -72,7 +72,7 @@ impl<T: Entity> Stored<T> {
     /// The state after `entity`, the encoding of `value`, was written.
     pub(crate) fn written(key: Key<T>, value: T, origin: Origin, revision: Revision) -> Self {
         let mut stored = Self { key, value, origin, revision };
-        stored.restamp();
+        stored.show_written();
         stored
     }
 
@@ -81,16 +81,19 @@ impl<T: Entity> Stored<T> {
         let created = revision.created.or(self.revision.created);
         self.origin = origin;
         self.revision = Revision { created, ..revision };
-        self.restamp();
+        self.show_written();
     }
 
-    /// Shows the `created` and `updated` times that the last write set.
-    fn restamp(&mut self) {
+    /// Shows what the last write added: the `created` and `updated` times, and what `after_read` does.
+    fn show_written(&mut self) {
         if let Some(restamp) = T::SCHEMA.restamp {
             restamp(
                 &mut self.value,
                 ReadContext::new(&self.origin.partition).entity(&self.origin.entity),
             );
+        }
+        if let Some(after_read) = T::SCHEMA.after_read {
+            after_read(&mut self.value);
         }
     }
 

@@ -83,6 +83,8 @@ pub(super) fn transaction_id(rpc: Rpc, reply: &[u8]) -> Result<&[u8], Malformed>
 pub(crate) struct EntityResult {
     pub entity: Bytes,
     pub cursor: Bytes,
+    /// The service's time at a lookup, if it said.
+    pub read_time: Option<Micros>,
     revision: Revision,
     fills_reply: bool,
 }
@@ -128,6 +130,7 @@ impl EntityResult {
         Ok(Self {
             entity: reply.slice_ref(entity),
             cursor: reply.slice_ref(cursor),
+            read_time: None,
             revision,
             fills_reply,
         })
@@ -157,6 +160,7 @@ impl ParseReply for LookupReply {
                 _ => {}
             }
         }
+        parsed.found.iter_mut().for_each(|found| found.read_time = parsed.read_time);
         Ok(parsed)
     }
 }

@@ -63,11 +63,14 @@ impl<F: PieceKind, T: Entity> Entity for Piece<F, T> {
         shared: T::SCHEMA.shared,
         secret: T::SCHEMA.secret,
         validate: Some(|piece| T::SCHEMA.validate.map_or(Ok(()), |check| check(&piece.value))),
-        after_read: Some(|piece| {
-            if let Some(after_read) = T::SCHEMA.after_read {
-                after_read(&mut piece.value);
-            }
-        }),
+        after_read: match T::SCHEMA.after_read {
+            Some(_) => Some(|piece| {
+                if let Some(after_read) = T::SCHEMA.after_read {
+                    after_read(&mut piece.value);
+                }
+            }),
+            None => None,
+        },
         restamp: match T::SCHEMA.restamp {
             Some(_) => Some(|piece, written| {
                 if let Some(restamp) = T::SCHEMA.restamp {

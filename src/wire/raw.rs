@@ -26,6 +26,9 @@ const EXCLUDED: u32 = 19;
 /// Fields that only the merge sees. The service has no such numbers, and they are never sent.
 const NOTES: u32 = 100;
 const ALIAS: u32 = 101;
+const TYPE_TAG: u32 = 102;
+/// The notes of a value from a `rest` field, encoded. They come last, after the value as it was read.
+const UNDECLARED_NOTE: [u8; 3] = [(NOTES << 3) as u8 | 0x80, (NOTES >> 4) as u8, note::UNDECLARED];
 
 /// The `meaning` numbers that change how a value is read or written.
 pub(crate) mod meaning {
@@ -53,6 +56,10 @@ pub(crate) mod note {
     pub const LEGACY_NAME: u8 = 16;
     /// It is a key whose names stay out of `Debug`.
     pub const SECRET: u8 = 32;
+    /// It comes from a `rest` field, and is to be written as it is.
+    pub const UNDECLARED: u8 = 64;
+    /// It is the text of a `Json` value, perhaps compressed.
+    pub const JSON: u8 = 128;
 }
 
 /// A value's content. Messages inside it are still encoded.
@@ -185,6 +192,19 @@ impl<'a> Raw<'a> {
         Fields(self.bytes).repeated(ALIAS).flatten()
     }
 
+    /// A number that is equal for structs, or `Json` values, of one type.
+    pub fn type_tag(self) -> Option<u64> {
+        Fields(self.bytes).find_map(|field| match field {
+            Ok((TYPE_TAG, Payload::Varint(tag))) => Some(tag),
+            _ => None,
+        })
+    }
+
+    pub fn without_undeclared_note(self) -> &'a [u8] {
+        let is_noted = self.notes & note::UNDECLARED != 0;
+        self.bytes.strip_suffix(&UNDECLARED_NOTE).filter(|_| is_noted).unwrap_or(self.bytes)
+    }
+
     /// An array's elements. Null has none, and any other value is its own only element.
     pub fn as_list(self) -> Result<Vec<Raw<'a>>, Malformed> {
         match self.data {
@@ -291,6 +311,47 @@ impl Slot<'_> {
         out.extend_from_slice(value);
     }
 
+    /// Writes a value from a `rest` field for the merge.
+    pub fn copy_noted_undeclared(self, out: &mut Vec<u8>, value: &[u8]) {
+        self.put_header(out, value.len() + UNDECLARED_NOTE.len());
+        out.extend_from_slice(value);
+        out.extend_from_slice(&UNDECLARED_NOTE);
+    }
+
+    /// Writes a stored value with the properties of its entities sorted, down to `depth`, so that
+    /// equal values have equal bytes.
+    pub fn copy_sorted(
+        self,
+        out: &mut Vec<u8>,
+        value: Raw<'_>,
+        depth: u8,
+    ) -> Result<(), Malformed> {
+        match (value.data, depth.checked_sub(1)) {
+            (Data::Entity(entity), Some(depth)) => {
+                let mut sorted = properties(entity).collect::<Result<Vec<_>, _>>()?;
+                sorted.sort_unstable();
+                let opened = self.open(out, ENTITY);
+                if let Some(key) = key_of(entity)? {
+                    out.put_bytes(ENTITY_KEY, key);
+                }
+                for (name, member) in sorted {
+                    Slot::Property(name).copy_sorted(out, Raw::parse(member)?, depth)?;
+                }
+                opened.close(out, value.flags, &[]);
+            }
+            (Data::Array(array), Some(depth)) => {
+                let opened = self.open(out, ARRAY);
+                for element in elements(array) {
+                    Slot::Element.copy_sorted(out, element?, depth)?;
+                }
+                opened.close(out, value.flags, &[]);
+            }
+            (Data::Unknown, _) => self.copy(out, value.without_undeclared_note()),
+            (data, _) => self.put(out, data, value.flags, &[]),
+        }
+        Ok(())
+    }
+
     /// Writes a stored value with its exclusion flag set, on each element if it is an array.
     pub fn copy_excluded(self, out: &mut Vec<u8>, value: Raw<'_>) -> Result<(), Malformed> {
         let exclude = |slot: Slot<'_>, out: &mut Vec<u8>, value: Raw<'_>| {
@@ -372,8 +433,11 @@ impl Container {
     }
 }
 
-pub(crate) fn encode_notes(notes: u8, aliases: &[&str]) -> Vec<u8> {
+pub(crate) fn encode_notes(notes: u8, aliases: &[&str], type_tag: Option<u64>) -> Vec<u8> {
     let mut out = Vec::new();
+    if let Some(tag) = type_tag {
+        out.put_number(TYPE_TAG, tag);
+    }
     if notes != 0 {
         out.put_number(NOTES, notes.into());
     }

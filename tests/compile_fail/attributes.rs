@@ -39,4 +39,12 @@ enum Shape {
     Square { size: i64 },
 }
 
+#[derive(Property)]
+struct Rests {
+    #[datastore(rest, index)]
+    first: typed_datastore::Undeclared,
+    #[datastore(rest)]
+    second: typed_datastore::Undeclared,
+}
+
 fn main() {}

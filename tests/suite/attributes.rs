@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use typed_datastore::jobs::Flaw;
 use typed_datastore::memory::{Code, Fault};
 use typed_datastore::{Clock, Entity, ErrorKind, Key, KeyId, Property, Record, Rpc, Value, key};
 
@@ -51,7 +52,7 @@ async fn a_change_of_variant_drops_only_the_old_variants_fields() {
     assert_same(&after, &named(stored("Opened")));
 
     let error = Existing::<Event>::new(stored("Refunded")).await.read().await.unwrap_err();
-    assert!(error.to_string().contains("found \"Refunded\""), "{error}");
+    assert_eq!((error.kind(), error.property()), (ErrorKind::Decode, Some("type")));
 }
 
 #[tokio::test]
@@ -173,6 +174,86 @@ async fn the_hook_runs_after_every_read_and_a_save_keeps_its_work() {
     ];
     assert_eq!(users.map(|it| it.unwrap().into_inner().email), ["a@b"; 4]);
     it.changes(|_| {}, [("email", text("a@b"))]).await;
+}
+
+#[tokio::test]
+async fn an_index_holds_what_the_hook_makes_of_a_value() {
+    #[derive(Entity, Debug, Clone)]
+    #[datastore(after_read = Self::fold)]
+    struct Person {
+        name: String,
+        #[datastore(index)]
+        folded: String,
+        #[datastore(index(sharded = 2))]
+        sharded: String,
+    }
+    impl Person {
+        fn fold(&mut self) {
+            self.folded = self.name.to_lowercase();
+            self.sharded = self.name.to_lowercase();
+        }
+    }
+    let stale = [("name", text("Ada")), ("folded", text("old")), ("sharded", text("old"))];
+    let it = Existing::<Person>::new(stale).await;
+    let (db, key, f) = (&it.fixture.db, &it.key, Person::fields());
+    let found = async |name: &str| {
+        let plain = db.query::<Person>().filter(f.folded().eq(name)).count().await.unwrap();
+        (plain, db.query::<Person>().filter(f.sharded().eq(name)).count().await.unwrap())
+    };
+    assert_eq!(db.audit::<Person>().await.unwrap().count(Flaw::StaleIndex, "folded"), 1);
+    db.reindex::<Person>("fold").await.unwrap();
+    assert_eq!(found("ada").await, (1, 1));
+
+    assert_eq!(db.update(key, |it| it.name = "Bo".into()).await.unwrap().folded, "bo");
+    assert_eq!(found("bo").await, (1, 1));
+    let new = Person { name: "Cy".into(), folded: String::new(), sharded: String::new() };
+    db.put(key, &new).await.unwrap();
+    db.put_all([(key!(Person, 2), &new)]).await.unwrap();
+    db.transaction(async |tx| tx.insert(&key!(Person, 3), new.clone())).await.unwrap();
+    assert_eq!(db.create(new).await.unwrap().folded, "cy");
+    assert_eq!(found("cy").await, (4, 4));
+    assert!(db.audit::<Person>().await.unwrap().is_clean());
+}
+
+#[tokio::test]
+async fn a_hook_that_changes_its_own_result_is_not_applied_twice() {
+    #[derive(Entity)]
+    #[datastore(after_read = Self::unquote)]
+    struct Quote {
+        text: String,
+    }
+    impl Quote {
+        fn unquote(&mut self) {
+            self.text.pop();
+        }
+    }
+    let (db, key) = (db().await, key!(Quote, 1));
+    db.put(&key, &Quote { text: "abc'".into() }).await.unwrap();
+    assert_eq!(db.get(&key).await.unwrap().unwrap().text, "abc");
+}
+
+#[tokio::test]
+async fn every_insert_keeps_a_created_time_that_was_given() {
+    #[derive(Entity, Debug, Clone)]
+    struct Import {
+        #[datastore(created)]
+        created: SystemTime,
+    }
+    let db = db().await;
+    let given = || Import { created: SystemTime::UNIX_EPOCH + Duration::from_secs(86_400) };
+    db.create(given()).await.unwrap();
+    db.create_all([given()]).await.unwrap();
+    db.insert(&key!(Import, "a"), given()).await.unwrap();
+    db.insert_all([(key!(Import, "b"), given())]).await.unwrap();
+    db.get_or_insert(&key!(Import, "c"), given).await.unwrap();
+    db.update_or_insert(&key!(Import, "d"), given, |_| {}).await.unwrap();
+    let both = db.transaction(async |tx| {
+        tx.insert(&key!(Import, "e"), given())?;
+        tx.create(given()).await
+    });
+    both.await.unwrap();
+    let all = collect(db.query::<Import>().stream()).await;
+    assert_eq!(Vec::from_iter(all.iter().map(|it| it.created)), [given().created; 8]);
 }
 
 #[tokio::test]

@@ -59,6 +59,20 @@ impl Layer<Registry> for Spans {
     }
 }
 
+/// The fields of each warning.
+#[derive(Clone, Default)]
+struct Warnings(Arc<Mutex<Vec<Span>>>);
+
+impl Layer<Registry> for Warnings {
+    fn on_event(&self, event: &tracing::Event<'_>, _: Context<'_, Registry>) {
+        if *event.metadata().level() == tracing::Level::WARN {
+            let mut warning = Span::default();
+            event.record(&mut warning);
+            self.0.lock().unwrap().push(warning);
+        }
+    }
+}
+
 impl Spans {
     /// With only one subscriber in the process, tracing asks the thread that first meets a span
     /// whether anyone wants it, and that may be another test's. So a second one is kept.
@@ -140,4 +154,29 @@ async fn spans_say_how_a_call_failed_and_hold_no_users_data() {
         2,
         "its get and its commit"
     );
+}
+
+#[tokio::test]
+async fn writes_that_are_never_committed_leave_a_warning() {
+    let warnings = Warnings::default();
+    let _second = tracing::Dispatch::new(NoSubscriber::new());
+    let _guard = tracing::subscriber::set_default(Registry::default().with(warnings.clone()));
+    let (_, db) = embedded();
+    let key = key!(Patient, "ada");
+    let delete = || {
+        let writes = db.writes();
+        writes.delete(&key).unwrap();
+        writes
+    };
+    drop(db.writes());
+    db.commit(delete()).await.unwrap();
+    db.read_only().commit(delete()).await.unwrap_err();
+    let rolled_back = db.transaction(async |tx| tx.delete(&key).and(tx.update(&key, |_| {}).await));
+    rolled_back.await.unwrap_err();
+    assert_eq!(warnings.0.lock().unwrap().len(), 0);
+
+    drop(delete());
+    let [Span { fields, .. }] = &warnings.0.lock().unwrap()[..] else { panic!("one warning") };
+    assert_eq!((&*fields["entities"], &*fields["kind"]), ("1", "Patient"));
+    assert!(fields["message"].contains("without `commit`"));
 }

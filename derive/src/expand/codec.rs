@@ -155,12 +155,29 @@ fn write_variant(target: &ImplTarget, variant: &Variant) -> TokenStream {
         bindings.push(quote!(#member: #value));
         writes.push(quote!(__out.field::<#ty>(#info, #value)?;));
     }
+    if let Some(Field { member, ty, .. }) = variant.fields.iter().find(|it| it.rest.is_some()) {
+        let declared = declared(target, variant);
+        let value = format_ident!("__rest", span = ty.span());
+        bindings.push(quote!(#member: #value));
+        writes.push(quote!(__out.rest(#declared, #value)?;));
+    }
     let path = path_of(variant);
     quote!(#path { #(#bindings,)* .. } => { #tag #(#writes)* })
 }
 
+/// The properties of a variant that do not go into its `rest` field.
+fn declared(target: &ImplTarget, variant: &Variant) -> TokenStream {
+    let tag = target.model.tag.is_some().then(|| target.tag_info());
+    let infos = variant.stored().map(|field| target.info(field)).chain(tag);
+    quote!(&[#(#infos),*])
+}
+
 fn read_variant(target: &ImplTarget, variant: &Variant) -> TokenStream {
     let values = variant.fields.iter().map(|field @ Field { member, ty, default, .. }| {
+        if field.rest.is_some() {
+            let declared = declared(target, variant);
+            return quote!(#member: __entity.rest(#declared)?);
+        }
         if field.skip {
             let default = default
                 .clone()

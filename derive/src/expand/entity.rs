@@ -59,6 +59,7 @@ fn schema(target: &ImplTarget) -> TokenStream {
     let companions = target.fields.iter().flat_map(|field| companions(target, field));
     let expiring = target.fields.iter().find(|field| field.expires.is_some());
     let expires = optional(expiring.map(|field| target.info(field)));
+    let variant_expires = optional(expiring.and_then(|_| variant_expires(target)));
     let validate =
         optional(model.validate.as_ref().map(
             |validate| quote!(|__value| #validate(__value).map_err(::core::convert::Into::into)),
@@ -71,11 +72,23 @@ fn schema(target: &ImplTarget) -> TokenStream {
             secret: #secret #(|| <#parents as __td::Entity>::SCHEMA.secret)*,
             companions: &[#(#companions),*],
             expires: #expires,
+            variant_expires: #variant_expires,
             validate: #validate,
             after_read: #after_read,
             restamp: #restamp,
         }
     }
+}
+
+fn variant_expires(target: &ImplTarget) -> Option<TokenStream> {
+    let variants = &target.model.variants;
+    let tag = target.model.tag.is_some().then(|| target.tag_info())?;
+    let names = variants.iter().map(|variant| &variant.name);
+    let expiring =
+        (0..variants.len()).filter(|&at| variants[at].stored().any(|it| it.expires.is_some()));
+    Some(quote!(
+        |__entity| ::core::matches!(__entity.tag(#tag, &[#(#names),*]), __td::Ok(#(#expiring)|*))
+    ))
 }
 
 fn companions(target: &ImplTarget, field: &Field) -> impl Iterator<Item = TokenStream> {

@@ -106,7 +106,9 @@ impl Datastore {
         let run = IN_CLOSURE.scope((), body(&tx)).instrument(call.span.clone());
         let outcome = timeout_at(call.deadline, run).await;
         let outcome = match outcome {
-            Ok(Ok(value)) => tx.finish(call).await.map(|mutations| Ok((value, mutations))),
+            Ok(Ok(value)) => {
+                tx.finish(tx.take_entries(), call).await.map(|mutations| Ok((value, mutations)))
+            }
             Ok(Err(refusal)) => Ok(Err(refusal)),
             Err(_) => Err(closure_timeout()),
         };

@@ -4,7 +4,7 @@ use std::fmt;
 
 use parking_lot::Mutex;
 
-use super::buffer::{self, Buffer, CopyId, InsertCondition};
+use super::buffer::{self, Buffer, BufferedWrite, CopyId, InsertCondition};
 use crate::client::Datastore;
 use crate::error::Result;
 use crate::model::save::draft::Draft;
@@ -19,7 +19,8 @@ use crate::wire::key::RawKey;
 /// Writes that are applied together or not at all.
 ///
 /// They are checked and encoded at once, and sent at the commit, so most methods are not async. A
-/// [`Transaction`](super::Transaction) derefs to this. On its own, it takes one RPC:
+/// [`Transaction`](super::Transaction) derefs to this. On its own it takes one RPC, and logs a
+/// warning if it is dropped with writes that were never committed.
 ///
 /// ```
 /// # use typed_datastore::{Datastore, Entity, key};
@@ -35,6 +36,7 @@ use crate::wire::key::RawKey;
 /// db.commit(writes).await?;
 /// # Ok(()) }
 /// ```
+#[must_use = "nothing is stored until the writes are passed to `commit`"]
 pub struct Writes {
     pub(in crate::client) db: Datastore,
     pub(super) buffer: Mutex<Buffer>,
@@ -68,10 +70,11 @@ impl Datastore {
             options.meters.add_all(&writes.db.options.meters);
         });
         let call = db.call("commit", "");
+        let entries = writes.take_entries();
         let committed = async {
             db.check_direct_write()?;
             db.partition().require_same(writes.db.partition(), "this set of writes")?;
-            let mutations = writes.finish(&call).await?;
+            let mutations = writes.finish(entries, &call).await?;
             let written_key = |it: &Mutation| it.properties.is_some().then(|| it.key.clone());
             let keys: Vec<_> = mutations.iter().map(written_key).collect();
             let written = db.commit_atomic(&call, mutations).await?;
@@ -101,17 +104,13 @@ impl Writes {
     async fn create_below<T: Entity>(&self, parent: Option<&RawKey>, value: T) -> Result<Key<T>> {
         let call = self.db.call("allocate_ids", T::KIND);
         let key = call.end(self.db.new_key(&call, parent).await)?;
-        self.add(
-            self.db.prepare_write(&key.raw, &Draft::new_entity(&value), Condition::Absent)?,
-            None,
-        )?;
+        self.add(self.db.prepare_write(&key.raw, &Draft::bare(&value), Condition::Absent)?, None)?;
         Ok(key)
     }
 
     /// Adds an entity whose key must be free.
     pub fn insert<T: Entity>(&self, key: &Key<T>, value: T) -> Result<()> {
-        let mutation =
-            self.db.prepare_write(&key.raw, &Draft::new_entity(&value), Condition::Absent)?;
+        let mutation = self.db.prepare_write(&key.raw, &Draft::bare(&value), Condition::Absent)?;
         let condition = Datastore::insert_condition::<T> as InsertCondition;
         self.add(mutation, T::SCHEMA.expires.map(|_| condition))
     }
@@ -219,9 +218,16 @@ impl Writes {
         self.buffer.lock().add(mutation, insert_condition, copy)
     }
 
-    /// Empties the buffer into mutations, in which inserts replace the entities that have expired.
-    pub(super) async fn finish(&self, call: &Call) -> Result<Vec<Mutation>> {
-        let mut entries = std::mem::take(&mut *self.buffer.lock()).entries;
+    pub(super) fn take_entries(&self) -> Vec<BufferedWrite> {
+        std::mem::take(&mut *self.buffer.lock()).entries
+    }
+
+    /// The mutations for `entries`, in which inserts replace the entities that have expired.
+    pub(super) async fn finish(
+        &self,
+        mut entries: Vec<BufferedWrite>,
+        call: &Call,
+    ) -> Result<Vec<Mutation>> {
         let mut inserts: Vec<_> =
             entries.iter_mut().filter(|it| it.insert_condition.is_some()).collect();
         if !inserts.is_empty() {
@@ -235,6 +241,21 @@ impl Writes {
         }
         let mutations = buffer::into_mutations(entries);
         check_size(&mutations).map(|()| mutations)
+    }
+}
+
+impl Drop for Writes {
+    fn drop(&mut self) {
+        // A transaction that does not commit has told its caller why.
+        let is_transaction = matches!(self.db.options.view, View::Transaction(_));
+        let entries = &self.buffer.get_mut().entries;
+        if let Some(first) = entries.first().filter(|_| !is_transaction) {
+            tracing::warn!(
+                entities = entries.len(),
+                kind = first.mutation.key.last().kind,
+                "a `Writes` was dropped without `commit`, so none of its writes was stored"
+            );
+        }
     }
 }
 

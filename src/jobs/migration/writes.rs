@@ -150,9 +150,9 @@ impl<M: Mapping> Migration<M> {
         }
         if let Route::Old(pair, copy_mode) = route {
             let old = self.old_form(key, value, None)?;
-            return self.write_old(tx, &pair, copy_mode, Draft::new_entity(&old)).map(drop);
+            return self.write_old(tx, &pair, copy_mode, Draft::bare(&old)).map(drop);
         }
-        let new = self.preview(key, Draft::new_entity(value))?;
+        let new = self.preview(key, Draft::bare(value))?;
         if let Route::Move(_, state) = route {
             self.note_move(tx, &state).await?;
         }

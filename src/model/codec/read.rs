@@ -6,9 +6,10 @@ use std::io::Read;
 
 use super::dotted::{self, DottedLayout};
 use crate::model::entity::{Codec, FieldInfo};
-use crate::model::{Property, ValueError};
+use crate::model::{Property, Undeclared, ValueError};
 use crate::wire::partition::Partition;
-use crate::wire::raw::{self, Data, Raw, meaning};
+use crate::wire::protobuf::Put;
+use crate::wire::raw::{self, Data, Raw, Slot, meaning, note};
 use crate::wire::time::Micros;
 
 /// Twice the nesting that the service allows, counting arrays and entities alike. It bounds the
@@ -29,12 +30,35 @@ impl<'a> ReadContext<'a> {
     }
 
     pub fn entity(&'a self, bytes: &'a [u8]) -> EntityReader<'a> {
-        EntityReader { bytes, context: self, depth: 0 }
+        EntityReader { bytes, context: self, nesting: Nesting::default() }
     }
 
     pub fn value(&'a self, raw: Raw<'a>) -> ValueReader<'a> {
-        ValueReader { raw, context: self, depth: 0 }
+        ValueReader { raw, context: self, nesting: Nesting::default() }
     }
+}
+
+/// The content of a string or blob, inflated if it is marked as compressed.
+pub(crate) fn plain_bytes(value: Raw<'_>) -> Result<Cow<'_, [u8]>, ValueError> {
+    match value.data {
+        Data::Text(bytes) => Ok(bytes.into()),
+        Data::Blob(bytes) if value.flags.meaning != meaning::ZLIB => Ok(bytes.into()),
+        _ => Ok(ReadContext::new(&Partition::default())
+            .value(value)
+            .bytes("bytes")?
+            .into_owned()
+            .into()),
+    }
+}
+
+/// What lies around a value.
+#[derive(Clone, Copy, Default)]
+struct Nesting {
+    depth: u8,
+    /// An entity around it is excluded from indexes.
+    excluded: bool,
+    /// It is where a blob does not keep the meaning that marks it as compressed.
+    loses_meaning: bool,
 }
 
 /// The properties of one entity, at the top or embedded.
@@ -43,7 +67,7 @@ impl<'a> ReadContext<'a> {
 pub struct EntityReader<'a> {
     bytes: &'a [u8],
     context: &'a ReadContext<'a>,
-    depth: u8,
+    nesting: Nesting,
 }
 
 /// A field's encoded value, and which of its names it was found under: 0 is the current one.
@@ -95,7 +119,7 @@ impl<'a> EntityReader<'a> {
 
     #[inline(always)]
     fn read_field<V: Property>(
-        self,
+        mut self,
         info: &FieldInfo,
         found: Located<'a>,
         default: Option<fn() -> V>,
@@ -111,6 +135,8 @@ impl<'a> EntityReader<'a> {
             gathered = dotted::gather(self.bytes, names, raw, layout)?;
             if let Some(gathered) = &gathered {
                 raw = Some(gathered.value()?);
+                // NDB leaves the meanings out of its parallel arrays.
+                self.nesting.loses_meaning |= V::FORM.list && V::FORM.is_shared();
             }
         }
         match (raw, default) {
@@ -142,9 +168,33 @@ impl<'a> EntityReader<'a> {
         variant().map_err(|error| error.in_property(info.name.as_bytes()))
     }
 
+    /// Reads a `rest` field: all that none of `fields` stands for.
+    pub fn rest(self, fields: &[&FieldInfo]) -> Result<Undeclared, ValueError> {
+        // Such names are the library's own, and it writes them itself.
+        let is_own = |name: &[u8]| self.nesting.depth == 0 && name.starts_with(b"~");
+        let mut properties = raw::properties(self.bytes).collect::<Result<Vec<_>, _>>()?;
+        properties.retain(|(name, _)| !is_own(name) && !fields.iter().any(|it| it.declares(name)));
+        properties.sort_unstable();
+        let mut entity = Vec::new();
+        if let Some(key) = self.embedded_key()? {
+            entity.put_bytes(raw::ENTITY_KEY, key);
+        }
+        for (name, value) in properties {
+            let mut value = Raw::parse(value)?;
+            // It takes the flag of its surroundings along, so that a move does not index it.
+            let mut excluded = Vec::new();
+            if self.nesting.excluded && value.notes & note::UNDECLARED == 0 {
+                Slot::Element.copy_excluded(&mut excluded, value)?;
+                value = raw::elements(&excluded).next().unwrap_or(Ok(value))?;
+            }
+            Slot::Property(name).copy_sorted(&mut entity, value, MAX_DEPTH)?;
+        }
+        Ok(Undeclared { entity })
+    }
+
     /// The key of an embedded entity, which few have.
     pub(crate) fn embedded_key(self) -> Result<Option<&'a [u8]>, ValueError> {
-        Ok(if self.depth == 0 { None } else { raw::key_of(self.bytes)? })
+        Ok(if self.nesting.depth == 0 { None } else { raw::key_of(self.bytes)? })
     }
 
     /// Visits every property, for a type whose names are data.
@@ -165,7 +215,7 @@ impl<'a> EntityReader<'a> {
     where
         'a: 'v,
     {
-        ValueReader { raw, context: self.context, depth: self.depth }
+        ValueReader { raw, context: self.context, nesting: self.nesting }
     }
 }
 
@@ -181,12 +231,22 @@ fn missing() -> ValueError {
 pub struct ValueReader<'a> {
     pub(crate) raw: Raw<'a>,
     context: &'a ReadContext<'a>,
-    depth: u8,
+    nesting: Nesting,
 }
 
 impl<'a> ValueReader<'a> {
     pub(crate) fn partition(self) -> &'a Partition {
         self.context.partition
+    }
+
+    /// For a value that has been through a form with no room for a meaning.
+    pub(crate) fn without_meaning(self) -> Self {
+        Self { nesting: Nesting { loses_meaning: true, ..self.nesting }, ..self }
+    }
+
+    /// Whether it could be a compressed blob that is not marked as one.
+    pub(crate) fn may_have_lost_meaning(self) -> bool {
+        self.nesting.loses_meaning || self.raw.flags.meaning == meaning::PROJECTED
     }
 
     #[cold]
@@ -233,9 +293,9 @@ impl<'a> ValueReader<'a> {
     #[doc(hidden)]
     pub fn variant(self, variants: &[&str]) -> Result<usize, ValueError> {
         let name = self.bytes("a string")?;
-        variants.iter().position(|known| known.as_bytes() == &*name).ok_or_else(|| {
-            let name = String::from_utf8_lossy(name.get(..64).unwrap_or(&name));
-            ValueError::custom(format!("wanted one of {variants:?}, found {name:?}"))
+        let position = variants.iter().position(|known| known.as_bytes() == &*name);
+        position.ok_or_else(|| {
+            ValueError::custom(format!("wanted one of {variants:?}, found another name"))
         })
     }
 
@@ -245,7 +305,7 @@ impl<'a> ValueReader<'a> {
         self,
         mut visit: impl FnMut(ValueReader<'_>) -> Result<(), ValueError>,
     ) -> Result<(), ValueError> {
-        let depth = self.deeper()?;
+        let nesting = self.deeper()?;
         match self.raw.data {
             Data::Null => Ok(()),
             Data::Array(array) => raw::elements(array).enumerate().try_for_each(|(at, raw)| {
@@ -254,9 +314,9 @@ impl<'a> ValueReader<'a> {
                 if self.raw.flags.meaning == meaning::ZLIB {
                     raw.flags.meaning = meaning::ZLIB;
                 }
-                visit(Self { raw, depth, ..self }).map_err(|error| error.in_element(at))
+                visit(Self { raw, nesting, ..self }).map_err(|error| error.in_element(at))
             }),
-            _ => visit(Self { depth, ..self }),
+            _ => visit(Self { nesting, ..self }),
         }
     }
 
@@ -268,22 +328,30 @@ impl<'a> ValueReader<'a> {
         if !raw::is_entity(bytes) {
             return Err(self.mismatch("an embedded entity"));
         }
-        T::read_fields(EntityReader { bytes, context: self.context, depth: self.deeper()? })
+        T::read_fields(EntityReader { bytes, context: self.context, nesting: self.deeper()? })
     }
 
     #[inline]
     pub(crate) fn entity(self) -> Result<EntityReader<'a>, ValueError> {
         match self.raw.data {
             Data::Entity(bytes) => {
-                Ok(EntityReader { bytes, context: self.context, depth: self.deeper()? })
+                Ok(EntityReader { bytes, context: self.context, nesting: self.deeper()? })
             }
             _ => Err(self.mismatch("an embedded entity")),
         }
     }
 
     #[inline(always)]
-    fn deeper(self) -> Result<u8, ValueError> {
-        if self.depth < MAX_DEPTH { Ok(self.depth + 1) } else { Err(too_deep()) }
+    fn deeper(self) -> Result<Nesting, ValueError> {
+        let Nesting { depth, excluded, .. } = self.nesting;
+        if depth == MAX_DEPTH {
+            return Err(too_deep());
+        }
+        Ok(Nesting {
+            depth: depth + 1,
+            excluded: excluded | self.raw.flags.excluded,
+            ..self.nesting
+        })
     }
 }
 

@@ -1,14 +1,17 @@
 //! Writes fields straight to protobuf bytes.
 
+use std::any::type_name;
 use std::cell::Cell;
+use std::hash::BuildHasher;
 use std::ops::RangeInclusive;
 
 use super::dotted;
+use super::json::{JsonType, JsonTypes};
 use crate::model::entity::{Codec, FieldInfo, Index, Stamp};
-use crate::model::{Property, ValueError, names};
+use crate::model::{Property, Undeclared, ValueError, names};
 use crate::wire::partition::Partition;
 use crate::wire::protobuf::Put;
-use crate::wire::raw::{self, ARRAY, Data, ENTITY, Flags, Slot, note};
+use crate::wire::raw::{self, ARRAY, Data, ENTITY, Flags, Raw, Slot, note};
 use crate::wire::time::Micros;
 
 /// How deep the service lets embedded entities go.
@@ -43,6 +46,8 @@ pub(crate) struct WriteContext<'a> {
     pub stamps: Option<Stamps>,
     /// What the compressed values so far will inflate to.
     pub inflated: Cell<usize>,
+    /// Where the types of `Json` values are noted for the merge.
+    pub json_types: Option<&'a JsonTypes>,
 }
 
 /// Which of `created` and `updated` a write sets, and to what.
@@ -54,7 +59,6 @@ pub(crate) struct Stamps {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Created {
-    Now,
     /// Now, if the field holds `None` or the epoch.
     IfUnset,
     Keep,
@@ -62,7 +66,7 @@ pub(crate) enum Created {
 
 impl<'a> WriteContext<'a> {
     pub fn plain(partition: &'a Partition) -> Self {
-        Self { partition, for_merge: false, stamps: None, inflated: Cell::new(0) }
+        Self { partition, for_merge: false, stamps: None, inflated: Cell::new(0), json_types: None }
     }
 
     pub fn for_merge(partition: &'a Partition) -> Self {
@@ -121,6 +125,28 @@ impl EntityWriter<'_> {
             [name] if !info.form.list => self.declared(info).text(name),
             _ => self.declared(info).list(classes, |name, out| out.text(name)),
         }
+    }
+
+    /// Writes a `rest` field. It may have come from a struct or a variant with other `fields`, and
+    /// then this one's own values win.
+    pub fn rest(&mut self, fields: &[&FieldInfo], rest: &Undeclared) -> Result<(), ValueError> {
+        if let Some(key) = raw::key_of(&rest.entity)? {
+            self.key(key);
+        }
+        for property in raw::properties(&rest.entity) {
+            let (name, value) = property?;
+            let slot = Slot::Property(name);
+            if fields.iter().any(|field| field.declares(name)) {
+                continue;
+            } else if self.context.for_merge {
+                slot.copy_noted_undeclared(self.out, value);
+            } else if self.index == Index::No {
+                slot.copy_excluded(self.out, Raw::parse(value)?)?;
+            } else {
+                slot.copy(self.out, value);
+            }
+        }
+        Ok(())
     }
 
     /// Writes an embedded entity's key.
@@ -191,10 +217,7 @@ impl EntityWriter<'_> {
         let stamps = self.context.stamps.filter(|_| self.depth.entities == 0);
         let unset = matches!(value.data, Data::Null | Data::Time([]));
         match (info.stamp, stamps) {
-            (Some(Stamp::Updated), Some(Stamps { now, .. }))
-            | (Some(Stamp::Created), Some(Stamps { now, created: Created::Now })) => {
-                self.declared(info).time(now)
-            }
+            (Some(Stamp::Updated), Some(Stamps { now, .. })) => self.declared(info).time(now),
             (Some(Stamp::Created), Some(Stamps { now, created: Created::IfUnset })) if unset => {
                 self.declared(info).time(now)
             }
@@ -247,12 +270,12 @@ impl ValueWriter<'_> {
     }
 
     #[inline(always)]
-    fn notes(&self) -> Vec<u8> {
+    fn notes(&self, type_name: Option<&str>) -> Vec<u8> {
         if !self.context.for_merge {
             return Vec::new();
         }
         let unindexed = if self.index == Index::No { note::UNINDEXED } else { 0 };
-        raw::encode_notes(self.notes | unindexed, self.aliases)
+        raw::encode_notes(self.notes | unindexed, self.aliases, type_name.map(type_tag))
     }
 
     #[inline(always)]
@@ -269,8 +292,24 @@ impl ValueWriter<'_> {
     #[inline(never)]
     fn noted_scalar(self, data: Data<'_>) {
         let flags = self.flags();
-        let notes = self.notes();
+        let notes = self.notes(None);
         self.slot.put(self.out, data, flags, &notes);
+    }
+
+    /// Writes a blob. For JSON, `json` lets the merge keep the members that its type lacks.
+    pub(crate) fn blob(self, bytes: &[u8], json: Option<JsonType>) -> Result<(), ValueError> {
+        let Some(json) = json.filter(|_| self.context.for_merge) else {
+            return self.scalar(Data::Blob(bytes));
+        };
+        let name = (json.name)();
+        if let Some(types) = self.context.json_types {
+            types.note(type_tag(name), json.rewrite);
+        }
+        let out = self.with_note(note::JSON);
+        let flags = out.flags();
+        let notes = out.notes(Some(name));
+        out.slot.put(out.out, Data::Blob(bytes), flags, &notes);
+        Ok(())
     }
 
     #[doc(hidden)]
@@ -298,7 +337,7 @@ impl ValueWriter<'_> {
             return Err(ValueError::custom("lists cannot be nested more than 17 deep"));
         }
         let depth = Depth { lists: self.depth.lists + 1, ..self.depth };
-        let notes = self.notes();
+        let notes = self.notes(None);
         let array = self.slot.open(self.out, ARRAY);
         for (position, item) in items.into_iter().enumerate() {
             let out = &mut *self.out;
@@ -311,19 +350,21 @@ impl ValueWriter<'_> {
     }
 
     #[doc(hidden)]
-    pub fn embedded(self, value: &impl Codec) -> Result<(), ValueError> {
-        self.entity(|out| value.write_fields(out))
+    pub fn embedded<T: Codec>(self, value: &T) -> Result<(), ValueError> {
+        self.entity(Some(type_name::<T>()), |out| value.write_fields(out))
     }
 
+    /// `type_name` is that of a struct, and `None` for a map.
     pub(crate) fn entity(
         self,
+        type_name: Option<&str>,
         write: impl FnOnce(&mut EntityWriter<'_>) -> Result<(), ValueError>,
     ) -> Result<(), ValueError> {
         if self.depth.entities == MAX_ENTITY_DEPTH {
             return Err(ValueError::custom("embedded entities cannot be nested more than 20 deep"));
         }
         let flags = self.flags();
-        let notes = self.notes();
+        let notes = self.notes(type_name);
         let entity = self.slot.open(self.out, ENTITY);
         let Self { out, context, index, depth, .. } = self;
         let depth = Depth { entities: depth.entities + 1, ..depth };
@@ -331,4 +372,8 @@ impl ValueWriter<'_> {
         entity.close(out, flags, &notes);
         Ok(())
     }
+}
+
+fn type_tag(type_name: &str) -> u64 {
+    foldhash::quality::FixedState::default().hash_one(type_name)
 }

@@ -7,10 +7,12 @@ use std::mem::discriminant;
 use super::draft::encode_base;
 use super::stored_fields::StoredProperties;
 use crate::error::{ErrorKind, Result};
+use crate::model::codec::json::JsonTypes;
+use crate::model::codec::write::WriteContext;
 use crate::model::companion::{Companion, CompanionInputs};
 use crate::model::limits::fits_index;
 use crate::model::{Entity, Stored, ValueError};
-use crate::wire::raw::{self, Data, Raw};
+use crate::wire::raw::{self, Data, Raw, note};
 use crate::wire::time::Micros;
 
 /// A way in which a stored entity differs from its model.
@@ -30,6 +32,9 @@ pub enum Flaw {
     Missing,
     /// A property is stored under an alias.
     OldName,
+    /// The model's `after_read` changes an indexed field, so queries go by another value than reads
+    /// give.
+    StaleIndex,
     /// The model does not declare a property. That is harmless, and every save keeps it.
     Undeclared,
 }
@@ -41,6 +46,7 @@ impl fmt::Display for Flaw {
             Self::NotIndexed => "not indexed",
             Self::OtherType => "other type",
             Self::StaleCompanion => "stale companion",
+            Self::StaleIndex => "stale index",
             Self::Missing => "missing",
             Self::OldName => "old name",
             Self::Undeclared => "undeclared",
@@ -52,15 +58,21 @@ impl fmt::Display for Flaw {
 pub(crate) type Flaws = BTreeSet<(Flaw, String)>;
 
 impl<T: Entity> Stored<T> {
-    /// The flaws of the entity as it was stored.
+    /// The flaws of an entity that was just read.
     pub(crate) fn flaws(&self, now: Micros) -> Result<Flaws> {
         let key = &self.key.raw;
         let partition = &self.origin.partition;
         let entity = &self.origin.entity;
         let inspect = || {
-            let declared = &encode_base::<T>(&self.origin)?;
+            let declared = &encode_base::<T>(&self.origin, &JsonTypes::default())?;
             let mut finder = FlawFinder { flaws: Flaws::new(), shared: T::SCHEMA.shared };
             finder.entity(entity, declared, "", Visibility::Visible)?;
+            let encode = || WriteContext::for_merge(partition).entity(&self.value, declared.len());
+            let as_read = T::SCHEMA.after_read.map(|_| encode()).transpose()?;
+            if let Some(as_read) = &as_read {
+                finder.stale_indexes(declared, as_read)?;
+            }
+            let declared = as_read.as_ref().unwrap_or(declared);
             let refreshed = CompanionInputs { key, partition, now, declared, entity }
                 .refresh(T::SCHEMA.companions)?;
             if let Some((_, stale)) = refreshed {
@@ -100,6 +112,9 @@ impl FlawFinder {
             let (name, declared) = property?;
             let path = path_of(name);
             let declared = Raw::parse(declared)?;
+            if declared.notes & note::UNDECLARED != 0 {
+                continue;
+            }
             let stored_field = stored.take_field(name, declared)?;
             if stored_field.renamed {
                 self.note(Flaw::OldName, &path);
@@ -154,6 +169,17 @@ impl FlawFinder {
         Ok(())
     }
 
+    /// Notes the indexed properties that `after_read` has changed.
+    fn stale_indexes(&mut self, declared: &[u8], as_read: &[u8]) -> Result<(), ValueError> {
+        let properties = |entity| raw::properties(entity).collect::<Result<BTreeSet<_>, _>>();
+        for (name, value) in properties(declared)?.symmetric_difference(&properties(as_read)?) {
+            if has_index_entry(Raw::parse(value)?)? {
+                self.note(Flaw::StaleIndex, &String::from_utf8_lossy(name));
+            }
+        }
+        Ok(())
+    }
+
     fn note(&mut self, flaw: Flaw, path: &str) {
         self.flaws.insert((flaw, path.to_owned()));
     }
@@ -162,7 +188,7 @@ impl FlawFinder {
 /// Whether a value, or anything in it, is indexed.
 fn has_index_entry(value: Raw<'_>) -> Result<bool, ValueError> {
     let inside: Vec<_> = match value.data {
-        _ if value.flags.excluded => return Ok(false),
+        _ if value.flags.excluded || value.notes & note::UNDECLARED != 0 => return Ok(false),
         Data::Array(_) => value.as_list()?,
         Data::Entity(entity) => {
             raw::properties(entity).map(|it| Raw::parse(it?.1)).collect::<Result<_, _>>()?

@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::merge::{Additions, merge};
+use super::origins::Encodings;
 use crate::clock::Clock;
 use crate::error::{Error, ErrorKind, Result};
+use crate::model::codec::json::JsonTypes;
 use crate::model::codec::read::ReadContext;
 use crate::model::codec::write::{Created, Stamps, WriteContext};
 use crate::model::companion::{CompanionInputs, CompanionKind, time_of};
@@ -14,7 +16,7 @@ use crate::model::stored::{Origin, Revision};
 use crate::model::{Entity, Key, Record, Stored, ValueError, limits};
 use crate::wire::key::RawKey;
 use crate::wire::partition::Partition;
-use crate::wire::raw::{self, Raw};
+use crate::wire::raw::{self, Raw, Slot, note};
 use crate::wire::time::Micros;
 
 /// What `put` takes: a model's value, a [`Stored`] one, or a reference to either.
@@ -43,13 +45,59 @@ pub struct Draft<'a, T> {
 }
 
 /// Encodes stored bytes again as the model that read them does.
-type EncodeBase = fn(&Origin) -> Result<Vec<u8>, ValueError>;
+type EncodeBase = fn(&Origin, &JsonTypes) -> Result<Vec<u8>, ValueError>;
 
 pub(super) fn encode_base<T: Entity>(
     Origin { entity, partition }: &Origin,
+    json_types: &JsonTypes,
 ) -> Result<Vec<u8>, ValueError> {
     let value = T::read_fields(ReadContext::new(partition).entity(entity))?;
-    WriteContext::for_merge(partition).entity(&value, entity.len())
+    merge_context(partition, json_types).entity(&value, entity.len())
+}
+
+/// Like [`encode_base`], but what a `rest` field of `T` holds counts as undeclared.
+fn encode_base_without_rest<T: Entity>(
+    origin: &Origin,
+    json_types: &JsonTypes,
+) -> Result<Vec<u8>, ValueError> {
+    let mut declared = Vec::new();
+    for property in raw::properties(&encode_base::<T>(origin, json_types)?) {
+        let (name, value) = property?;
+        if Raw::parse(value)?.notes & note::UNDECLARED == 0 {
+            Slot::Property(name).copy(&mut declared, value);
+        }
+    }
+    Ok(declared)
+}
+
+fn merge_context<'a>(partition: &'a Partition, json_types: &'a JsonTypes) -> WriteContext<'a> {
+    WriteContext { json_types: Some(json_types), ..WriteContext::for_merge(partition) }
+}
+
+/// Encodes `value` as a read would give it, so that its indexes hold what `after_read` makes of it.
+#[inline]
+fn encode_as_read<T: Entity>(
+    context: WriteContext<'_>,
+    value: &T,
+    capacity: usize,
+) -> Result<Vec<u8>, ValueError> {
+    let encoded = context.entity(value, capacity)?;
+    let Some(after_read) = T::SCHEMA.after_read else { return Ok(encoded) };
+    let encode = |value: &T| {
+        WriteContext { stamps: None, inflated: 0.into(), ..context }.entity(value, encoded.len())
+    };
+    let decode = |entity: &[u8]| T::read_fields(ReadContext::new(context.partition).entity(entity));
+    let mut read = decode(&encoded)?;
+    let before = encode(&read)?;
+    after_read(&mut read);
+    let after = encode(&read)?;
+    if after == before {
+        return Ok(encoded);
+    }
+    // The next read runs it once more, which must not change what that read gives.
+    let mut read = decode(&after)?;
+    after_read(&mut read);
+    Ok(if encode(&read)? == after { after } else { encoded })
 }
 
 /// A value's properties, as the fields of an `Entity` message.
@@ -66,11 +114,6 @@ impl<'a, T: Entity> Draft<'a, T> {
         let adds_nothing = T::SCHEMA.shared || T::KIND.is_empty();
         let additions = if adds_nothing { Additions::None } else { Additions::Missing };
         Self { value, origin: None, created: Created::IfUnset, additions, sets_updated: true }
-    }
-
-    /// For an entity that cannot exist yet.
-    pub(crate) fn new_entity(value: &'a T) -> Self {
-        Self { created: Created::Now, ..Self::bare(value) }
     }
 
     /// Makes it add all that the model declares, also in a shared model, and leave `updated` alone.
@@ -119,9 +162,11 @@ impl<'a, T: Entity> Draft<'a, T> {
         partition
             .require_same(&origin.partition, "this `Stored` value")
             .map_err(|error| error.with_key(key))?;
-        let inputs = encode_base(origin).and_then(|base| {
-            let new = WriteContext::for_merge(partition).entity(self.value, base.len() + 32)?;
-            Ok(Some(MergeInputs { stored: &origin.entity, base, new }))
+        let json_types = JsonTypes::default();
+        let inputs = encode_base(origin, &json_types).and_then(|base| {
+            let new =
+                encode_as_read(merge_context(partition, &json_types), self.value, base.len() + 32)?;
+            Ok(Some(MergeInputs { stored: &origin.entity, base, new, json_types }))
         });
         inputs.map_err(|error| error.into_error(ErrorKind::InvalidValue, key))
     }
@@ -157,15 +202,18 @@ impl<'a, T: Entity> Draft<'a, T> {
         let (mut encoded, declared) = match inputs {
             None => {
                 let context = WriteContext { stamps: stamps(), ..WriteContext::plain(partition) };
-                let properties = context.entity(self.value, 48 * T::FIELDS.len())?;
+                let properties = encode_as_read(context, self.value, 48 * T::FIELDS.len())?;
                 (Encoded { properties, changed: true }, Vec::new())
             }
-            Some(MergeInputs { stored, base, mut new }) => {
+            Some(MergeInputs { stored, base, mut new, json_types }) => {
                 if self.sets_updated && updated_fields::<T>().next().is_some() && new != base {
-                    new = WriteContext { stamps: stamps(), ..WriteContext::for_merge(partition) }
-                        .entity(self.value, new.len())?;
+                    let context =
+                        WriteContext { stamps: stamps(), ..merge_context(partition, &json_types) };
+                    new = encode_as_read(context, self.value, new.len())?;
                 }
-                let (properties, changed) = merge(stored, &base, &new, self.additions)?;
+                let encodings =
+                    Encodings { stored, base: &base, new: &new, json_types: &json_types };
+                let (properties, changed) = merge(encodings, self.additions)?;
                 (Encoded { properties, changed }, new)
             }
         };
@@ -185,9 +233,10 @@ impl<'a, T: Entity> Draft<'a, T> {
 
 /// The three encodings that the merge takes.
 struct MergeInputs<'a> {
-    stored: &'a [u8],
+    stored: &'a bytes::Bytes,
     base: Vec<u8>,
     new: Vec<u8>,
+    json_types: JsonTypes,
 }
 
 /// The name of a property that two values would store differently, if there is one.
@@ -253,11 +302,16 @@ pub(crate) fn touch<T: Entity>(
     Ok((refreshed.map_or(entity, |(properties, _)| properties), names.collect()))
 }
 
-/// When the stored `entity` expires, if its model has such a field and it holds a time.
+/// When the stored `entity` expires, if its model and its variant have such a field, and that holds
+/// a time.
 pub(crate) fn expiry_of<T: Entity>(entity: &[u8]) -> Option<Micros> {
     let field = T::SCHEMA.expires?;
     let no_partition = Partition::default();
     let context = ReadContext::new(&no_partition);
+    // A model that does not declare the property leaves it behind when it changes the variant.
+    if T::SCHEMA.variant_expires.is_some_and(|expires| !expires(context.entity(entity))) {
+        return None;
+    }
     // Errors are ignored here, since the decoding that follows reports them.
     let (_, value) = context.entity(entity).locate_one(field).ok()??;
     time_of(Raw::parse(value).ok()?).ok()?
@@ -309,7 +363,7 @@ impl<T: Entity> Stored<T> {
     ///
     /// What `T` declares and `U` does not is left behind, and `updated` times are not touched.
     pub fn convert<U: Entity>(&self, value: U) -> Converted<U> {
-        Converted { value, origin: self.origin.clone(), encode_base: encode_base::<T> }
+        Converted { value, origin: self.origin.clone(), encode_base: encode_base_without_rest::<T> }
     }
 }
 

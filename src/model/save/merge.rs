@@ -9,13 +9,15 @@ use std::mem::discriminant;
 
 use foldhash::HashMap;
 
-use super::list_origins;
-use super::stored_fields::{StoredField, StoredProperties};
+use super::origins::{Encodings, Origin, Origins};
+use super::precedent::Precedent;
+use super::stored_fields::{StoredField, StoredProperties, embedded_entity, may_hold_undeclared};
 use crate::model::codec::dotted;
-use crate::model::codec::read::ReadContext;
+use crate::model::codec::json::JsonTypes;
 use crate::model::limits::fits_index;
+use crate::model::types::compressed::deflate;
 use crate::model::{ValueError, names};
-use crate::wire::partition::Partition;
+
 use crate::wire::protobuf::Put;
 use crate::wire::raw::{self, ARRAY, Data, ENTITY, ENTITY_KEY, Flags, Raw, Slot, meaning, note};
 use crate::wire::time::Micros;
@@ -32,20 +34,22 @@ pub(crate) enum Additions {
 }
 
 /// The merged properties, and whether they differ from those stored.
-pub(crate) fn merge(
-    stored: &[u8],
-    base: &[u8],
-    new: &[u8],
+pub(super) fn merge(
+    encodings: Encodings<'_>,
     additions: Additions,
 ) -> Result<(Vec<u8>, bool), ValueError> {
+    let Encodings { stored, base, new, json_types } = encodings;
+    let origins = &Origins::find(encodings)?;
     let out = Vec::with_capacity(stored.len().max(new.len()) + 64);
-    let mut merge = ThreeWayMerge { out, additions, changes: 0 };
-    merge.entity(stored, base, new, &[], Enclosing::default())?;
+    let mut merge = ThreeWayMerge { out, origins, json_types, additions, changes: 0 };
+    merge.entity(stored, base, new, None, Enclosing::default())?;
     Ok((merge.out, merge.changes > 0))
 }
 
-struct ThreeWayMerge {
+struct ThreeWayMerge<'m> {
     out: Vec<u8>,
+    origins: &'m Origins<'m>,
+    json_types: &'m JsonTypes,
     additions: Additions,
     changes: usize,
 }
@@ -56,9 +60,9 @@ struct ValueVersions<'a> {
     stored: Option<Raw<'a>>,
     base: Option<Raw<'a>>,
     new: Raw<'a>,
-    /// For a value in a new element of a list: the matching value in a stored element. The new one
-    /// is indexed as that one is.
-    sibling: Option<Raw<'a>>,
+    /// For a value that is new in its place, or lies in one that is: how others were stored there.
+    /// It is indexed as they were.
+    precedent: Option<&'a Precedent>,
     /// For an element of an edited list: whether all of them are to be indexed.
     indexed: Option<bool>,
 }
@@ -72,6 +76,15 @@ struct Enclosing {
     /// They were stored with an index that the model does not ask for. They keep it, and new values
     /// inside them are indexed too.
     inherit_index: bool,
+    /// One of them is excluded from indexes as it is written.
+    excluded: bool,
+}
+
+impl Enclosing {
+    /// For a value that brings its stored bytes from `origin`.
+    fn for_value_from(self, origin: &Origin<'_>) -> Self {
+        Self { newly_indexed: origin.was_hidden && !self.excluded, ..self }
+    }
 }
 
 impl ValueVersions<'_> {
@@ -80,10 +93,15 @@ impl ValueVersions<'_> {
     }
 
     fn was_indexed(&self, enclosing: Enclosing) -> bool {
-        match self.stored.or(self.sibling) {
-            Some(before) => !enclosing.newly_indexed && before.is_indexed(),
+        match self.stored.map(Raw::is_indexed).or(self.precedent.map(|it| it.indexed)) {
+            Some(indexed) => !enclosing.newly_indexed && indexed,
             None => enclosing.inherit_index,
         }
+    }
+
+    /// Whether it was stored elsewhere, and has moved to where values were indexed.
+    fn moved_to_index(&self) -> bool {
+        self.stored.is_some() && self.precedent.is_some_and(|precedent| precedent.indexed)
     }
 
     /// Whether the value is indexed once it is rewritten, given whether it fits an index.
@@ -92,26 +110,28 @@ impl ValueVersions<'_> {
         // other code may be querying.
         let may_stay = || self.new.notes & note::UNINDEXED == 0 || self.has_undeclared();
         self.indexed.unwrap_or_else(|| {
-            self.new.is_indexed() || (fits && self.was_indexed(enclosing) && may_stay())
+            let had_index = self.was_indexed(enclosing) || self.moved_to_index();
+            self.new.is_indexed() || (fits && had_index && may_stay())
         })
     }
 
     fn has_undeclared(&self) -> bool {
         let both = self.stored.zip(self.base).filter(|_| !self.new.is_blank());
-        both.is_some_and(|(stored, base)| list_origins::has_undeclared(stored, base))
+        both.is_some_and(|(stored, base)| may_hold_undeclared(stored, base))
     }
 
     /// The stored embedded entity, also where it was read from a serialized one.
     fn stored_entity(&self) -> Result<Option<Cow<'_, [u8]>>, ValueError> {
         match self.stored {
-            Some(blob @ Raw { data: Data::Blob(_), .. }) if entity_bytes(self.base).is_some() => {
-                let no_partition = Partition::default();
-                Ok(Some(
-                    ReadContext::new(&no_partition).value(blob).bytes("bytes")?.into_owned().into(),
-                ))
-            }
+            Some(stored) if entity_bytes(self.base).is_some() => embedded_entity(stored),
             stored => Ok(entity_bytes(stored).map(Cow::Borrowed)),
         }
+    }
+
+    /// How the stored value was indexed, unless a precedent has come with this one.
+    fn own_precedent(&self) -> Result<Option<Precedent>, ValueError> {
+        let stored = self.stored.filter(|_| self.precedent.is_none());
+        stored.map(|stored| Precedent::of(stored, self.base)).transpose()
     }
 }
 
@@ -127,30 +147,34 @@ fn list(value: Option<Raw<'_>>) -> Result<Vec<Raw<'_>>, ValueError> {
     Ok(value.map_or(Ok(Vec::new()), Raw::as_list)?)
 }
 
-impl ThreeWayMerge {
+impl ThreeWayMerge<'_> {
     fn entity(
         &mut self,
         stored: &[u8],
         base: &[u8],
         new: &[u8],
-        sibling: &[u8],
+        precedent: Option<&Precedent>,
         enclosing: Enclosing,
     ) -> Result<(), ValueError> {
         let mut stored = StoredProperties::of(stored)?;
         let mut base = StoredProperties::of(base)?;
-        let mut siblings = StoredProperties::of(sibling)?;
+
         for property in raw::properties(new) {
             let (name, new) = property?;
             let mut new = Raw::parse(new)?;
             let base = base.take(name)?;
             let stored_field = stored.take_field(name, base.unwrap_or(new))?;
-            let sibling = siblings.take_field(name, new)?;
-            if sibling.is_dotted() {
+            if new.notes & note::UNDECLARED != 0 {
+                let unedited = base.is_some_and(|base| base.bytes == new.bytes);
+                self.rest_property(name, stored_field.plain.filter(|_| unedited), new, enclosing)?;
+                continue;
+            }
+            let precedent = precedent.and_then(|precedent| precedent.member(name));
+            if precedent.is_some_and(|precedent| precedent.dotted) {
                 new.notes |= note::DOTTED;
             }
             let stored = stored_field.value()?;
-            let sibling = sibling.value()?;
-            let versions = ValueVersions { stored, base, new, sibling, indexed: None };
+            let versions = ValueVersions { stored, base, new, precedent, indexed: None };
             self.property(name, &stored_field, versions, enclosing)
                 .map_err(|error| error.in_property(name))?;
         }
@@ -160,6 +184,22 @@ impl ThreeWayMerge {
             self.changes += 1;
         }
         self.keep_all(stored.rest(), enclosing)
+    }
+
+    /// Writes a property from a `rest` field. `stored` is what it was read from, if it is still there.
+    fn rest_property(
+        &mut self,
+        name: &[u8],
+        stored: Option<Raw<'_>>,
+        new: Raw<'_>,
+        enclosing: Enclosing,
+    ) -> Result<(), ValueError> {
+        if let Some(stored) = stored {
+            return self.keep(Slot::Property(name), stored.bytes, enclosing);
+        }
+        Slot::Property(name).copy(&mut self.out, new.without_undeclared_note());
+        self.changes += 1;
+        Ok(())
     }
 
     fn property(
@@ -173,14 +213,28 @@ impl ThreeWayMerge {
             if self.additions == Additions::None && versions.unedited() {
                 return Ok(());
             }
-            if versions.new.notes & note::LEGACY_NAME != 0 && versions.sibling.is_none() {
+            if versions.new.notes & note::LEGACY_NAME != 0 && versions.precedent.is_none() {
                 names::property(&String::from_utf8_lossy(name)).map_err(ValueError::custom)?;
             }
         }
         let start = self.out.len();
         let changes = self.changes;
         self.changes += usize::from(stored_field.renamed);
-        self.value(Slot::Property(name), versions, enclosing)?;
+        match self.origins.of(versions.new)?.filter(|origin| origin.moved) {
+            Some(origin) => {
+                let own = versions.own_precedent()?;
+                let precedent = versions.precedent.or(own.as_ref());
+                let moved = ValueVersions {
+                    stored: origin.stored,
+                    base: Some(origin.base),
+                    precedent,
+                    ..versions
+                };
+                self.value(Slot::Property(name), moved, enclosing.for_value_from(&origin))?;
+                self.changes += 1;
+            }
+            None => self.value(Slot::Property(name), versions, enclosing)?,
+        }
 
         // A struct stays in the form in which it is stored, whichever the field asks for.
         let wants_dotted =
@@ -234,7 +288,12 @@ impl ThreeWayMerge {
         versions: ValueVersions<'_>,
         enclosing: Enclosing,
     ) -> Result<(), ValueError> {
-        let has_right_flag = |stored: &Raw<'_>| versions.indexed != Some(stored.flags.excluded);
+        let has_right_flag = |stored: &Raw<'_>| {
+            let excluded = stored.flags.excluded || enclosing.newly_indexed;
+            let holds_values = matches!(stored.data, Data::Entity(_) | Data::Array(_));
+            let may_lack_index = versions.moved_to_index() && (excluded || holds_values);
+            versions.indexed != Some(excluded) && !may_lack_index
+        };
         let kept = versions.stored.filter(|stored| versions.unedited() && has_right_flag(stored));
         if let Some(stored) = kept
             && !self.may_need_additions(stored, versions.new, enclosing)
@@ -246,6 +305,7 @@ impl ThreeWayMerge {
         match versions.new.data {
             Data::Entity(new) => self.embedded(slot, versions, new, enclosing)?,
             Data::Array(_) => self.array(slot, versions, enclosing)?,
+            _ if versions.new.notes & note::JSON != 0 => self.json(slot, versions, enclosing)?,
             data => {
                 let indexed = versions.is_indexed(enclosing, fits_index(data));
                 self.scalar(slot, versions.new, versions.stored, indexed)?
@@ -306,6 +366,37 @@ impl ThreeWayMerge {
         Ok(())
     }
 
+    fn json(
+        &mut self,
+        slot: Slot<'_>,
+        versions: ValueVersions<'_>,
+        enclosing: Enclosing,
+    ) -> Result<(), ValueError> {
+        // An unedited one is rewritten only to change its index.
+        if let Some(stored) =
+            versions.stored.filter(|it| versions.unedited() && it.data != Data::Null)
+        {
+            return self.scalar(
+                slot,
+                stored,
+                None,
+                versions.is_indexed(enclosing, fits_index(stored.data)),
+            );
+        }
+        let merged = match self.origins.json(versions.new, self.json_types)? {
+            Some(text) if versions.new.flags.meaning == meaning::ZLIB => Some(deflate(&text)?),
+            text => text,
+        };
+        let new =
+            Raw { data: merged.as_deref().map_or(versions.new.data, Data::Blob), ..versions.new };
+        self.scalar(
+            slot,
+            new,
+            versions.stored,
+            versions.is_indexed(enclosing, fits_index(new.data)),
+        )
+    }
+
     fn embedded(
         &mut self,
         slot: Slot<'_>,
@@ -319,10 +410,11 @@ impl ThreeWayMerge {
         let fits = true;
         let indexed = stays || versions.is_indexed(enclosing, fits);
         let stored = versions.stored_entity()?;
-        let sibling = entity_bytes(versions.sibling);
+        let has_precedent = versions.precedent.is_some_and(|it| it.members.is_some());
         let inside = Enclosing {
-            newly_indexed: indexed && !was_indexed && (stored.is_some() || sibling.is_some()),
+            newly_indexed: indexed && !was_indexed && (stored.is_some() || has_precedent),
             inherit_index: indexed && !versions.new.is_indexed(),
+            excluded: enclosing.excluded || !indexed,
         };
         self.changes += usize::from(indexed != was_indexed);
 
@@ -334,7 +426,7 @@ impl ThreeWayMerge {
         if let Some(key) = raw::key_of(if is_key_edited { new } else { stored })? {
             self.out.put_bytes(ENTITY_KEY, key);
         }
-        self.entity(stored, base, new, sibling.unwrap_or_default(), inside)?;
+        self.entity(stored, base, new, versions.precedent, inside)?;
         let meaning = versions.stored.filter(is_entity).unwrap_or(versions.new).flags.meaning;
         entity.close(&mut self.out, Flags { meaning, excluded: !indexed }, &[]);
         Ok(())
@@ -349,15 +441,14 @@ impl ThreeWayMerge {
         let stored = list(versions.stored)?;
         let base = list(versions.base)?;
         let new = versions.new.as_list()?;
-        let origins = if stored.len() == base.len() && base.iter().any(is_entity) {
-            list_origins::trace(&stored, &base, &new)?
-        } else if versions.has_undeclared() {
+        if stored.len() != base.len() && versions.has_undeclared() {
             return Err(ValueError::custom("its type dropped elements when it was read"));
-        } else {
-            vec![None; new.len()]
-        };
-        let siblings = if stored.is_empty() { list(versions.sibling)? } else { stored.clone() };
-        let sibling = siblings.iter().copied().find(is_entity);
+        }
+        let holds_structs = new.iter().any(|it| is_entity(it) || it.notes & note::JSON != 0);
+        let is_in_step = holds_structs && versions.unedited() && stored.len() == base.len();
+        let own = if holds_structs && !is_in_step { versions.own_precedent()? } else { None };
+        let inherited = versions.precedent.and_then(|it| it.element.as_deref());
+        let for_newcomers = inherited.or(own.as_ref().and_then(|it| it.element.as_deref()));
         let same_meaning = stored.windows(2).all(|it| it[0].flags.meaning == it[1].flags.meaning);
         let before = stored.first().copied().filter(|_| same_meaning);
         let with_meaning = stored.iter().filter(|it| it.flags.meaning != 0);
@@ -369,14 +460,32 @@ impl ThreeWayMerge {
             Some(vector) => vector.is_indexed(),
             None => versions.is_indexed(enclosing, new.iter().all(|new| fits_index(new.data))),
         };
-        let index_for_all = (!versions.unedited()).then_some(indexed);
+        let index_for_all =
+            (!versions.unedited() || versions.precedent.is_some()).then_some(indexed);
 
+        let origins = self.origins;
         let array = slot.open(&mut self.out, ARRAY);
-        for (at, (mut new, origin)) in new.into_iter().zip(origins).enumerate() {
-            let (stored, base) = origin.map(|from| (stored[from], base[from])).unzip();
-            if is_entity(&new) || stored.is_some() {
-                let sibling = sibling.filter(|_| entity_bytes(base).is_none());
-                let element = ValueVersions { stored, base, new, sibling, indexed: index_for_all };
+        for (at, mut new) in new.into_iter().enumerate() {
+            let mut element = ValueVersions {
+                stored: None,
+                base: None,
+                new,
+                precedent: inherited,
+                indexed: index_for_all,
+            };
+            let mut enclosing = enclosing;
+            if is_in_step {
+                element.stored = stored.get(at).copied();
+                element.base = base.get(at).copied();
+            } else if let Some(origin) = origins.of(new)? {
+                element.stored = origin.stored;
+                element.base = Some(origin.base);
+                element.precedent = if origin.moved { for_newcomers } else { inherited };
+                enclosing = enclosing.for_value_from(&origin);
+            } else {
+                element.precedent = for_newcomers;
+            }
+            if is_entity(&new) || new.notes & note::JSON != 0 || element.stored.is_some() {
                 self.value(Slot::Element, element, enclosing)
                     .map_err(|error| error.in_element(at))?;
             } else {

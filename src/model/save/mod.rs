@@ -2,6 +2,10 @@
 
 pub(crate) mod audit;
 pub(crate) mod draft;
-mod list_origins;
+mod json;
+mod matching;
 mod merge;
+mod origins;
+mod precedent;
 mod stored_fields;
+mod tree;

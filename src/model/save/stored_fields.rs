@@ -1,8 +1,13 @@
 //! Finds the stored properties that a field was read from, for the merge.
 
+use std::borrow::Cow;
+
+use foldhash::HashMap;
+
 use crate::model::ValueError;
 use crate::model::codec::dotted::{self, DottedLayout};
-use crate::wire::raw::{self, Raw, note};
+use crate::model::codec::read::plain_bytes;
+use crate::wire::raw::{self, Data, Raw, note};
 
 /// An entity's properties by name, each with the number of fields that have taken it.
 pub(crate) struct StoredProperties<'a> {
@@ -112,5 +117,42 @@ impl StoredField<'_> {
 
     pub fn is_dotted(&self) -> bool {
         !self.members.is_empty() && self.plain.is_none_or(Raw::is_blank)
+    }
+}
+
+/// The `Entity` message that a struct was read from, also where that was serialized into a blob.
+pub(crate) fn embedded_entity(stored: Raw<'_>) -> Result<Option<Cow<'_, [u8]>>, ValueError> {
+    match stored.data {
+        Data::Entity(entity) => Ok(Some(entity.into())),
+        Data::Blob(_) => plain_bytes(stored).map(Some),
+        _ => Ok(None),
+    }
+}
+
+/// Whether `stored` may hold a property that no field of `base` stands for. It goes no deeper than
+/// `base`, which was written within the service's limit.
+pub(crate) fn may_hold_undeclared(stored: Raw<'_>, base: Raw<'_>) -> bool {
+    match (stored.data, base.data) {
+        _ if base.notes & note::UNDECLARED != 0 => true,
+        (Data::Entity(entity), Data::Entity(known)) => {
+            let declared: HashMap<_, _> = raw::properties(known).flatten().collect();
+            raw::key_of(entity) != raw::key_of(known)
+                || raw::properties(entity).flatten().any(|(name, value)| {
+                    match (Raw::parse(value), declared.get(name).map(|base| Raw::parse(base))) {
+                        (Ok(stored), Some(Ok(base))) => may_hold_undeclared(stored, base),
+                        _ => true,
+                    }
+                })
+        }
+        // A serialized entity, which may be compressed.
+        (Data::Blob(_), Data::Entity(_)) => true,
+        (_, Data::Array(_)) => {
+            let (Ok(stored), Ok(base)) = (stored.as_list(), base.as_list()) else { return true };
+            stored.iter().enumerate().any(|(at, &stored)| match base.get(at) {
+                Some(&base) => may_hold_undeclared(stored, base),
+                None => matches!(stored.data, Data::Entity(_)),
+            })
+        }
+        _ => false,
     }
 }

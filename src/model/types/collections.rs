@@ -118,7 +118,7 @@ fn write_map<'m, T: Property + 'm>(
     entries: impl IntoIterator<Item = (&'m String, &'m T)>,
     out: ValueWriter<'_>,
 ) -> Result<(), ValueError> {
-    out.entity(|out| {
+    out.entity(None, |out| {
         let mut entries = entries.into_iter();
         entries.try_for_each(|(name, value)| out.entry(name, Index::Yes, |out| value.write(out)))
     })

@@ -7,6 +7,7 @@ use std::ops::{Deref, DerefMut};
 use flate2::Compression;
 use flate2::bufread::ZlibEncoder;
 
+use crate::model::codec::json::JsonType;
 use crate::model::codec::read::MAX_INFLATED;
 use crate::model::{Form, Property, ValueError, ValueReader, ValueWriter};
 use crate::wire::raw::{Data, meaning};
@@ -40,6 +41,13 @@ pub struct Compressed<T>(pub T);
     note = "`Compressed` holds a `Vec<u8>`, a `String` or a `Json<_>`"
 )]
 pub trait Compressible: Sized {
+    /// Whether it is text, so that a blob that starts as zlib does can only be a compressed one.
+    #[doc(hidden)]
+    const IS_TEXT: bool = true;
+
+    #[doc(hidden)]
+    const JSON: Option<JsonType> = None;
+
     #[doc(hidden)]
     fn to_bytes(&self) -> Result<Cow<'_, [u8]>, ValueError>;
 
@@ -48,6 +56,8 @@ pub trait Compressible: Sized {
 }
 
 impl Compressible for Vec<u8> {
+    const IS_TEXT: bool = false;
+
     fn to_bytes(&self) -> Result<Cow<'_, [u8]>, ValueError> {
         Ok(self.into())
     }
@@ -77,20 +87,28 @@ impl<T: Compressible> Property for Compressed<T> {
                 "an entity's compressed values cannot hold over 32 MiB",
             ));
         }
-        let mut blob = Vec::new();
-        let mut encoder = ZlibEncoder::new(&*plain, Compression::default());
-        encoder.read_to_end(&mut blob).map_err(ValueError::custom)?;
-        out.with_meaning(meaning::ZLIB).scalar(Data::Blob(&blob))
+        out.with_meaning(meaning::ZLIB).blob(&deflate(&plain)?, T::JSON)
     }
 
     fn read(value: ValueReader<'_>) -> Result<Self, ValueError> {
+        // Node drops the meaning. But plain bytes may be a zlib file of the user's own.
+        let needs_no_mark = T::IS_TEXT || value.may_have_lost_meaning();
         let bytes = match value.raw.data {
-            // NDB omits the meaning inside repeated structures, and Node drops it.
-            Data::Blob(blob) if blob.starts_with(ZLIB_START) => value.inflate(blob)?.into(),
+            Data::Blob(blob) if needs_no_mark && blob.starts_with(ZLIB_START) => {
+                value.inflate(blob)?.into()
+            }
             _ => value.bytes("compressed bytes")?,
         };
         T::from_bytes(bytes).map(Self)
     }
+}
+
+pub(crate) fn deflate(plain: &[u8]) -> Result<Vec<u8>, ValueError> {
+    let mut blob = Vec::new();
+    ZlibEncoder::new(plain, Compression::default())
+        .read_to_end(&mut blob)
+        .map_err(ValueError::custom)?;
+    Ok(blob)
 }
 
 impl<T> From<T> for Compressed<T> {

@@ -8,4 +8,5 @@ pub(super) mod compressed;
 pub(crate) mod json;
 pub(super) mod record;
 pub(super) mod scalars;
+pub(super) mod undeclared;
 pub(super) mod value;

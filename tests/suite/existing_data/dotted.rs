@@ -1,6 +1,6 @@
 //! Structs under dotted names, as NDB and Go's `flatten` store them.
 
-use typed_datastore::{ErrorKind, Property, key};
+use typed_datastore::{ErrorKind, Property, Undeclared, key};
 
 use super::*;
 
@@ -73,18 +73,45 @@ async fn parallel_arrays_stay_in_step() {
     it.changes(|_| {}, []).await;
     it.changes(|it| it.visits.reverse(), visits(&[b, a])).await;
     it.changes(|it| it.visits.truncate(1), visits(&[a])).await;
-    it.changes(|it| it.visits[1].city = "c".into(), visits(&[a, ("c", 2, b.2)])).await;
+    it.refuses(|it| it.visits[1].city = "c".into(), ADD_REST).await;
     it.changes(|it| it.visits.insert(0, place("c", Some(3))), visits(&[("c", 3, None), a, b]))
         .await;
-    it.refuses(|it| it.visits[0].geo = None, "`None` in others").await;
+    it.refuses(|it| it.visits.push(place("c", None)), "`None` in others").await;
     assert_same(&it.saved(|it| it.visits.clear()).await.unwrap(), &named([("visits", array([]))]));
+}
+
+#[derive(Entity)]
+#[datastore(shared)]
+struct Traveller {
+    #[datastore(index)]
+    visits: Vec<Visit>,
+}
+
+#[derive(Property)]
+#[datastore(shared)]
+struct Visit {
+    #[datastore(index)]
+    city: String,
+    #[datastore(rest)]
+    rest: Undeclared,
+}
+
+#[tokio::test]
+async fn a_rest_field_holds_the_other_columns() {
+    let [a, b] = [("a", 1, Some("first")), ("b", 2, Some("second"))];
+    let it = Existing::<Traveller>::new(visits(&[a, b])).await;
+    let edit = |it: &mut Traveller| {
+        it.visits[1].city = "c".into();
+        it.visits.reverse();
+    };
+    it.changes(edit, visits(&[("c", 2, b.2), a])).await;
 }
 
 #[tokio::test]
 async fn an_untouched_column_stays_even_if_it_is_odd() {
     let mixed = array([int(1), unindexed(int(2))]);
     let cities = |first| ("visits.city", array([text(first), text("b")]));
-    let it = Existing::<Person>::new([cities("a"), ("visits.odd", mixed)]).await;
+    let it = Existing::<Traveller>::new([cities("a"), ("visits.odd", mixed)]).await;
     it.changes(|it| it.visits[0].city = "c".into(), [cities("c")]).await;
 }
 

@@ -1,6 +1,8 @@
 //! Whose undeclared properties are whose, after an edit of a list of structs.
 
-use typed_datastore::Property;
+use std::collections::BTreeMap;
+
+use typed_datastore::{ErrorKind, Property};
 
 use super::*;
 
@@ -28,7 +30,7 @@ fn lines<const N: usize>(lines: [(i64, i64, i64); N]) -> [(&'static str, pb::Val
 const NEW: Line = Line { id: 9, count: 9 };
 
 #[tokio::test]
-async fn an_element_keeps_its_own_wherever_it_moves_and_when_edited_in_place() {
+async fn an_unchanged_element_keeps_its_own_wherever_it_moves() {
     let [a, b, c] = [(1, 1, 10), (2, 2, 20), (3, 3, 30)];
     let it = Existing::<Order>::new(lines([a, b, c])).await;
     it.changes(|_| {}, []).await;
@@ -36,40 +38,88 @@ async fn an_element_keeps_its_own_wherever_it_moves_and_when_edited_in_place() {
     it.changes(|it| it.lines.retain(|it| it.id != 1), lines([b, c])).await;
     it.changes(|it| it.lines.insert(0, NEW), lines([(9, 9, 0), a, b, c])).await;
     it.changes(|it| it.lines.push(it.lines[0].clone()), lines([a, b, c, (1, 1, 0)])).await;
-    it.changes(|it| it.lines[1].count = 7, lines([a, (2, 7, 20), c])).await;
-    let count_up = |it: &mut Order| it.lines.iter_mut().for_each(|it| it.count += 1);
-    it.changes(count_up, lines([(1, 2, 10), (2, 3, 20), (3, 4, 30)])).await;
-    let edit_and_push = |it: &mut Order| {
-        it.lines[0].count = 7;
-        it.lines.push(NEW);
-    };
-    it.changes(edit_and_push, lines([(1, 7, 10), b, c, (9, 9, 0)])).await;
 }
 
 #[tokio::test]
-async fn an_unclear_edit_is_refused_with_the_propertys_name() {
+async fn an_element_with_none_can_be_edited_beside_those_with_some() {
+    let [a, c] = [(1, 1, 10), (3, 3, 30)];
+    let it = Existing::<Order>::new(lines([a, (2, 2, 0), c])).await;
+    let edit = |it: &mut Order| {
+        it.lines[1].count = 7;
+        it.lines.rotate_left(1);
+        it.lines.push(NEW);
+    };
+    it.changes(edit, lines([(2, 7, 0), c, a, (9, 9, 0)])).await;
+    it.changes(|it| it.lines[1] = it.lines[2].clone(), lines([a, (3, 3, 0), c])).await;
+}
+
+#[tokio::test]
+async fn an_element_that_may_have_changed_is_refused_with_the_lists_name() {
     let it = Existing::<Order>::new(lines([(1, 1, 10), (2, 2, 20)])).await;
     let line = |id, count| Line { id, count };
     let edits = [
-        vec![line(2, 2), line(1, 7)],
-        vec![line(2, 8), line(1, 7)],
+        vec![line(1, 7), line(2, 2)],
+        vec![line(2, 1), line(1, 2)],
+        vec![line(2, 2), line(2, 2)],
         vec![line(2, 7)],
-        vec![line(2, 2), NEW],
+        vec![NEW, line(2, 2)],
         vec![line(9, 1), line(1, 7), line(2, 2)],
     ];
     for edited in edits {
-        it.refuses(|it| it.lines = edited, "property \"lines\": its elements have").await;
+        let error = it.saved(|it| it.lines = edited).await.unwrap_err();
+        assert_eq!((error.kind(), error.property()), (ErrorKind::InvalidValue, Some("lines")));
+        assert!(error.to_string().contains(ADD_REST), "{error}");
     }
-    // The second became more like the first, which left.
-    let it = Existing::<Order>::new(lines([(1, 1, 10), (2, 2, 0)])).await;
-    it.refuses(|it| it.lines = vec![line(2, 1), NEW], "unclear").await;
 }
 
 #[tokio::test]
-async fn twins_are_told_apart_by_place_or_not_at_all() {
-    let it = Existing::<Order>::new(lines([(1, 1, 10), (1, 1, 20)])).await;
-    it.changes(|it| it.lines[0].count = 7, lines([(1, 7, 10), (1, 1, 20)])).await;
-    it.refuses(|it| it.lines.truncate(1), "unclear").await;
+async fn every_way_to_write_refuses_such_an_edit() {
+    let it = Existing::<Order>::new(lines([(1, 1, 10), (2, 2, 20)])).await;
+    let (db, key) = (&it.fixture.db, &it.key);
+    let replace = |it: &mut Order| it.lines[0] = NEW;
+    let mut stored = it.read().await.unwrap();
+    replace(&mut stored);
+    let refused = [
+        db.update(key, replace).await.map(drop),
+        db.update_all([key], replace).await.map(drop),
+        db.save_all([&mut stored]).await,
+        db.put(key, &stored).await.map(drop),
+        db.writes().save(&stored),
+        db.transaction(async |tx| tx.update(key, replace).await).await.map(drop),
+        db.bulk_write([(key.clone(), stored)]).await.map(drop),
+    ];
+    for error in refused.map(Result::unwrap_err) {
+        assert!(error.to_string().contains(ADD_REST), "{error}");
+    }
+    assert_same(&it.fixture.get_raw(key).await, &it.before);
+}
+
+#[tokio::test]
+async fn of_equal_elements_it_is_not_guessed_which_left() {
+    let [a, b, c] = [(1, 1, 10), (1, 1, 20), (3, 3, 30)];
+    let it = Existing::<Order>::new(lines([a, b, c])).await;
+    it.changes(|it| it.lines.rotate_right(1), lines([c, a, b])).await;
+    it.changes(|it| it.lines.retain(|it| it.id != 1), lines([c])).await;
+    it.refuses(|it| it.lines[0].count = 7, ADD_REST).await;
+    it.refuses(|it| _ = it.lines.remove(0), ADD_REST).await;
+
+    let it = Existing::<Order>::new(lines([a, a])).await;
+    it.changes(|it| it.lines.truncate(1), lines([a])).await;
+}
+
+#[tokio::test]
+async fn many_new_elements_follow_a_large_one() {
+    #[derive(Entity)]
+    struct Table {
+        rows: Vec<BTreeMap<String, i64>>,
+    }
+    const COUNT: i64 = 15_000;
+    let (_, db) = embedded();
+    let first = (0..COUNT).map(|n| (n.to_string(), n)).collect();
+    let table = db.create(Table { rows: vec![first] }).await.unwrap();
+    let rows = || (0..COUNT).map(|n| BTreeMap::from([("0".to_owned(), n)]));
+    db.update(table.key(), |it| it.rows.extend(rows())).await.unwrap();
+    assert!(db.get(table.key()).await.unwrap().unwrap().rows[1..].iter().cloned().eq(rows()));
 }
 
 #[tokio::test]

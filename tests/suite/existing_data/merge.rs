@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use typed_datastore::{ErrorKind, Property, key};
+use typed_datastore::{ErrorKind, Property, Undeclared, key};
 
 use super::*;
 
@@ -47,6 +47,42 @@ struct Middle {
     leaf: Leaf,
 }
 
+/// What an edit of a list's element needs.
+#[derive(Property, Debug)]
+struct Element {
+    #[datastore(index)]
+    leaf: LeafWithRest,
+}
+
+#[derive(Property, Debug)]
+struct LeafWithRest {
+    plain: String,
+    #[datastore(unindexed)]
+    never: String,
+    #[datastore(index)]
+    always: Option<i64>,
+    #[datastore(index, alias = "older", alias = "oldest")]
+    newest: Option<i64>,
+    tags: Vec<String>,
+    #[datastore(rest)]
+    rest: Undeclared,
+}
+
+impl LeafWithRest {
+    fn edit(&mut self, edit: impl Fn(&mut Leaf)) {
+        let Self { plain, never, always, newest, tags, .. } = self;
+        let mut leaf = Leaf {
+            plain: plain.clone(),
+            never: never.clone(),
+            always: *always,
+            newest: *newest,
+            tags: tags.clone(),
+        };
+        edit(&mut leaf);
+        Leaf { plain: *plain, never: *never, always: *always, newest: *newest, tags: *tags } = leaf;
+    }
+}
+
 #[derive(Property, Debug)]
 enum Holder {
     Empty,
@@ -64,7 +100,7 @@ struct Tree {
     #[datastore(index)]
     deep: Option<Box<Middle>>,
     #[datastore(index)]
-    list: Vec<Leaf>,
+    list: Vec<Element>,
     #[datastore(index)]
     map: BTreeMap<String, Middle>,
     #[datastore(index)]
@@ -75,7 +111,7 @@ fn tree(leaf: &Properties) -> [(&'static str, pb::Value); 5] {
     let leaf = || entity(leaf.iter().map(|(name, value)| (&**name, value.clone())));
     let middle = || entity([("leaf", leaf()), ("extra", int(7))]);
     let variant = entity([("type", text("Full")), ("leaf", leaf()), ("extra", int(7))]);
-    let (list, map) = (array([leaf()]), entity([("k", middle())]));
+    let (list, map) = (array([entity([("leaf", leaf())])]), entity([("k", middle())]));
     [("one", leaf()), ("deep", middle()), ("list", list), ("map", map), ("variant", variant)]
 }
 
@@ -105,7 +141,8 @@ async fn everywhere(
     let edit_all = |it: &mut Tree| {
         let Holder::Full { leaf } = &mut it.variant else { panic!("the variant is `Full`") };
         let middles = it.deep.as_deref_mut().into_iter().chain(it.map.values_mut());
-        let leaves = [&mut it.one, leaf].into_iter().chain(&mut it.list);
+        let leaves = [&mut it.one, leaf].into_iter();
+        it.list.iter_mut().for_each(|it| it.leaf.edit(&edit));
         leaves.chain(middles.map(|it| &mut it.leaf)).for_each(&edit);
     };
     Existing::new(tree(&leaf(before))).await.changes(edit_all, tree(&leaf(after))).await;

@@ -2,11 +2,17 @@
 
 mod dotted;
 mod floats;
+#[cfg(feature = "serde")]
+mod identities;
+#[cfg(feature = "serde")]
+mod json;
 mod lists;
 mod merge;
+mod moves;
 mod names;
 mod random;
 mod records;
+mod rest;
 mod wire_forms;
 
 use std::collections::HashMap;
@@ -15,6 +21,9 @@ use std::io::Read;
 use typed_datastore::{Entity, Key, KeyId, Kind, Result, Stored};
 
 pub use crate::support::*;
+
+/// What the refusal of an edit says, where undeclared properties could go astray.
+pub const ADD_REST: &str = "#[datastore(rest)]";
 
 pub type Properties = HashMap<String, pb::Value>;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use typed_datastore::Property;
+use typed_datastore::{Property, Undeclared};
 
 use super::*;
 
@@ -17,11 +17,15 @@ struct Node {
     n: i64,
     list: Vec<Leaf>,
     map: BTreeMap<String, Leaf>,
+    #[datastore(rest)]
+    rest: Undeclared,
 }
 
 #[derive(Property, Debug, Clone)]
 struct Leaf {
     n: i64,
+    #[datastore(rest)]
+    rest: Undeclared,
 }
 
 #[derive(Entity, Debug)]
@@ -109,56 +113,4 @@ async fn a_save_changes_what_was_edited_and_nothing_else() {
         });
         assert_same(&after.await.unwrap(), &expected);
     }
-}
-
-#[derive(Property, Debug, Clone)]
-struct Item {
-    id: i64,
-    a: i64,
-    b: i64,
-}
-
-#[derive(Entity)]
-struct Basket {
-    items: Vec<Item>,
-}
-
-/// An item's undeclared `owner` is its `id`, which no edit changes. `a` and `b` often coincide.
-#[tokio::test]
-async fn no_list_edit_gives_undeclared_properties_to_another_element() {
-    let (mut saved, mut refused) = (0, 0);
-    for seed in seeds().flat_map(|seed| 4 * seed..4 * seed + 4) {
-        let rng = &mut Rng::with_seed(seed);
-        let stored = |Item { id, a, b }: &Item| {
-            let owner = (*id < 100).then(|| ("owner", int(*id)));
-            entity([("id", int(*id)), ("a", int(*a)), ("b", int(*b))].into_iter().chain(owner))
-        };
-        let item = |rng: &mut Rng, id| Item { id, a: rng.i64(0..3), b: rng.i64(0..3) };
-        let mut items = Vec::from_iter((0..rng.i64(1..5)).map(|id| item(rng, id)));
-        let it = Existing::<Basket>::new([("items", array(items.iter().map(stored)))]).await;
-
-        // An element that is replaced where it stood is, by definition, edited in place.
-        let (steps, grows) = (rng.i64(1..4), rng.bool());
-        for step in 0..steps {
-            let (at, other) = (rng.usize(..items.len()), rng.usize(..items.len()));
-            match rng.u8(..3) {
-                0 => items.swap(at, other),
-                1 => items[at].b = rng.i64(0..3),
-                _ if grows => items.insert(at, item(rng, 100 + step)),
-                _ => items.retain(|it| at == other || it.id != at as i64),
-            }
-        }
-        let expected = array(items.iter().map(stored));
-        match it.saved(|basket| basket.items = items).await {
-            Ok(after) => {
-                assert_eq!(after["items"], expected, "seed {seed}");
-                saved += 1;
-            }
-            Err(error) => {
-                assert!(steps > 1 && error.to_string().contains("unclear"), "seed {seed}: {error}");
-                refused += 1;
-            }
-        }
-    }
-    assert!(saved > 4 * refused, "{saved} saved, {refused} refused");
 }

@@ -4,7 +4,7 @@ use std::io::repeat;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use prost::Message;
-use typed_datastore::{Compressed, ErrorKind, Property};
+use typed_datastore::{Compressed, ErrorKind, Property, Undeclared};
 
 use super::*;
 
@@ -34,6 +34,15 @@ async fn is_refused<V: Property + Send + Sync + 'static>(stored: pb::Value) {
 struct Inner {
     #[datastore(unindexed)]
     n: Option<i64>,
+}
+
+#[derive(Property)]
+#[datastore(shared)]
+struct InnerWithRest {
+    #[datastore(unindexed)]
+    n: Option<i64>,
+    #[datastore(rest)]
+    rest: Undeclared,
 }
 
 #[tokio::test]
@@ -81,6 +90,30 @@ async fn compressed_blobs() {
 }
 
 #[tokio::test]
+async fn a_zlib_file_of_the_users_own_is_not_inflated() {
+    #[derive(Property, Debug, PartialEq)]
+    #[datastore(shared)]
+    struct File {
+        #[datastore(unindexed)]
+        data: Compressed<Vec<u8>>,
+    }
+    let stored = || zlib(&b"content"[..]);
+    let Some(ValueType::BlobValue(file)) = stored().value_type else { panic!() };
+    let data = || Compressed(file.to_vec());
+    reads_as(stored(), data()).await;
+    reads_as(array([stored()]), vec![data()]).await;
+    reads_as(array([entity([("data", stored())])]), vec![File { data: data() }]).await;
+
+    let it = Existing::<One<Option<Compressed<Vec<u8>>>>>::new([]).await;
+    it.fixture.db.update(&it.key, |it| it.v = Some(data())).await.unwrap();
+    assert_eq!(it.read().await.unwrap().v, Some(data()));
+
+    // NDB does not mark what it compresses in its parallel arrays.
+    let it = Existing::<One<Vec<File>>>::new([("v.data", array([stored()]))]).await;
+    assert_eq!(*it.read().await.unwrap().v[0].data, b"content");
+}
+
+#[tokio::test]
 async fn the_blobs_of_an_entity_cannot_inflate_without_bound() {
     let bomb = meaning(22, zlib(repeat(0).take(1 << 20)));
     is_refused::<Vec<Vec<u8>>>(array(vec![bomb; 500])).await;
@@ -95,7 +128,9 @@ async fn ndbs_serialized_entities() {
         let edited = || unindexed(entity(members(unindexed(int(2)))));
         let it = Existing::<One<Inner>>::new([("v", stored.clone())]).await;
         it.changes(|it| it.v.n = Some(2), [("v", edited())]).await;
-        let it = Existing::<One<Vec<Inner>>>::new([("v", array([stored]))]).await;
+        let it = Existing::<One<Vec<Inner>>>::new([("v", array([stored.clone()]))]).await;
+        it.refuses(|it| it.v[0].n = Some(2), ADD_REST).await;
+        let it = Existing::<One<Vec<InnerWithRest>>>::new([("v", array([stored]))]).await;
         it.changes(|it| it.v[0].n = Some(2), [("v", array([edited()]))]).await;
     }
     // Python 2's NDB serialized another message, which must not pass for an empty entity.
@@ -145,13 +180,8 @@ async fn json_blobs() {
 
     let it = Existing::<One<Scores>>::new([("v", blob(spaced))]).await;
     let add = |score| move |it: &mut One<Scores>| it.v.extend([("é😀".into(), Some(score))]);
-    it.changes(add(0.1), [("v", blob(r#"{"a":null,"b":1.0,"\u00e9\ud83d\ude00":0.1}"#))]).await;
+    it.changes(add(0.1), [("v", blob(r#"{"a":null,"b":1,"\u00e9\ud83d\ude00":0.1}"#))]).await;
     it.refuses(add(f64::NAN), "JSON cannot hold the number NaN").await;
-
-    let it = Existing::<One<Json<serde_json::Value>>>::new([("v", blob("0"))]).await;
-    let nest =
-        |it: &mut One<Json<serde_json::Value>>| (0..200).for_each(|_| *it.v = [it.v.take()].into());
-    it.refuses(nest, "recursion limit").await;
 }
 
 /// Each library's instant, time without a zone, date and time of day, around the same moment.

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, SystemTime};
 
-use typed_datastore::{Clock, Datastore, Entity, Error, ErrorKind, Projection, key};
+use typed_datastore::{Clock, Datastore, Entity, Error, ErrorKind, Key, Projection, key};
 
 use super::{Session, session};
-use crate::support::{Fixture, collect, kind_of, minutes};
+use crate::support::{Backend, Fixture, backend, collect, embedded, kind_of, minutes};
 
 /// A client whose clock moves only when told to, and a time on it a minute from now.
 async fn stopped() -> (Datastore, SystemTime) {
@@ -57,6 +57,64 @@ async fn every_kind_of_insert_takes_the_place_of_an_expired_entity_only() {
     let all = collect(db.query::<Session>().stream()).await;
     assert_eq!(Vec::from_iter(all.into_iter().map(|it| it.into_inner())), vec![new(); 6]);
     assert_eq!(kind_of(db.insert(&session(0), new()).await), ErrorKind::AlreadyExists);
+}
+
+#[tokio::test]
+async fn a_fast_clock_replaces_no_living_entity() {
+    if backend() == Backend::Legacy {
+        return; // It does not tell its time.
+    }
+    let fixture = Fixture::new().await;
+    let (key, now) = (session(0), fixture.db.clock().now());
+    fixture.db.put(&key, &Session { until: now + minutes(60) }).await.unwrap();
+    let living = fixture.db.get(&key).await.unwrap().unwrap();
+    let fast = fixture.client(|it| it.clock(Clock::stopped_at(now + minutes(120)))).await;
+    let new = || Session { until: now + minutes(180) };
+    let writes = fast.writes();
+    writes.insert(&key, new()).unwrap();
+    let refused = [
+        fast.insert(&key, new()).await.map(drop),
+        fast.insert_all([(&key, new())]).await.map(drop),
+        fast.commit(writes).await.map(drop),
+        fast.transaction(async |tx| tx.insert(&key, new())).await,
+    ];
+    assert_eq!(refused.map(kind_of), [ErrorKind::AlreadyExists; 4]);
+    assert_eq!(fast.get_or_insert(&key, new).await.unwrap(), living);
+    assert_eq!(fast.update_or_insert(&key, new, |_| {}).await.unwrap(), living);
+    assert_eq!(fixture.db.get(&key).await.unwrap(), Some(living));
+}
+
+#[tokio::test]
+async fn only_a_variant_that_has_the_field_expires() {
+    #[derive(Entity, Debug, PartialEq)]
+    enum Account {
+        Trial {
+            #[datastore(expires)]
+            until: SystemTime,
+        },
+        Paid {},
+    }
+    #[derive(Entity)]
+    #[datastore(kind = "Account")]
+    enum Older {
+        Trial {},
+        Paid {},
+        Staff {},
+    }
+    let (_, db) = embedded();
+    let until = db.clock().now() + minutes(1);
+    let [trial, paid, staff] = [1, 2, 3].map(|id| Key::<Account>::from_id(id).unwrap());
+    db.put_all([&trial, &paid, &staff].map(|key| (key, Account::Trial { until }))).await.unwrap();
+    db.update(&paid.cast().unwrap(), |it| *it = Older::Paid {}).await.unwrap();
+    db.update(&staff.cast().unwrap(), |it| *it = Older::Staff {}).await.unwrap();
+
+    db.clock().advance(minutes(2));
+    assert_eq!(db.get(&trial).await.unwrap(), None);
+    assert_eq!(*db.get(&paid).await.unwrap().unwrap(), Account::Paid {});
+    assert_eq!(db.query::<Account>().first().await.unwrap().unwrap().key(), &paid);
+    assert_eq!(kind_of(db.insert(&paid, Account::Paid {}).await), ErrorKind::AlreadyExists);
+    assert_eq!(db.sweep::<Account>().await.unwrap().changed, 1);
+    assert_eq!(db.query::<Older>().count().await.unwrap(), 2);
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 use serde::ser::Error as _;
 use serde::{Serialize, Serializer};
 
-use super::check::JsonCheck;
+use super::id_check::IdCheck;
 use crate::model::{Entity, Key, KeyId, Stored, Version};
 
 /// Implements serde's traits through `Display` and `FromStr`.
@@ -51,7 +51,7 @@ impl<T: Serialize> Serialize for Stored<T> {
             value: &'a T,
         }
 
-        self.value.serialize(JsonCheck::NoId).map_err(S::Error::custom)?;
+        self.value.serialize(IdCheck).map_err(S::Error::custom)?;
         WithId { id: self.key.key_id(), value: &self.value }.serialize(serializer)
     }
 }

@@ -1,6 +1,7 @@
 //! Any serde type as a field, and the library's types in a JSON response.
 
-mod check;
+mod canonical;
+mod id_check;
 mod impls;
 
 use std::borrow::Cow;
@@ -9,17 +10,16 @@ use std::ops::{Deref, DerefMut};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use self::check::JsonCheck;
 pub(crate) use self::impls::as_text;
+use crate::model::codec::json::{JsonType, WrittenJson, in_ascii};
 use crate::model::{Compressible, Form, Property, ValueError, ValueReader, ValueWriter};
-use crate::wire::raw::Data;
 
 /// Any serde type, stored as a blob of JSON, as NDB's `JsonProperty` stores it.
 ///
-/// It is one value. A save keeps the stored bytes unless the value was edited, and then replaces
-/// them, so members that `T` does not declare are lost unless it has a `#[serde(flatten)]` map for
-/// them. Object members are written in sorted order; for the same effect on a set, use a
-/// `BTreeSet`. What JSON cannot hold, such as NaN, fails the write.
+/// A save keeps the members that `T` does not declare, by the rules for structs. Where it refuses
+/// an edit of a list, give the elements a `#[serde(flatten)]` map for them. The members of objects
+/// and the elements of a `HashSet` are written in sorted order. What JSON cannot hold, such as NaN,
+/// fails the write, and so does nesting more than 127 deep.
 ///
 /// ```
 /// use std::collections::HashMap;
@@ -35,45 +35,51 @@ use crate::wire::raw::Data;
 pub struct Json<T>(pub T);
 
 impl<T: Serialize + DeserializeOwned> Compressible for Json<T> {
+    const JSON: Option<JsonType> = Some(JsonType {
+        name: std::any::type_name::<Self>,
+        rewrite: |text| write(&read::<T>(text)?),
+    });
+
     fn to_bytes(&self) -> Result<Cow<'_, [u8]>, ValueError> {
-        let written = || {
-            self.0.serialize(JsonCheck::FiniteNumbers)?;
-            let mut tree = serde_json::to_value(&self.0)?;
-            tree.sort_all_objects();
-            let json = in_ascii(tree.to_string());
-            // JSON that cannot be parsed again, such as very deep nesting, would make the entity
-            // unreadable.
-            serde_json::from_str::<T>(&json).map(|_| json.into_bytes().into())
-        };
-        written().map_err(ValueError::custom)
+        let WrittenJson { text, .. } = write(&self.0)?;
+        // JSON that its type cannot read again would make the entity unreadable.
+        read::<T>(&text)?;
+        Ok(text.into())
     }
 
     fn from_bytes(bytes: Cow<'_, [u8]>) -> Result<Self, ValueError> {
-        serde_json::from_slice(&bytes).map_err(ValueError::custom)
+        read(&bytes).map(Self)
     }
 }
 
-/// Escapes every character outside ASCII, since NDB decodes the blob as ASCII. JSON has such
-/// characters only inside strings, where escapes are allowed.
-fn in_ascii(json: String) -> String {
-    if json.is_ascii() {
-        return json;
-    }
-    let mut ascii = String::with_capacity(json.len());
-    for unit in json.encode_utf16() {
-        match u8::try_from(unit) {
-            Ok(byte) if byte.is_ascii() => ascii.push(byte.into()),
-            _ => ascii.push_str(&format!("\\u{unit:04x}")),
-        }
-    }
-    ascii
+fn write(value: &impl Serialize) -> Result<WrittenJson, ValueError> {
+    let (tree, collections) = canonical::to_value(value).map_err(ValueError::custom)?;
+    Ok(WrittenJson { text: in_ascii(tree.to_string()).into_bytes(), collections })
+}
+
+fn read<T: DeserializeOwned>(text: &[u8]) -> Result<T, ValueError> {
+    serde_json::from_slice(text).map_err(|error| {
+        let message = error.to_string();
+        // Most of serde's messages quote the value, at any length. These quote only the type.
+        let is_safe = !error.is_data()
+            || ["missing field `", "duplicate field `"].iter().any(|it| message.starts_with(it));
+        ValueError::custom(if is_safe {
+            format!("invalid JSON: {message}")
+        } else {
+            format!(
+                "the JSON does not fit its type at line {} column {}",
+                error.line(),
+                error.column()
+            )
+        })
+    })
 }
 
 impl<T: Serialize + DeserializeOwned> Property for Json<T> {
     const FORM: Form = Vec::<u8>::FORM;
 
     fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError> {
-        out.scalar(Data::Blob(&self.to_bytes()?))
+        out.blob(&self.to_bytes()?, Self::JSON)
     }
 
     fn read(value: ValueReader<'_>) -> Result<Self, ValueError> {
