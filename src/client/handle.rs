@@ -170,8 +170,9 @@ impl Datastore {
         self.with(|options| options.include_expired = true)
     }
 
-    /// A handle that may write from inside a transaction's closure. Such a write is no part of the
-    /// transaction: it is not rolled back, and is repeated whenever the closure is.
+    /// A handle that may be used inside a transaction's closure. Its calls are no part of the
+    /// transaction: what it reads may change before the commit, and what it writes is not rolled
+    /// back, and is written again whenever the closure runs again.
     #[must_use]
     pub fn outside_transaction(&self) -> Self {
         self.with(|options| options.outside_transaction = true)

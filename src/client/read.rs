@@ -121,6 +121,7 @@ impl Datastore {
     ) -> Result<Found<'k, K>> {
         if call.key_lock.is_none() {
             self.check_open()?;
+            self.check_no_escape()?;
         }
         let mut bytes = 0;
         for key in keys {

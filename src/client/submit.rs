@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::time::timeout_at;
 
 use super::Datastore;
-use super::transaction::is_in_closure;
+
 use crate::batch::writes::{Mutations, PendingWrite, Returning, WriteResult, Written};
 use crate::batch::{QueueTurn, Replies, Results, key_hash};
 use crate::error::{Error, ErrorKind, Result};
@@ -136,14 +136,7 @@ impl Datastore {
     #[inline]
     pub(super) fn check_direct_write(&self) -> Result<()> {
         self.check_not_read_only()?;
-        if is_in_closure() && !self.options.outside_transaction {
-            return Err(Error::misuse(
-                "a write through the handle inside a transaction's closure would not be part of \
-                 it, and would be repeated with it: write through `tx`, or ask for this with \
-                 `outside_transaction()`",
-            ));
-        }
-        Ok(())
+        self.check_no_escape()
     }
 
     #[inline]

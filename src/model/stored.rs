@@ -3,7 +3,8 @@
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use bytes::Bytes;
@@ -25,6 +26,33 @@ pub struct Stored<T> {
     pub(crate) value: T,
     pub(crate) origin: Origin,
     pub(crate) revision: Revision,
+    /// Set if it shows a write of a transaction's, whose commit then replaces `revision`.
+    pub(crate) awaited: Option<RevisionReceiver>,
+    pub(crate) saved_as: SavedAs,
+}
+
+/// Gets the revision that a write left, once its transaction has committed.
+pub(crate) type RevisionReceiver = Arc<OnceLock<Revision>>;
+
+/// The uncommitted write that last saved a value, by the version that stands for it. A clone starts
+/// with the same, and goes its own way from there.
+#[derive(Default)]
+pub(crate) struct SavedAs(AtomicI64);
+
+impl SavedAs {
+    pub fn get(&self) -> Version {
+        Version(self.0.load(Relaxed))
+    }
+
+    pub fn set(&self, version: Version) {
+        self.0.store(version.0, Relaxed);
+    }
+}
+
+impl Clone for SavedAs {
+    fn clone(&self) -> Self {
+        Self(self.get().0.into())
+    }
 }
 
 /// The `Entity` message that a value was read from, and where.
@@ -66,19 +94,20 @@ impl<T: Entity> Stored<T> {
             after_read(&mut value);
         }
         let origin = Origin { entity, partition: partition.clone() };
-        Ok(Self { key, value, origin, revision })
+        Ok(Self::new(key, value, origin, revision))
     }
 
     /// The state after `entity`, the encoding of `value`, was written.
     pub(crate) fn written(key: Key<T>, value: T, origin: Origin, revision: Revision) -> Self {
-        let mut stored = Self { key, value, origin, revision };
+        let mut stored = Self::new(key, value, origin, revision);
         stored.show_written();
         stored
     }
 
     /// Moves on to the state after a save.
     pub(crate) fn rewritten(&mut self, origin: Origin, revision: Revision) {
-        let created = revision.created.or(self.revision.created);
+        let created = revision.created.or(self.latest_revision().created);
+        self.awaited = None;
         self.origin = origin;
         self.revision = Revision { created, ..revision };
         self.show_written();
@@ -100,36 +129,53 @@ impl<T: Entity> Stored<T> {
     /// Reads the same entity, as it was stored, with another model of its kind or as a
     /// [`Record`](super::Record).
     pub fn read_as<U: Entity>(&self) -> Result<Stored<U>> {
-        Stored::decode(self.key.cast()?, &self.origin.entity, self.revision, &self.origin.partition)
+        let Origin { entity, partition } = &self.origin;
+        let other = Stored::decode(self.key.cast()?, entity, self.revision, partition)?;
+        Ok(Stored { awaited: self.awaited.clone(), ..other })
     }
 
     /// A `Stored` that was never stored, for a test double to return. No handle will write it.
     pub fn detached(key: Key<T>, value: T, version: Version) -> Self {
         let partition = Arc::new(Partition::new("(detached)", "", ""));
         let origin = Origin { entity: Bytes::new(), partition };
-        Self { key, value, origin, revision: Revision { version, ..Revision::default() } }
+        Self::new(key, value, origin, Revision { version, ..Revision::default() })
     }
 }
 
 impl<T> Stored<T> {
+    #[inline]
+    fn new(key: Key<T>, value: T, origin: Origin, revision: Revision) -> Self {
+        Self { key, value, origin, revision, awaited: None, saved_as: SavedAs::default() }
+    }
+
+    fn latest_revision(&self) -> Revision {
+        match self.awaited.as_deref().and_then(OnceLock::get) {
+            Some(&committed) => {
+                Revision { created: committed.created.or(self.revision.created), ..committed }
+            }
+            None => self.revision,
+        }
+    }
+
     /// The entity's key.
     pub fn key(&self) -> &Key<T> {
         &self.key
     }
 
-    /// The version that was read or last saved.
+    /// The version that was read or last saved. A value that shows a transaction's own write gets
+    /// it when that commits.
     pub fn version(&self) -> Version {
-        self.revision.version
+        self.latest_revision().version
     }
 
     /// When the entity was first stored, by the service's clock, if the service said.
     pub fn create_time(&self) -> Option<SystemTime> {
-        self.revision.created?.to_system()
+        self.latest_revision().created?.to_system()
     }
 
     /// When the entity last changed, by the service's clock, if the service said.
     pub fn update_time(&self) -> Option<SystemTime> {
-        self.revision.updated?.to_system()
+        self.latest_revision().updated?.to_system()
     }
 
     /// The bare value, without the undeclared properties.

@@ -77,7 +77,7 @@ impl Service {
                     meters.charge(Cost::of_reads(1));
                 }
                 for &at in repeats {
-                    keys[at].answer(found.as_ref().map(EntityResult::for_another_reader));
+                    keys[at].answer(found.clone());
                 }
                 keys[first].answer(found);
             }

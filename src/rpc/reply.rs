@@ -95,11 +95,6 @@ impl EntityResult {
         self.revision
     }
 
-    /// The same result for a second reader, whose copy must be one of its own.
-    pub fn for_another_reader(&self) -> Self {
-        Self { fills_reply: false, ..self.clone() }
-    }
-
     /// The entity, in bytes that keep little else alive.
     #[inline]
     pub fn entity_to_keep(&self) -> Bytes {

@@ -167,6 +167,7 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     /// Checks that the query can run here and now, and plans it.
     pub(super) fn runner(&self, select: Select) -> Result<(Runner, Plan)> {
         self.db.check_usable()?;
+        self.db.check_no_escape()?;
         if let View::Transaction(session) = &self.db.options.view {
             session.check_unwritten(&self.spec.kind)?;
         }

@@ -125,6 +125,10 @@ impl StreamState {
                 Err(_) => return Some(Self::fail(Error::runtime_ended())),
             },
         };
+        // A stream that was made outside a transaction can be polled inside one.
+        if let Err(error) = feed.reader.db().check_no_escape() {
+            return Some(Self::fail(error));
+        }
         let in_transaction = matches!(feed.reader.db().options.view, View::Transaction(_));
         let next = match &rows {
             Ok(rows) if rows.is_empty() => return None,

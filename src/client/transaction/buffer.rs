@@ -1,11 +1,13 @@
 //! Gathers the writes of one commit, so that each entity has one mutation.
 
-use bytes::Bytes;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+
 use foldhash::HashMap;
 
 use crate::client::Datastore;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::Version;
+use crate::model::stored::RevisionReceiver;
 use crate::rpc::mutation::{Condition, Mutation};
 use crate::rpc::reply::EntityResult;
 use crate::wire::key::RawKey;
@@ -26,27 +28,48 @@ pub(super) struct BufferedWrite {
     pub mutation: Mutation,
     /// Set for an insert that an expired entity must not stop.
     pub insert_condition: Option<InsertCondition>,
-    /// What a value that is read back from here has for a version. It is below zero, so no stored
-    /// entity has it, and each write changes it.
-    version: Version,
-    /// The copy that made the last write, if that was a `save`.
-    saved_from: Option<CopyId>,
+    last_write: LastWrite,
 }
 
-/// Tells the copies of an entity apart by the bytes that each was read from. It keeps those alive,
-/// so that no later copy can get their address.
-#[derive(Clone)]
-pub(super) struct CopyId(pub Bytes);
+/// The latest of the writes that were folded into one mutation.
+pub(super) struct LastWrite {
+    /// Stands for the state that it left, until the commit. It is below zero, so no stored entity
+    /// has it, and no other write in this process has it either.
+    pub version: Version,
+    /// Made once a value shows that state.
+    receiver: Option<RevisionReceiver>,
+}
 
-impl PartialEq for CopyId {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.as_ptr() == other.0.as_ptr()
+impl LastWrite {
+    fn new() -> Self {
+        static NEXT: AtomicI64 = AtomicI64::new(-1);
+        Self { version: Version(NEXT.fetch_sub(1, Relaxed)), receiver: None }
+    }
+
+    pub fn receiver(&mut self) -> RevisionReceiver {
+        self.receiver.get_or_insert_default().clone()
+    }
+}
+
+/// The values that wait to learn what a commit left, by key.
+pub(super) struct RevisionReceivers(HashMap<RawKey, RevisionReceiver>);
+
+impl RevisionReceivers {
+    pub fn of(entries: &[BufferedWrite]) -> Self {
+        let receiver = |it: &BufferedWrite| {
+            it.last_write.receiver.clone().map(|receiver| (it.mutation.key.clone(), receiver))
+        };
+        Self(entries.iter().filter_map(receiver).collect())
+    }
+
+    pub fn in_order_of(mut self, mutations: &[Mutation]) -> Vec<Option<RevisionReceiver>> {
+        mutations.iter().map(|mutation| self.0.remove(&mutation.key)).collect()
     }
 }
 
 /// What a lookup sees of a key that has been written.
 pub(super) enum Pending {
-    Written(Vec<u8>, Version),
+    Written(Vec<u8>, Version, RevisionReceiver),
     Deleted,
 }
 
@@ -55,7 +78,7 @@ impl Buffer {
         self.read.insert(key.local(), version);
     }
 
-    pub fn pending(&self, key: &RawKey) -> Result<Option<Pending>> {
+    pub fn pending(&mut self, key: &RawKey) -> Result<Option<Pending>> {
         let Some(entry) = self.entry(key) else { return Ok(None) };
         match &entry.mutation {
             Mutation { patch: Some(_), .. } => {
@@ -64,22 +87,23 @@ impl Buffer {
             }
             Mutation { properties: None, .. } => Ok(Some(Pending::Deleted)),
             Mutation { properties: Some(properties), .. } => {
-                Ok(Some(Pending::Written(properties.clone(), entry.version)))
+                let last = &mut entry.last_write;
+                Ok(Some(Pending::Written(properties.clone(), last.version, last.receiver())))
             }
         }
     }
 
     /// What a write that is based on `version` must check. It is refused if the entity has been written
-    /// here since, as it would be outside, unless by a `save` of the same copy.
+    /// here since, as it would be outside. `saved_as` is the last write of the value that is saved.
     pub fn condition(
-        &self,
+        &mut self,
         key: &RawKey,
         version: Version,
-        copy: Option<&CopyId>,
+        saved_as: Option<Version>,
     ) -> Result<Condition> {
         let Some(entry) = self.entry(key) else { return Ok(Condition::At(version)) };
-        let is_last_writer = copy.is_some() && copy == entry.saved_from.as_ref();
-        if version == entry.version || is_last_writer {
+        let current = entry.last_write.version;
+        if version == current || saved_as == Some(current) {
             return Ok(Condition::Present);
         }
         let message = "this version was read before another write to the entity in the same commit, \
@@ -93,8 +117,7 @@ impl Buffer {
         &mut self,
         mut new: Mutation,
         insert_condition: Option<InsertCondition>,
-        saved_from: Option<CopyId>,
-    ) -> Result<()> {
+    ) -> Result<&mut LastWrite> {
         new.key = new.key.local();
         if let (Condition::At(version), Some(read)) = (new.condition, self.read.get(&new.key)) {
             if *read != Some(version) {
@@ -103,28 +126,24 @@ impl Buffer {
             // The transaction guards what it read, and a race must look like contention.
             new.condition = Condition::None;
         }
-        match self.positions.get(&new.key).and_then(|&at| self.entries.get_mut(at)) {
-            Some(entry) => {
-                combine(&mut entry.mutation, new)?;
-                entry.version = Version(entry.version.0 - 1);
-                entry.saved_from = saved_from;
-                Ok(())
+        let last_write = LastWrite::new();
+        let at = match self.positions.get(&new.key) {
+            Some(&at) => {
+                combine(&mut self.entries[at].mutation, new)?;
+                self.entries[at].last_write = last_write;
+                at
             }
             None => {
                 self.positions.insert(new.key.clone(), self.entries.len());
-                self.entries.push(BufferedWrite {
-                    mutation: new,
-                    insert_condition,
-                    version: Version(-1),
-                    saved_from,
-                });
-                Ok(())
+                self.entries.push(BufferedWrite { mutation: new, insert_condition, last_write });
+                self.entries.len() - 1
             }
-        }
+        };
+        Ok(&mut self.entries[at].last_write)
     }
 
-    fn entry(&self, key: &RawKey) -> Option<&BufferedWrite> {
-        self.entries.get(*self.positions.get(&key.local())?)
+    fn entry(&mut self, key: &RawKey) -> Option<&mut BufferedWrite> {
+        self.entries.get_mut(*self.positions.get(&key.local())?)
     }
 }
 

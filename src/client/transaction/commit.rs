@@ -8,6 +8,7 @@ use bytes::Bytes;
 use crate::batch::key_hash;
 use crate::client::Datastore;
 use crate::error::{Error, Result};
+use crate::model::stored::Revision;
 use crate::rpc::call::Call;
 use crate::rpc::commit::{OnUnclear, commit_error, unknown_outcome};
 use crate::rpc::failure::{FailedRequest, FailureClass};
@@ -36,20 +37,21 @@ impl AttemptFailure {
 }
 
 impl Datastore {
-    /// `id` is `None` if the transaction read nothing, and so never began.
+    /// Returns what each mutation left. `id` is `None` if the transaction read nothing, and so
+    /// never began.
     pub(super) async fn commit_transaction(
         &self,
         call: &Call,
         session: &Arc<Session>,
         id: Option<Bytes>,
         mutations: Vec<Mutation>,
-    ) -> Result<(), AttemptFailure> {
+    ) -> Result<Vec<Revision>, AttemptFailure> {
         let Some(id) = id else {
             let db = self.with(|options| options.outlives_close = true);
             return db
                 .commit_atomic(call, mutations)
                 .await
-                .map(drop)
+                .map(|written| written.into_iter().map(|written| written.revision).collect())
                 .map_err(AttemptFailure::Final);
         };
         let mutations = Arc::new(mutations);
@@ -75,7 +77,7 @@ impl Datastore {
         session: &Session,
         id: &[u8],
         mutations: &[Mutation],
-    ) -> Result<(), AttemptFailure> {
+    ) -> Result<Vec<Revision>, AttemptFailure> {
         let service = &self.shared.service;
         let on_unclear = match mutations {
             [] => OnUnclear::Resend,
@@ -86,11 +88,11 @@ impl Datastore {
         let mut retries = self.retries(session.context.deadline);
         loop {
             let request = self.commit_request(session, id, mutations);
-            let Err(failure) =
-                service.commit(request, on_unclear, &session.context, &retries).await
-            else {
-                return Ok(());
-            };
+            let failure =
+                match service.commit(request, on_unclear, &session.context, &retries).await {
+                    Ok(revisions) => return Ok(revisions),
+                    Err(failure) => failure,
+                };
             let error = commit_error(mutations, &failure);
             match failure.class() {
                 // The transaction is still open, so the same commit can go again.
@@ -139,12 +141,12 @@ struct RunningCommit<'a> {
     db: &'a Datastore,
     mutations: &'a [Mutation],
     /// `None` once it has ended.
-    task: Option<Spawned<Result<(), AttemptFailure>>>,
+    task: Option<Spawned<Result<Vec<Revision>, AttemptFailure>>>,
 }
 
 impl RunningCommit<'_> {
-    async fn join(&mut self) -> Result<(), AttemptFailure> {
-        let Some(task) = &mut self.task else { return Ok(()) };
+    async fn join(&mut self) -> Result<Vec<Revision>, AttemptFailure> {
+        let Some(task) = &mut self.task else { return Ok(Vec::new()) };
         let joined = task.join().await;
         self.task = None;
         joined.map_err(|ended| AttemptFailure::Final(unknown_outcome(self.mutations, ended)))?

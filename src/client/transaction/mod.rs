@@ -7,5 +7,5 @@ mod run;
 mod writes;
 
 pub use reads::Transaction;
-pub(super) use run::is_in_closure;
+
 pub use writes::{Committed, Writes};

@@ -42,6 +42,10 @@ impl Transaction {
     }
 
     /// Reads the entity, edits it and saves it, or fails with [`NotFound`](crate::ErrorKind::NotFound).
+    ///
+    /// The result has its `updated` time at once. It gets its new [version](Stored::version) when
+    /// the transaction commits, unless the entity is written again before that. Until then it has
+    /// one that no conditional write accepts.
     pub async fn update<T: Entity>(
         &self,
         key: &Key<T>,
@@ -82,14 +86,14 @@ impl Transaction {
             let unwritten: Vec<_> = unwritten.map(|(key, _)| key).collect();
             let mut found = db.look_up(&call, &unwritten, &db.options.view).await?;
             let row = |(key, pending): (&Key<T>, _)| match pending {
-                Some(Pending::Written(entity, version)) if !db.is_expired::<T>(&entity) => {
-                    Stored::decode(
-                        key.local(),
-                        &entity,
-                        Revision { version, ..Revision::default() },
-                        db.partition(),
-                    )
-                    .map(Some)
+                Some(Pending::Written(entity, version, receiver))
+                    if !db.is_expired::<T>(&entity) =>
+                {
+                    let revision = Revision { version, ..Revision::default() };
+                    let mut stored =
+                        Stored::decode(key.local(), &entity, revision, db.partition())?;
+                    stored.awaited = Some(receiver);
+                    Ok(Some(stored))
                 }
                 Some(_) => Ok(None),
                 None => {

@@ -7,6 +7,7 @@ use tokio::time::timeout_at;
 use tracing::Instrument;
 
 use super::Transaction;
+use super::buffer::RevisionReceivers;
 use super::commit::{AttemptFailure, roll_back};
 use crate::client::Datastore;
 use crate::error::{Error, Result};
@@ -16,12 +17,6 @@ use crate::rpc::session::{Session, View};
 
 tokio::task_local! {
     static IN_CLOSURE: ();
-}
-
-/// Whether the caller is inside the closure of a transaction that may be run again.
-#[inline]
-pub(crate) fn is_in_closure() -> bool {
-    IN_CLOSURE.try_with(|()| ()).is_ok()
 }
 
 /// Rolls back on every way out, a panic and a dropped future included.
@@ -38,11 +33,28 @@ fn closure_timeout() -> Error {
 }
 
 impl Datastore {
+    /// Refuses a call that a transaction's closure makes past its transaction.
+    #[inline]
+    pub(in crate::client) fn check_no_escape(&self) -> Result<()> {
+        let is_allowed = || {
+            self.options.outside_transaction || matches!(self.options.view, View::Transaction(_))
+        };
+        if IN_CLOSURE.try_with(|()| ()).is_ok() && !is_allowed() {
+            return Err(Error::misuse(
+                "a read or write through the handle inside a transaction's closure would be no part \
+                 of the transaction: make it through `tx`, or ask for this with `outside_transaction()`",
+            ));
+        }
+        Ok(())
+    }
+
     /// Runs `body`, and commits its writes if it returns `Ok`, provided that nothing that it read
     /// has changed.
     ///
     /// On contention `body` runs again, with backoff, until the call's time is up; so it should
     /// have no effects except through `tx`. An error, a panic or dropping the future rolls back.
+    /// A read or write through a handle inside `body` is refused, unless the handle is
+    /// [`outside_transaction`](Self::outside_transaction).
     ///
     /// Write the closure as `async |tx|`. As it may run again, it cannot capture a `&mut`, and
     /// what it moves must be `Clone`.
@@ -107,7 +119,9 @@ impl Datastore {
         let outcome = timeout_at(call.deadline, run).await;
         let outcome = match outcome {
             Ok(Ok(value)) => {
-                tx.finish(tx.take_entries(), call).await.map(|mutations| Ok((value, mutations)))
+                let entries = tx.take_entries();
+                let receivers = RevisionReceivers::of(&entries);
+                tx.finish(entries, call).await.map(|mutations| Ok((value, mutations, receivers)))
             }
             Ok(Err(refusal)) => Ok(Err(refusal)),
             Err(_) => Err(closure_timeout()),
@@ -119,8 +133,14 @@ impl Datastore {
             previous_id.clone_from(id);
         }
         let uncommitted = match (session.lost(), outcome) {
-            (None, Ok(Ok((value, mutations)))) => {
-                self.commit_transaction(call, session, id, mutations).await?;
+            (None, Ok(Ok((value, mutations, receivers)))) => {
+                let receivers = receivers.in_order_of(&mutations);
+                let revisions = self.commit_transaction(call, session, id, mutations).await?;
+                for (receiver, revision) in receivers.into_iter().zip(revisions) {
+                    if let Some(receiver) = receiver {
+                        receiver.get_or_init(|| revision);
+                    }
+                }
                 return Ok(Ok(value));
             }
             // Whatever the closure made of that error, it did not see one state of the database.
@@ -134,7 +154,8 @@ impl Datastore {
         uncommitted
     }
 
-    /// Runs `body` on one snapshot, which takes no locks and cannot conflict. Writes are refused.
+    /// Runs `body` on one snapshot, which takes no locks and cannot conflict. Writes are refused,
+    /// and so are calls through a handle, as in [`transaction`](Self::transaction).
     ///
     /// On a handle from [`at`](Self::at), the snapshot is of that time.
     pub async fn read_only_transaction<T, E: From<Error>>(
@@ -142,14 +163,15 @@ impl Datastore {
         body: impl AsyncFnOnce(&Transaction) -> Result<T, E>,
     ) -> Result<T, E> {
         let call = self.call("read_only_transaction", "");
-        call.end(self.check_open())?;
+        call.end(self.check_open().and_then(|()| self.check_no_escape()))?;
         let _running = self.shared.service.tasks.enter();
         let read_time = match self.options.view {
             View::At(time) => Some(time.to_pb()),
             _ => None,
         };
         let (_open, tx) = self.read_only().begin(&call, Mode::ReadOnly(ReadOnly { read_time }));
-        let outcome = timeout_at(call.deadline, body(&tx).instrument(call.span.clone())).await;
+        let run = IN_CLOSURE.scope((), body(&tx)).instrument(call.span.clone());
+        let outcome = timeout_at(call.deadline, run).await;
         call.end(outcome.map_err(|_| closure_timeout()))?
     }
 

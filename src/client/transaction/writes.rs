@@ -2,12 +2,13 @@
 
 use std::fmt;
 
-use parking_lot::Mutex;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
-use super::buffer::{self, Buffer, BufferedWrite, CopyId, InsertCondition};
+use super::buffer::{self, Buffer, BufferedWrite, InsertCondition, LastWrite};
 use crate::client::Datastore;
 use crate::error::Result;
 use crate::model::save::draft::Draft;
+use crate::model::stored::Revision;
 use crate::model::{AsKey, ChildOf, Entity, Key, Root, Stored, Version, Writable};
 use crate::query::Transform;
 use crate::rpc::call::Call;
@@ -127,20 +128,26 @@ impl Writes {
         value: &V,
         version: Version,
     ) -> Result<()> {
-        self.write_at(key, &value.draft(), version, None)
+        self.write_at(key, &value.draft(), version, None).map(drop)
     }
 
     /// Writes back an entity that was read, if it is unchanged since.
     ///
-    /// One copy, or its clones, can be saved again and again. It is a [`Conflict`](crate::ErrorKind::Conflict) to
-    /// save a copy that was read before some other write to the entity in this commit.
+    /// One value can be saved again and again. It is a [`Conflict`](crate::ErrorKind::Conflict) to
+    /// save one that was read or cloned before some other write to the entity in this commit.
     pub fn save<T: Entity>(&self, stored: &Stored<T>) -> Result<()> {
-        let copy = CopyId(stored.origin.entity.clone());
-        self.write_at(&stored.key, &stored.draft(), stored.version(), Some(copy))
+        let saved_as = Some(stored.saved_as.get());
+        stored.saved_as.set(self.write_at(
+            &stored.key,
+            &stored.draft(),
+            stored.version(),
+            saved_as,
+        )?);
+        Ok(())
     }
 
-    /// Like [`save`](Self::save), but it writes nothing if nothing was edited, and shows in `stored`
-    /// the `updated` time that it wrote.
+    /// Like [`save`](Self::save), but it writes nothing if nothing was edited, and moves
+    /// `stored` on to the state that it wrote.
     pub(super) fn save_if_edited<T: Entity>(&self, stored: &mut Stored<T>) -> Result<()> {
         let db = &self.db;
         db.check_not_read_only()?;
@@ -151,9 +158,14 @@ impl Writes {
         };
         let condition = self.buffer.lock().condition(key, stored.version(), None)?;
         let origin = db.origin_of(encoded.properties.clone());
-        let copy = CopyId(origin.entity.clone());
-        self.add_from(Mutation::write(key, condition, encoded.properties), None, Some(copy))?;
-        stored.rewritten(origin, stored.revision);
+        let mut last_write =
+            self.add_last(Mutation::write(key, condition, encoded.properties), None)?;
+        let saved_as = last_write.version;
+        let receiver = last_write.receiver();
+        drop(last_write);
+        stored.rewritten(origin, Revision::default());
+        stored.saved_as.set(saved_as);
+        stored.awaited = Some(receiver);
         Ok(())
     }
 
@@ -190,32 +202,35 @@ impl Writes {
         self.add(self.db.prepare_transform(&key.raw, &Vec::from_iter(transforms))?, None)
     }
 
+    /// Returns the version that stands for the write until the commit.
     fn write_at<T: Entity>(
         &self,
         key: &Key<T>,
         draft: &Draft<'_, T>,
         version: Version,
-        copy: Option<CopyId>,
-    ) -> Result<()> {
-        let condition = self.buffer.lock().condition(&key.raw, version, copy.as_ref())?;
-        self.add_from(self.db.prepare_write(&key.raw, draft, condition)?, None, copy)
+        saved_as: Option<Version>,
+    ) -> Result<Version> {
+        let condition = self.buffer.lock().condition(&key.raw, version, saved_as)?;
+        Ok(self.add_last(self.db.prepare_write(&key.raw, draft, condition)?, None)?.version)
     }
 
     fn add(&self, mutation: Mutation, insert_condition: Option<InsertCondition>) -> Result<()> {
-        self.add_from(mutation, insert_condition, None)
+        self.add_last(mutation, insert_condition).map(drop)
     }
 
-    fn add_from(
+    fn add_last(
         &self,
         mutation: Mutation,
         insert_condition: Option<InsertCondition>,
-        copy: Option<CopyId>,
-    ) -> Result<()> {
+    ) -> Result<MappedMutexGuard<'_, LastWrite>> {
         self.db.check_not_read_only()?;
         if let View::Transaction(session) = &self.db.options.view {
             session.note_write(mutation.key.last().kind);
         }
-        self.buffer.lock().add(mutation, insert_condition, copy)
+        MutexGuard::try_map_or_err(self.buffer.lock(), |buffer| {
+            buffer.add(mutation, insert_condition)
+        })
+        .map_err(|(_, error)| error)
     }
 
     pub(super) fn take_entries(&self) -> Vec<BufferedWrite> {

@@ -119,9 +119,7 @@ impl<M: Mapping> Migration<M> {
             }
             Route::New => {}
         }
-        // Read back from the transaction's buffer, to show the `updated` times that were written.
-        let edited = tx.update(key, edit).await?;
-        Ok(tx.get(key).await?.unwrap_or(edited).into_inner())
+        tx.update(key, edit).await.map(Stored::into_inner)
     }
 
     /// [`delete`](Self::delete) in a transaction.

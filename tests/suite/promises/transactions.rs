@@ -3,7 +3,10 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
+use std::time::SystemTime;
+
 use pb::commit_request::TransactionSelector;
+use typed_datastore::{Clock, Stored, Transaction, Writes};
 
 use super::*;
 
@@ -136,12 +139,136 @@ async fn a_write_through_the_handle_is_refused_unless_asked_for() {
         let refused = [put(&db, 0, 1).await, add(&db, 0, 1).await, deposit(&db, 0, 1).await];
         assert_eq!(refused.map(kind_of), [ErrorKind::Misuse; 3]);
         assert_eq!(kind_of(db.create(account(1)).await), ErrorKind::Misuse);
-        assert_eq!(balance(&db, 0).await, None);
+        assert_eq!(balance(&db.outside_transaction(), 0).await, None);
         put(&db.outside_transaction(), 1, 1).await
     });
     let (inside, beside) = tokio::join!(transaction, put(&db, 2, 2));
     inside.and(beside).unwrap();
     assert_eq!(db.query::<Account>().count().await.unwrap(), 2);
+}
+
+#[tokio::test]
+async fn a_read_through_the_handle_is_refused_unless_asked_for() {
+    let db = db().await;
+    put(&db, 0, 1).await.unwrap();
+    let (counter, replica) = (db.counter("a").unwrap(), db.replicated::<Account>("a", 2).unwrap());
+    let read_past = async |tx: &Transaction| {
+        let query = db.query::<Account>();
+        let refused = [
+            db.get(&key(0)).await.map(drop),
+            db.get(&key(0).untyped()).await.map(drop),
+            db.get_all([key(0)]).await.map(drop),
+            db.get_referenced(&[key(0)], |key| [key]).await.map(drop),
+            db.at(db.clock().now()).get(&key(0)).await.map(drop),
+            query.first().await.map(drop),
+            query.page(1, None).await.map(drop),
+            query.stream().try_next().await.map(drop),
+            query.count().await.map(drop),
+            db.kinds().first().await.map(drop),
+            db.audit::<Account>().await.map(drop),
+            db.read_only_transaction(async |_| Ok(())).await,
+            counter.total().await.map(drop),
+            replica.get().await.map(drop),
+        ];
+        assert_eq!(refused.map(kind_of), [ErrorKind::Misuse; 14]);
+        assert!(db.outside_transaction().query::<Account>().stream().try_next().await?.is_some());
+        tx.get(&key(0)).await
+    };
+    db.transaction(read_past).await.unwrap();
+    db.read_only_transaction(read_past).await.unwrap();
+
+    let mut stream = db.query::<Account>().stream();
+    let polled_inside = db.read_only_transaction(async |_| stream.try_next().await).await;
+    assert_eq!(kind_of(polled_inside), ErrorKind::Misuse);
+}
+
+#[tokio::test]
+async fn of_two_clones_only_one_can_be_saved() {
+    let db = db().await;
+    let read = db.insert(&key(0), account(100)).await.unwrap();
+    let transfer_to_itself = |writes: &Writes, mut from: Stored<Account>| {
+        let mut to = from.clone();
+        (from.balance, to.balance) = (from.balance - 30, to.balance + 30);
+        writes.save(&from).unwrap();
+        assert_eq!(kind_of(writes.save(&to)), ErrorKind::Conflict);
+
+        // A clone that is made after a save builds on it, and then the original is stale.
+        let later = from.clone();
+        writes.save(&later).unwrap();
+        writes.save(&from)
+    };
+    let refused = [
+        transfer_to_itself(&db.writes(), read.clone()),
+        db.transaction(async |tx| transfer_to_itself(tx, tx.get(&key(0)).await?.unwrap())).await,
+        db.transaction(async |tx| {
+            transfer_to_itself(tx, tx.update(&key(0), |it| it.balance += 1).await?)
+        })
+        .await,
+    ];
+    assert_eq!(refused.map(kind_of), [ErrorKind::Conflict; 3]);
+    assert_eq!(balance(&db, 0).await, Some(100));
+
+    let (mut from, mut to) = (read.clone(), read);
+    (from.balance, to.balance) = (70, 130);
+    assert_eq!(kind_of(db.save_all([&mut from, &mut to]).await), ErrorKind::PartlyStored);
+    assert_eq!(balance(&db, 0).await, Some(70));
+}
+
+#[tokio::test]
+async fn what_an_update_returns_gets_its_version_at_the_commit() {
+    #[derive(Entity, Debug, Clone, PartialEq)]
+    struct Note {
+        text: String,
+        #[datastore(updated)]
+        updated: Option<SystemTime>,
+    }
+    let fixture = Fixture::new().await;
+    let clock = Clock::stopped_at(SystemTime::UNIX_EPOCH + SECOND);
+    let client = fixture.client(|it| it.clock(clock.clone())).await;
+    for db in [client.clone(), client.exactly_once()] {
+        let key = db.create(Note { text: "a".into(), updated: None }).await.unwrap().key().clone();
+        clock.advance(SECOND);
+        let transaction = db.transaction(async |tx| {
+            let overwritten = tx.update(&key, |it| it.text.push('b')).await?;
+            let last = tx.update(&key, |it| it.text.push('c')).await?;
+            assert_eq!(last.updated, Some(clock.now()));
+            assert_eq!(kind_of(tx.delete_if(&key, last.version())), ErrorKind::Conflict);
+            Ok::<_, Error>((last.version(), overwritten, last, tx.get(&key).await?))
+        });
+        let (too_early, mut overwritten, mut last, read_back) = transaction.await.unwrap();
+        let stored = db.get(&key).await.unwrap().unwrap();
+        assert_eq!([&last, &read_back.unwrap()], [&stored; 2]);
+        assert_eq!(
+            (last.create_time(), last.update_time()),
+            (stored.create_time(), stored.update_time())
+        );
+        assert_eq!(kind_of(db.delete_if(&key, too_early).await), ErrorKind::Conflict);
+        assert_eq!(kind_of(db.save(&mut overwritten).await), ErrorKind::Conflict);
+        last.text.push('d');
+        db.save(&mut last).await.unwrap();
+        assert_eq!(db.get(&key).await.unwrap(), Some(last));
+    }
+}
+
+#[tokio::test]
+async fn a_value_from_a_transaction_that_rolled_back_passes_no_check() {
+    let db = db().await;
+    put(&db, 0, 1).await.unwrap();
+    let leaked = std::sync::Mutex::new(Vec::new());
+    let rolled_back = db.transaction(async |tx| {
+        let updated = tx.update(&key(0), |it| it.balance = 2).await?;
+        let read_back = tx.get(&key(0)).await?.unwrap();
+        leaked.lock().unwrap().extend([updated, read_back]);
+        tx.update(&key(1), |_| {}).await
+    });
+    assert_eq!(kind_of(rolled_back.await), ErrorKind::NotFound);
+    for mut value in leaked.into_inner().unwrap() {
+        assert_eq!(kind_of(db.save(&mut value).await), ErrorKind::Conflict);
+        let after_a_put =
+            db.transaction(async |tx| tx.put(&key(0), &account(3)).and(tx.save(&value)));
+        assert_eq!(kind_of(after_a_put.await), ErrorKind::Conflict);
+    }
+    assert_eq!(balance(&db, 0).await, Some(1));
 }
 
 #[tokio::test]
@@ -238,7 +365,8 @@ async fn snapshots_do_not_move_and_refuse_writes() {
     let first = db.insert(&key(0), account(1)).await.unwrap();
     let snapshot = db.read_only_transaction(async |tx| {
         tx.get(&key(1)).await?;
-        put(&db, 0, 2).await?;
+        assert_eq!(kind_of(put(&db, 0, 2).await), ErrorKind::Misuse);
+        put(&db.outside_transaction(), 0, 2).await?;
         assert_eq!(kind_of(tx.delete(&key(0))), ErrorKind::ReadOnly);
         tx.get(&key(0)).await
     });
