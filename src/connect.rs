@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use google_cloud_auth::build_errors::Error as BuildError;
 use google_cloud_auth::credentials::Credentials;
 
 use crate::client::{Datastore, Settings};
@@ -15,11 +16,10 @@ use crate::memory::Engine;
 use crate::model::{Entity, Kind, names};
 use crate::rpc::retry::RetryPolicy;
 use crate::rpc::service::Backend;
+use crate::tasks::check_runtime;
 use crate::traffic::{Ramp, Traffic};
-use crate::transport::{Endpoint, Grpc, GrpcSettings, default_credentials};
+use crate::transport::{CredentialsSource, Endpoint, Grpc, GrpcSettings, environment};
 use crate::wire::partition::Partition;
-
-const EMULATOR_HOST: &str = "DATASTORE_EMULATOR_HOST";
 
 /// The settings of a client. Each is optional.
 ///
@@ -36,9 +36,10 @@ pub struct Builder {
     project: String,
     database: String,
     place: Option<Place>,
-    credentials: Option<Credentials>,
+    credentials: Option<CredentialsSource>,
     root_certificates: Vec<Vec<u8>>,
     max_connections: usize,
+    connect_timeout: Duration,
     keepalive: Duration,
     retry: RetryPolicy,
     clock: Option<Clock>,
@@ -57,9 +58,15 @@ impl Datastore {
     /// Connects to the default database of a project, with application default credentials.
     ///
     /// If `DATASTORE_EMULATOR_HOST` is set it goes there instead, in plain text, and neither looks
-    /// for credentials nor sends any. It fails at once if the backend cannot be reached.
+    /// for credentials nor sends any. It fails at once if the connection is refused, and after
+    /// [two minutes](Builder::connect_timeout) if nothing answers.
     pub async fn connect(project: impl Into<String>) -> Result<Self> {
         Self::builder(project).connect().await
+    }
+
+    /// Like [`connect`](Self::connect), to the project that [`Builder::from_env`] finds.
+    pub async fn from_env() -> Result<Self> {
+        Builder::from_env().await?.connect().await
     }
 
     /// Starts the settings for a client of a project.
@@ -71,6 +78,7 @@ impl Datastore {
             credentials: None,
             root_certificates: Vec::new(),
             max_connections: 8,
+            connect_timeout: Duration::from_secs(120),
             keepalive: Duration::from_secs(30),
             retry: RetryPolicy::default(),
             clock: None,
@@ -99,6 +107,23 @@ impl Engine {
 }
 
 impl Builder {
+    /// Starts the settings for the project that the environment names. As in Google's clients, it
+    /// is the first of:
+    ///
+    /// 1. `DATASTORE_PROJECT_ID`, `DATASTORE_DATASET`, `GOOGLE_CLOUD_PROJECT` and `GCLOUD_PROJECT`;
+    /// 2. the `project_id` in the file of application default credentials;
+    /// 3. the project of `gcloud`'s active configuration;
+    /// 4. the metadata server's project, on Google Cloud.
+    ///
+    /// If `DATASTORE_EMULATOR_HOST` is set, only the variables are read.
+    ///
+    /// # Errors
+    /// [`Config`](ErrorKind::Config) if none of those names a project.
+    pub async fn from_env() -> Result<Self> {
+        check_runtime()?;
+        environment::find_project().await.map(Datastore::builder)
+    }
+
     /// Uses a named database. `""` and `(default)` are the default one.
     pub fn database(self, id: impl Into<String>) -> Self {
         Self {
@@ -125,8 +150,20 @@ impl Builder {
     }
 
     /// Uses these in place of application default credentials. An emulator never gets them.
+    ///
+    /// They keep a token until they think it expired, even one that the service refuses. With
+    /// [`credentials_from`](Self::credentials_from) the client can get a new one.
     pub fn credentials(self, credentials: Credentials) -> Self {
-        Self { credentials: Some(credentials), ..self }
+        self.credentials_from(move || Ok(credentials.clone()))
+    }
+
+    /// Like [`credentials`](Self::credentials), but `build` is called again when the service
+    /// refuses a token or the credentials stop giving any, at most once in 10 s.
+    pub fn credentials_from(
+        self,
+        build: impl Fn() -> Result<Credentials, BuildError> + Send + Sync + 'static,
+    ) -> Self {
+        Self { credentials: Some(CredentialsSource::Given(Arc::new(build))), ..self }
     }
 
     /// Trusts this PEM certificate, and others so given, in place of the platform's roots.
@@ -138,6 +175,12 @@ impl Builder {
     /// The most connections to open, as load calls for them; 8 by default. Each carries 100 RPCs.
     pub fn max_connections(self, max_connections: usize) -> Self {
         Self { max_connections, ..self }
+    }
+
+    /// How long [`connect`](Self::connect) dials an address that does not answer; 2 minutes by
+    /// default, since a new Cloud Run instance can be without its network for a minute or more.
+    pub fn connect_timeout(self, connect_timeout: Duration) -> Self {
+        Self { connect_timeout, ..self }
     }
 
     /// How long a connection may be silent before it must prove that it is alive; 30 s by default.
@@ -177,12 +220,21 @@ impl Builder {
 
     /// Opens the first connection; see [`Datastore::connect`].
     pub async fn connect(mut self) -> Result<Datastore> {
+        check_runtime()?;
+        let (transport, backend) = self.take_transport()?;
+        transport.connect(self.connect_timeout).await?;
+        Ok(self.on_grpc(transport, backend))
+    }
+
+    /// Checks the settings and opens no connection. The first call does that, within its own time.
+    pub fn connect_lazy(mut self) -> Result<Datastore> {
+        let (transport, backend) = self.take_transport()?;
+        Ok(self.on_grpc(transport, backend))
+    }
+
+    fn take_transport(&mut self) -> Result<(Grpc, Backend)> {
         self.check()?;
-        let from_environment = || std::env::var_os(EMULATOR_HOST).filter(|host| !host.is_empty());
-        let place = self
-            .place
-            .take()
-            .or_else(|| Some(Place::Emulator(from_environment()?.to_string_lossy().into())));
+        let place = self.place.take().or_else(|| environment::emulator_host().map(Place::Emulator));
         let (endpoint, backend) = match place {
             Some(Place::Url(url)) => (Endpoint::parse(&url)?, Backend::Hosted),
             Some(Place::Emulator(host)) => (Endpoint::emulator(&host)?, Backend::Emulator),
@@ -190,10 +242,10 @@ impl Builder {
         };
         let credentials = match self.credentials.take() {
             _ if backend == Backend::Emulator => None,
-            None if !endpoint.is_plain_text() => Some(default_credentials()?),
+            None if !endpoint.is_plain_text() => Some(CredentialsSource::ApplicationDefault),
             given => given,
         };
-        let transport = Grpc::connect(GrpcSettings {
+        let transport = Grpc::new(GrpcSettings {
             project: self.project.clone(),
             database: self.database.clone(),
             endpoint,
@@ -201,12 +253,13 @@ impl Builder {
             root_certificates: std::mem::take(&mut self.root_certificates),
             max_connections: self.max_connections,
             keepalive: self.keepalive,
-        });
-        Ok(Datastore::on(
-            Arc::new(transport.await?),
-            backend,
-            self.settings(Clock::system(), fastrand::u64(..)),
-        ))
+        })?;
+        Ok((transport, backend))
+    }
+
+    fn on_grpc(self, transport: Grpc, backend: Backend) -> Datastore {
+        let settings = self.settings(Clock::system(), fastrand::u64(..));
+        Datastore::on(Arc::new(transport), backend, settings)
     }
 
     /// Makes a client of an embedded engine, on the engine's clock unless another was set.
@@ -236,8 +289,9 @@ impl Builder {
         if !self.database.is_empty() {
             names::require(names::database(&self.database))?;
         }
-        if self.max_connections == 0 || self.keepalive.is_zero() {
-            return Err(Error::config("`max_connections` and `keepalive` must be above zero"));
+        if self.max_connections == 0 || self.connect_timeout.is_zero() || self.keepalive.is_zero() {
+            let message = "`max_connections`, `connect_timeout` and `keepalive` must be above zero";
+            return Err(Error::config(message));
         }
         if self.ramps.contains_key("") {
             let message = "a `Record` has no kind to ramp: use `ramp_kind`";

@@ -1,6 +1,9 @@
 //! The one seam between the client and a backend: an RPC and its bytes in, bytes or a failure out.
 
+mod credentials;
+pub(crate) mod environment;
 mod grpc;
+mod tls;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -8,7 +11,8 @@ use tokio::time::Instant;
 
 use crate::status::Code;
 
-pub(crate) use grpc::{Endpoint, Grpc, GrpcSettings, default_credentials};
+pub(crate) use credentials::CredentialsSource;
+pub(crate) use grpc::{Endpoint, Grpc, GrpcSettings};
 
 /// One of the service's eight methods.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -1,121 +1,79 @@
 //! Credentials: the headers that they add, and failures that never quote a secret.
 
 use std::error::Error as StdError;
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use google_cloud_auth::credentials::{
-    Builder, CacheableResource, Credentials, CredentialsProvider, EntityTag,
-};
+use google_cloud_auth::credentials::{CacheableResource, Credentials, EntityTag};
 use google_cloud_auth::errors::CredentialsError;
 use http::header::AUTHORIZATION;
 use http::{Extensions, HeaderMap};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use crate::Result;
 use crate::status::Code;
-use crate::transport::RpcFailure;
-use crate::{Error, ErrorKind, Result};
+use crate::transport::{CredentialsSource, RpcFailure};
 
-const SCOPE: &str = "https://www.googleapis.com/auth/datastore";
+/// So that revoked credentials do not cost a token request for each call.
+const RENEWAL_PAUSE: Duration = Duration::from_secs(10);
 
-/// Application default credentials.
-pub(crate) fn default_credentials() -> Result<Credentials> {
-    RebuildingCredentials::credentials(|| {
-        Builder::default().with_scopes([SCOPE]).build().map_err(|error| {
-            // The error itself can quote the file, or a key that was pasted in place of its path.
-            let fault = if error.is_loading() { "cannot be read" } else { "is not valid" };
-            let message = format!(
-                "the file of application default credentials {fault}: point \
-                 GOOGLE_APPLICATION_CREDENTIALS at a credentials file, or run \
-                 `gcloud auth application-default login`"
-            );
-            Error::new(ErrorKind::Unauthenticated, message)
-        })
-    })
+/// Credentials, and the headers that they last gave.
+pub(super) struct Auth {
+    source: CredentialsSource,
+    state: Mutex<AuthState>,
 }
 
-/// Credentials that are built anew after a permanent failure. Google's stop refreshing for good
-/// after one, and also when the runtime that first used them ends.
-struct RebuildingCredentials<F> {
-    build: F,
-    /// With the time of the last rebuild.
-    current: Mutex<(Credentials, Option<Instant>)>,
+struct AuthState {
+    credentials: Credentials,
+    cached: Option<(EntityTag, Arc<HeaderMap>)>,
+    renewed: Option<Instant>,
 }
 
-impl<F: Fn() -> Result<Credentials> + Send + Sync + 'static> RebuildingCredentials<F> {
-    /// So that revoked credentials do not cost a token request for each call.
-    const PAUSE: Duration = Duration::from_secs(10);
-
-    pub fn credentials(build: F) -> Result<Credentials> {
-        Ok(Self { current: Mutex::new((build()?, None)), build }.into())
+impl Auth {
+    pub fn new(source: CredentialsSource) -> Result<Self> {
+        let state = AuthState { credentials: source.build()?, cached: None, renewed: None };
+        Ok(Self { source, state: Mutex::new(state) })
     }
 
-    fn current(&self) -> Credentials {
-        self.current.lock().0.clone()
-    }
-
-    fn rebuild(&self) {
-        let (credentials, rebuilt) = &mut *self.current.lock();
-        if rebuilt.is_none_or(|at| at.elapsed() >= Self::PAUSE) {
-            *rebuilt = Some(Instant::now());
-            if let Ok(fresh) = (self.build)() {
-                *credentials = fresh;
-            }
-        }
-    }
-}
-
-impl<F: Fn() -> Result<Credentials> + Send + Sync + 'static> CredentialsProvider
-    for RebuildingCredentials<F>
-{
-    async fn headers(
-        &self,
-        extensions: Extensions,
-    ) -> Result<CacheableResource<HeaderMap>, CredentialsError> {
-        match self.current().headers(extensions).await {
-            Err(error) if !error.is_transient() => {
-                self.rebuild();
-                self.current().headers(Extensions::new()).await
+    pub async fn headers(&self) -> Result<Arc<HeaderMap>, RpcFailure> {
+        match self.current_headers().await {
+            Err(failure) if failure.code == Code::Unauthenticated => {
+                self.renew();
+                self.current_headers().await
             }
             headers => headers,
         }
     }
 
-    async fn universe_domain(&self) -> Option<String> {
-        self.current().try_universe_domain().await.ok().flatten()
-    }
-}
-
-impl<F> fmt::Debug for RebuildingCredentials<F> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("ApplicationDefaultCredentials")
-    }
-}
-
-/// Credentials, and the headers that they last gave.
-pub(super) struct Auth {
-    credentials: Credentials,
-    cached: Mutex<Option<(EntityTag, Arc<HeaderMap>)>>,
-}
-
-impl Auth {
-    pub fn new(credentials: Credentials) -> Self {
-        Self { credentials, cached: Mutex::new(None) }
+    /// Builds the credentials anew, which is the only way to make Google's drop a token.
+    ///
+    /// They time it on a clock that stands still while the machine sleeps. They also stop
+    /// refreshing for good after a permanent failure, and when the runtime that first used them ends.
+    pub fn renew(&self) {
+        let mut state = self.state.lock();
+        if state.renewed.is_none_or(|at| at.elapsed() >= RENEWAL_PAUSE) {
+            state.renewed = Some(Instant::now());
+            if let Ok(fresh) = self.source.build() {
+                state.credentials = fresh;
+            }
+        }
     }
 
-    pub async fn headers(&self) -> Result<Arc<HeaderMap>, RpcFailure> {
-        let (tag, cached) = self.cached.lock().clone().unzip();
+    async fn current_headers(&self) -> Result<Arc<HeaderMap>, RpcFailure> {
+        let (credentials, (tag, cached)) = {
+            let state = self.state.lock();
+            (state.credentials.clone(), state.cached.clone().unzip())
+        };
         let mut extensions = Extensions::new();
         if let Some(tag) = tag {
             extensions.insert(tag);
         }
-        match self.credentials.headers(extensions).await.map_err(|error| failure(&error))? {
+        match credentials.headers(extensions).await.map_err(|error| failure(&error))? {
             CacheableResource::New { entity_tag, mut data } => {
                 data.values_mut().for_each(|value| value.set_sensitive(true));
                 let headers = Arc::new(data);
-                *self.cached.lock() = Some((entity_tag, headers.clone()));
+                self.state.lock().cached = Some((entity_tag, headers.clone()));
                 Ok(headers)
             }
             CacheableResource::NotModified => cached.ok_or_else(|| {
@@ -130,7 +88,7 @@ impl Auth {
 const CAUSES: &[(&str, &str)] = &[
     (
         "refresh task terminated",
-        "the runtime that refreshed the credentials has ended; build them anew on this one",
+        "the runtime that refreshed the credentials has ended; give them with `credentials_from`",
     ),
     ("invalid_grant", "the credentials have expired or were revoked (invalid_grant)"),
     ("invalid_client", "the OAuth client was not accepted (invalid_client)"),

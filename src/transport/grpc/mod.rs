@@ -14,16 +14,14 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use google_cloud_auth::credentials::Credentials;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use self::auth::Auth;
-pub(crate) use self::auth::default_credentials;
 use self::dial::Dialer;
 pub(crate) use self::endpoint::Endpoint;
 use self::pool::ConnectionPool;
 use self::request::RequestHeads;
-use super::{Rpc, RpcFailure, Transport};
+use super::{CredentialsSource, Rpc, RpcFailure, Transport};
 use crate::error::{Error, ErrorKind, Result};
 use crate::status::Code;
 
@@ -33,7 +31,7 @@ pub(crate) struct GrpcSettings {
     /// Empty for the default database.
     pub database: String,
     pub endpoint: Endpoint,
-    pub credentials: Option<Credentials>,
+    pub credentials: Option<CredentialsSource>,
     /// In PEM. When there are any, they are the only roots trusted.
     pub root_certificates: Vec<Vec<u8>>,
     pub max_connections: usize,
@@ -49,8 +47,8 @@ pub(crate) struct Grpc {
 }
 
 impl Grpc {
-    /// Opens the first connection, so that a wrong address fails here and not at the first call.
-    pub async fn connect(settings: GrpcSettings) -> Result<Self> {
+    /// Opens no connection yet.
+    pub fn new(settings: GrpcSettings) -> Result<Self> {
         let GrpcSettings { project, database, endpoint, credentials, .. } = settings;
         if credentials.is_some() && endpoint.is_plain_text() {
             return Err(Error::config(format!(
@@ -60,10 +58,27 @@ impl Grpc {
 
         let heads = RequestHeads::new(&endpoint, &project, &database)?;
         let dialer = Dialer::new(endpoint, &settings.root_certificates, settings.keepalive)?;
-        let pool = ConnectionPool::open(dialer, settings.max_connections)
-            .await
-            .map_err(|failure| Error::new(ErrorKind::Unavailable, failure.message))?;
-        Ok(Self { heads, auth: credentials.map(Auth::new), pool })
+        let pool = ConnectionPool::new(dialer, settings.max_connections);
+        Ok(Self { heads, auth: credentials.map(Auth::new).transpose()?, pool })
+    }
+
+    /// Opens the first connection. A refusal ends it at once, but silence only after `patience`,
+    /// since a new instance's network can take a while to carry packets.
+    pub async fn connect(&self, patience: Duration) -> Result<()> {
+        let dial_until_answered = async {
+            loop {
+                match self.pool.acquire().await {
+                    Ok(_) => return Ok(()),
+                    Err(failure) if failure.code == Code::DeadlineExceeded => {}
+                    Err(failure) => return Err(failure.message),
+                }
+            }
+        };
+        let connected = timeout(patience, dial_until_answered).await.unwrap_or_else(|_| {
+            let route = self.pool.dialer().route();
+            Err(format!("cannot connect to {route}: no answer in {patience:?}"))
+        });
+        connected.map_err(|message| Error::new(ErrorKind::Unavailable, message))
     }
 }
 
@@ -103,6 +118,11 @@ impl Transport for Grpc {
                 Err(RpcFailure::unanswered(Code::DeadlineExceeded, "no reply came in time"))
             }
         };
+        if let (Some(auth), Err(failure)) = (&self.auth, &outcome)
+            && failure.code == Code::Unauthenticated
+        {
+            auth.renew();
+        }
         match authorization {
             Some(headers) => outcome.map_err(|failure| auth::redact(failure, &headers)),
             None => outcome,

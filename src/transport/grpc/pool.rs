@@ -53,11 +53,14 @@ impl Drop for CallSlot {
 }
 
 impl ConnectionPool {
-    pub async fn open(dialer: Dialer, max_connections: usize) -> Result<Self, RpcFailure> {
-        let changed = Arc::new(Notify::new());
-        let connections = vec![Arc::new(dialer.dial(changed.clone()).await?)];
-        let state = Arc::new(Mutex::new(PoolState { connections, dial: None, failed: None }));
-        Ok(Self { dialer: Arc::new(dialer), max_connections, state, changed })
+    pub fn new(dialer: Dialer, max_connections: usize) -> Self {
+        let state = PoolState { connections: Vec::new(), dial: None, failed: None };
+        let state = Arc::new(Mutex::new(state));
+        Self { dialer: Arc::new(dialer), max_connections, state, changed: Arc::default() }
+    }
+
+    pub fn dialer(&self) -> &Dialer {
+        &self.dialer
     }
 
     /// Waits for room. Fails if there is no connection and a dial fails meanwhile.

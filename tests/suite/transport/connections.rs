@@ -35,6 +35,58 @@ async fn a_wrong_address_fails_at_connect() {
 }
 
 #[tokio::test]
+async fn connect_dials_again_while_nothing_answers() {
+    let mut mock = engine_server(false).await;
+    mock.stop().await;
+    let silent = TcpListener::bind(mock.address()).await.unwrap();
+    let connecting = builder(mock.url()).connect();
+    let (connected, _held) = tokio::join!(connecting, async {
+        // Seven dials of ten seconds each get no answer.
+        let mut held = Vec::new();
+        for _ in 0..6 {
+            held.push(silent.accept().await.unwrap());
+            skip(11 * SECOND).await;
+        }
+        held.push(silent.accept().await.unwrap());
+        drop(silent);
+        mock.restart().await;
+        skip(11 * SECOND).await;
+        held
+    });
+    count(&connected.unwrap()).await.unwrap();
+}
+
+/// Moves the clock on, and leaves it running so that no timer fires while a socket is busy.
+async fn skip(time: Duration) {
+    tokio::time::pause();
+    tokio::time::advance(time).await;
+    tokio::time::resume();
+}
+
+#[tokio::test]
+async fn connect_gives_up_on_silence_after_its_timeout() {
+    let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", silent.local_addr().unwrap());
+    let error = builder(url.clone()).connect_timeout(BRIEF).connect().await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unavailable);
+    assert!(error.to_string().contains(&format!("{url}: no answer in 200ms")), "{error}");
+}
+
+#[test]
+fn a_lazy_client_needs_neither_a_server_nor_a_runtime_until_its_first_call() {
+    let runtime = Runtime::new().unwrap();
+    let mut mock = runtime.block_on(engine_server(false));
+    runtime.block_on(mock.stop());
+    let db = builder(mock.url()).connect_lazy().unwrap();
+    assert_eq!(kind_of(builder("nowhere".into()).connect_lazy()), ErrorKind::Config);
+    runtime.block_on(async {
+        let (written, ()) = tokio::join!(put(&db, 0, 1), sleep(BRIEF).then(|()| mock.restart()));
+        written.unwrap();
+    });
+    assert_eq!(mock.connections(), 1);
+}
+
+#[tokio::test]
 async fn the_pool_grows_with_the_load_up_to_its_limits() {
     for (max_streams, callers, at_once, connections) in
         [(100, 50, 50, 1), (100, 60, 60, 2), (10, 100, 40, 4), (1000, 450, 400, 4)]

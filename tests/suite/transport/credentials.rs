@@ -15,6 +15,7 @@ const SECRET: &str = "refresh-secret";
 const KEY_FILE: &str = "GOOGLE_APPLICATION_CREDENTIALS";
 
 /// An OAuth token endpoint that hands out `token-1`, `token-2`, ..., or fails and quotes the request.
+/// Like Google's, for a login by `gcloud`, it refuses to narrow the scope to Datastore.
 struct TokenEndpoint {
     url: String,
     requests: Arc<AtomicUsize>,
@@ -28,6 +29,9 @@ impl TokenEndpoint {
         let count = requests.clone();
         let answer = move |request: String| async move {
             let token = format!("token-{}", count.fetch_add(1, SeqCst) + 1);
+            if request.contains("auth/datastore") || request.contains("auth%2Fdatastore") {
+                return (StatusCode::BAD_REQUEST, axum::Json(json!({ "error": "invalid_scope" })));
+            }
             let body = match status {
                 StatusCode::OK => json!({
                     "access_token": token, "token_type": "Bearer", "expires_in": lifetime_seconds
@@ -187,6 +191,51 @@ fn a_key_file_signs_the_token_and_neither_shows_in_errors_debug_output_or_logs()
     let signature = token.strip_prefix("Bearer ey").unwrap().rsplit('.').next().unwrap();
     for secret in pem.lines().filter(|line| line.len() == 64).chain([signature]) {
         assert!(!shown.contains(secret), "{:?}", shown.lines().find(|it| it.contains(secret)));
+    }
+}
+
+#[tokio::test]
+async fn a_login_by_gcloud_gives_a_token() {
+    let Some(file) = in_child_process(None) else { return };
+    let (mock, calls) = recording(true).await;
+    let tokens = TokenEndpoint::start(StatusCode::OK, 3_600).await;
+    std::fs::write(file, tokens.user().to_string()).unwrap();
+    count(&trusting(&mock).connect().await.unwrap()).await.unwrap();
+    assert_eq!(calls.lock()[0].header("authorization"), "Bearer token-1");
+}
+
+#[tokio::test]
+async fn a_refused_token_is_replaced_once_for_all_callers() {
+    let Some(file) = in_child_process(None) else { return };
+    for is_default in [true, false] {
+        let oldest_valid = Arc::new(AtomicUsize::new(1));
+        let oldest = oldest_valid.clone();
+        let refuse_expired = move |call: Call| {
+            let number = call.header("authorization").strip_prefix("Bearer token-").unwrap();
+            let is_expired = number.parse::<usize>().unwrap() < oldest.load(SeqCst);
+            let refusal = Reply::Status(tonic::Code::Unauthenticated, "expired".into());
+            std::future::ready(is_expired.then_some(refusal))
+        };
+        let mock = server(Options { tls: true, ..Options::default() }, refuse_expired).await;
+        let tokens = TokenEndpoint::start(StatusCode::OK, 3_600).await;
+        let user = tokens.user();
+        std::fs::write(&file, user.to_string()).unwrap();
+        let build = move || user_account::Builder::new(user.clone()).build();
+        let builder =
+            if is_default { trusting(&mock) } else { trusting(&mock).credentials_from(build) };
+        let db = builder.connect().await.unwrap();
+        count(&db).await.unwrap();
+
+        oldest_valid.store(2, SeqCst);
+        let (counts, written) = tokio::join!(join_all((0..20).map(|_| count(&db))), put(&db, 0, 1));
+        assert!(counts.iter().all(Result::is_ok) && written.is_ok());
+
+        // If no token is accepted, calls fail, and do not each ask for another.
+        oldest_valid.store(usize::MAX, SeqCst);
+        for _ in 0..3 {
+            assert_eq!(kind_of(count(&db).await), ErrorKind::Unauthenticated);
+        }
+        assert_eq!(tokens.requests.load(SeqCst), 2);
     }
 }
 

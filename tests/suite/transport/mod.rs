@@ -3,6 +3,7 @@
 mod answers;
 mod connections;
 mod credentials;
+mod environment;
 mod replies;
 
 use std::sync::Arc;
