@@ -12,6 +12,7 @@ pages! {
     calls: "../docs/calls.md",
     connecting: "../docs/connecting.md",
     counters: "../docs/counters.md",
+    google_cloud: "../docs/google-cloud.md",
     hot_spots: "../docs/hot-spots.md",
     guarantees: "../docs/guarantees.md",
     indexes: "../docs/indexes.md",

@@ -3,7 +3,7 @@ indexes:
 - kind: Order
   properties:
   - name: status
-  - name: "~shard~placed"
+  - name: ~shard~placed
     direction: desc
 
 - kind: Order

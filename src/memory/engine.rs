@@ -159,6 +159,19 @@ impl Engine {
         self.0.service.lock().indexes.record_into(path.into())?;
         Ok(self)
     }
+
+    /// Appends to the file at `path` what each query has needed or comes to need, covered or not.
+    ///
+    /// Any number of engines, threads and processes can log into one file. [`Indexes::from_log`]
+    /// reads it, for [`Indexes::minimal`] and [`Indexes::unneeded`].
+    ///
+    /// # Errors
+    /// [`ErrorKind::Config`](crate::ErrorKind::Config) if the file cannot be written. If that
+    /// happens later on, the query fails.
+    pub fn log_needed_indexes(&self, path: impl Into<PathBuf>) -> Result<&Self> {
+        self.0.service.lock().indexes.log_into(path.into())?;
+        Ok(self)
+    }
 }
 
 /// Faults.

@@ -1,5 +1,6 @@
 //! The composite indexes that queries need: checked, collected, and added to an `index.yaml`.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{Read, Seek, Write};
 use std::path::{Path, PathBuf};
@@ -14,6 +15,7 @@ pub(super) struct IndexRegistry {
     pub deployed: Option<Indexes>,
     pub needed: Indexes,
     file: Option<IndexFile>,
+    log: Option<NeedsLog>,
 }
 
 impl IndexRegistry {
@@ -21,6 +23,14 @@ impl IndexRegistry {
         let mut file = IndexFile { path, held: Indexes::new(), last_written: None };
         file.add(&self.needed)?;
         self.file = Some(file);
+        Ok(())
+    }
+
+    pub fn log_into(&mut self, path: PathBuf) -> Result<()> {
+        let mut log = NeedsLog { path, written: HashSet::new() };
+        log.append("")?;
+        log.add(&self.needed)?;
+        self.log = Some(log);
         Ok(())
     }
 
@@ -32,6 +42,9 @@ impl IndexRegistry {
         {
             file.add(&self.needed).map_err(|error| Status::invalid(error.to_string()))?;
         }
+        if let Some(log) = &mut self.log {
+            log.add(&needed).map_err(|error| Status::invalid(error.to_string()))?;
+        }
         let Some(deployed) = &self.deployed else { return Ok(()) };
         let missing = needed.iter().filter(|index| !deployed.covers(index));
         let yaml: String = missing.map(ToString::to_string).collect();
@@ -40,6 +53,32 @@ impl IndexRegistry {
         }
         let message = format!("no matching index found. recommended index is:\n{yaml}");
         Err(Status::new(Code::FailedPrecondition, message))
+    }
+}
+
+/// A log that other engines and processes may be adding to as well.
+struct NeedsLog {
+    path: PathBuf,
+    written: HashSet<String>,
+}
+
+impl NeedsLog {
+    fn add<'a>(&mut self, needed: impl IntoIterator<Item = &'a CompositeIndex>) -> Result<()> {
+        for line in needed.into_iter().map(CompositeIndex::to_log_line) {
+            if !self.written.contains(&line) {
+                self.append(&line)?;
+                self.written.insert(line);
+            }
+        }
+        Ok(())
+    }
+
+    fn append(&self, text: &str) -> Result<()> {
+        let file = File::options().read(true).append(true).create(true).open(&self.path);
+        file.and_then(|mut file| file.lock().and_then(|()| file.write_all(text.as_bytes())))
+            .map_err(|error| {
+                Error::config(format!("cannot log indexes in {}: {error}", self.path.display()))
+            })
     }
 }
 

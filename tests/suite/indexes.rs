@@ -30,7 +30,7 @@ async fn a_missing_index_error_has_the_yaml_that_cures_it() {
     let (_, pasted) = message.split_once('\n').unwrap();
     assert_eq!(
         pasted,
-        "- kind: Task\n  properties:\n  - name: name\n  - name: n\n    direction: desc"
+        "- kind: Task\n  properties:\n  - name: name\n  - name: \"n\"\n    direction: desc"
     );
     engine.require_indexes(format!("indexes:\n{pasted}").parse().unwrap());
     query.page(1, None).await.unwrap();

@@ -1,5 +1,6 @@
 //! The one suite. It runs on the embedded engine, or on the emulator at `DATASTORE_EMULATOR_HOST`,
-//! where each test has a project of its own. Tests that need the engine's controls always use it.
+//! where each test has a project of its own. It can also be lent an empty database on Google
+//! Cloud; see `support/hosted.rs`. Tests that need the engine's controls always use the engine.
 
 #[path = "../support/mod.rs"]
 mod support;
@@ -13,6 +14,8 @@ mod differential;
 mod engine;
 mod existing_data;
 mod field_types;
+mod hosted;
+mod index_files;
 mod indexes;
 #[cfg(all(feature = "serde", feature = "chrono"))]
 #[path = "../interop/mod.rs"]

@@ -95,6 +95,7 @@ async fn lists_count_toward_the_depth_of_nesting() {
     };
     db.put(&key, &tree(10)).await.unwrap();
     assert_eq!(*db.get(&key).await.unwrap().unwrap(), tree(10));
+    // The legacy emulator does not count lists, and Google's documentation names only structs.
     for levels in [11, 16] {
         let refusal = db.put(&key, &tree(levels)).await.err().map(|error| error.kind());
         assert_eq!(refusal, (backend() != Backend::Legacy).then_some(ErrorKind::Rejected));

@@ -7,6 +7,7 @@ use prost::Message;
 use typed_datastore::memory::{Concurrency, Engine};
 use typed_datastore::{Builder, Datastore, Key, Rpc};
 
+use super::hosted::{HOSTED_URL, HostedDatabase};
 use super::values::{named, pb};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -14,6 +15,7 @@ pub enum Backend {
     Embedded,
     Firestore,
     Legacy,
+    Hosted,
 }
 
 pub fn emulator_host() -> Option<String> {
@@ -22,10 +24,16 @@ pub fn emulator_host() -> Option<String> {
 
 pub fn backend() -> Backend {
     match (emulator_host(), std::env::var("DATASTORE_EMULATOR_KIND").as_deref()) {
+        _ if HostedDatabase::from_env().is_some() => Backend::Hosted,
         (None, _) => Backend::Embedded,
         (Some(_), Ok("legacy")) => Backend::Legacy,
         (Some(_), _) => Backend::Firestore,
     }
+}
+
+/// Where to log the indexes that the tests would need on the hosted service.
+pub fn index_log() -> Option<String> {
+    std::env::var("INDEX_LOG").ok()
 }
 
 /// A handle on an empty database.
@@ -57,21 +65,54 @@ pub fn embedded() -> (Engine, Datastore) {
 /// An empty database, which can also be reached without the client.
 pub struct Fixture {
     pub db: Datastore,
-    project: String,
-    engine: Engine,
+    server: Server,
+}
+
+/// What serves a fixture.
+enum Server {
+    Engine(Engine),
+    Emulator { host: String },
+    Hosted(HostedDatabase),
+}
+
+impl Server {
+    async fn connect(&self, builder: Builder) -> Datastore {
+        match self {
+            Self::Engine(engine) => builder.in_memory(engine).unwrap(),
+            Self::Emulator { host } => builder.emulator(host).connect().await.unwrap(),
+            Self::Hosted(database) => database.connect(builder),
+        }
+    }
 }
 
 impl Fixture {
+    /// On the hosted service a test has one database, so this empties its earlier fixtures.
     pub async fn new() -> Self {
-        let project = format!("test-{}", uuid::Uuid::new_v4().simple());
-        let engine = engine_with_seed(0);
-        let db = connect(Datastore::builder(&project), &engine).await;
-        Self { db, project, engine }
+        let Some(database) = HostedDatabase::from_env() else {
+            return Self::with_other_databases().await;
+        };
+        database.take_turn().await;
+        let db = database.connect(Datastore::builder(&database.project).database(&database.id));
+        Self { db, server: Server::Hosted(database) }
     }
 
-    /// Another client of the same project, as if in another process.
+    /// For a test that needs more than one database, and so is never on the hosted service.
+    pub async fn with_other_databases() -> Self {
+        let server = match emulator_host() {
+            Some(host) => Server::Emulator { host },
+            None => Server::Engine(engine_with_seed(0)),
+        };
+        if let (Server::Engine(engine), Some(log)) = (&server, index_log()) {
+            engine.log_needed_indexes(log).unwrap();
+        }
+        let project = format!("test-{}", uuid::Uuid::new_v4().simple());
+        Self { db: server.connect(Datastore::builder(project)).await, server }
+    }
+
+    /// Another client of the same database, as if in another process.
     pub async fn client(&self, configure: impl FnOnce(Builder) -> Builder) -> Datastore {
-        connect(configure(Datastore::builder(&self.project)), &self.engine).await
+        let builder = Datastore::builder(self.db.project()).database(self.db.database());
+        self.server.connect(configure(builder)).await
     }
 
     /// The wire form of a key in the default namespace.
@@ -83,7 +124,11 @@ impl Fixture {
         let mut path: Vec<_> =
             [key.untyped()].into_iter().chain(key.ancestors()).map(element).collect();
         path.reverse();
-        let partition = pb::PartitionId { project_id: self.project.clone(), ..Default::default() };
+        let partition = pb::PartitionId {
+            project_id: self.db.project().into(),
+            database_id: self.db.database().into(),
+            ..Default::default()
+        };
         pb::Key { partition_id: Some(partition), path }
     }
 
@@ -105,7 +150,8 @@ impl Fixture {
         let entity = pb::Entity { key: Some(self.raw_key(key)), properties: named(properties) };
         let operation = Some(pb::mutation::Operation::Upsert(entity));
         let request = pb::CommitRequest {
-            project_id: self.project.clone(),
+            project_id: self.db.project().into(),
+            database_id: self.db.database().into(),
             mode: pb::commit_request::Mode::NonTransactional.into(),
             mutations: vec![pb::Mutation { operation, ..Default::default() }],
             ..Default::default()
@@ -116,8 +162,12 @@ impl Fixture {
     /// The stored properties, as Google's generated types see them.
     pub async fn get_raw<T>(&self, key: &Key<T>) -> HashMap<String, pb::Value> {
         let keys = vec![self.raw_key(key)];
-        let request =
-            pb::LookupRequest { project_id: self.project.clone(), keys, ..Default::default() };
+        let request = pb::LookupRequest {
+            project_id: self.db.project().into(),
+            database_id: self.db.database().into(),
+            keys,
+            ..Default::default()
+        };
         let reply = self.send_raw(Rpc::Lookup, request).await.unwrap();
         let mut reply = pb::LookupResponse::decode(&*reply).unwrap();
         reply.found.pop().expect("the entity exists").entity.unwrap().properties
@@ -126,12 +176,20 @@ impl Fixture {
     /// Google's backends also take protobuf over plain HTTP, which needs none of the client's code.
     async fn send_raw(&self, rpc: Rpc, request: impl Message) -> Result<Vec<u8>, String> {
         let request = request.encode_to_vec();
-        let Some(host) = emulator_host() else {
-            return self.engine.raw(rpc, &request).await.map_err(|status| status.message);
+        let http = reqwest::Client::builder();
+        let (http, url) = match &self.server {
+            Server::Engine(engine) => {
+                return engine.raw(rpc, &request).await.map_err(|status| status.message);
+            }
+            Server::Emulator { host } => {
+                (http.no_proxy().tls_certs_only([]), format!("http://{host}"))
+            }
+            Server::Hosted(database) => {
+                (http.default_headers(database.headers().await), HOSTED_URL.into())
+            }
         };
-        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
-        let method = rpc.name().to_lowercase();
-        let post = http.post(format!("http://{host}/v1/projects/{}:{method}", self.project));
+        let url = format!("{url}/v1/projects/{}:{}", self.db.project(), rpc.name().to_lowercase());
+        let post = http.build().unwrap().post(url);
         let post = post.header("content-type", "application/x-protobuf").body(request);
         let reply = post.send().await.unwrap();
         let status = reply.status();
@@ -141,12 +199,5 @@ impl Fixture {
         } else {
             Err(String::from_utf8_lossy(&body).into())
         }
-    }
-}
-
-async fn connect(builder: Builder, engine: &Engine) -> Datastore {
-    match emulator_host() {
-        Some(_) => builder.connect().await.unwrap(),
-        None => builder.in_memory(engine).unwrap(),
     }
 }

@@ -3,6 +3,7 @@
 mod backend;
 mod durations;
 pub mod history;
+pub mod hosted;
 pub mod mock;
 pub mod proxy;
 mod values;

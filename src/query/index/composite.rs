@@ -1,7 +1,12 @@
 //! One composite index.
 
 use std::cmp::Ordering;
+use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
+
+use serde::{Deserialize, Serialize};
+
+pub(super) type IndexedProperty = (String, Direction);
 
 /// The way that an index sorts a property.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -30,15 +35,24 @@ pub enum Direction {
 pub struct CompositeIndex {
     pub(super) kind: String,
     pub(super) ancestor: bool,
-    pub(super) properties: Vec<(String, Direction)>,
+    pub(super) properties: Vec<IndexedProperty>,
+    /// The properties, by position, that it searches and does not sort by.
+    pub(super) searches: BTreeMap<usize, Search>,
     /// One for each property. They tell which other indexes would do as well, and are no part of
     /// this one's identity.
     pub(super) purposes: Vec<Purpose>,
 }
 
+/// A way to index a property that only other clients' queries use.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) enum Search {
+    Geospatial,
+    Vector { dimension: i64 },
+}
+
 /// Why a query needs a property. Neighbours with the same purpose, unless it is `Sorted`, may
 /// stand in any order and direction.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Purpose {
     Equality,
     Sorted,
@@ -50,7 +64,13 @@ pub(super) enum Purpose {
 impl CompositeIndex {
     /// An index on `kind`, with no properties yet.
     pub fn new(kind: impl Into<String>) -> Self {
-        Self { kind: kind.into(), ancestor: false, properties: Vec::new(), purposes: Vec::new() }
+        Self {
+            kind: kind.into(),
+            ancestor: false,
+            properties: Vec::new(),
+            searches: BTreeMap::new(),
+            purposes: Vec::new(),
+        }
     }
 
     /// Makes it an index for queries with an ancestor.
@@ -86,8 +106,23 @@ impl CompositeIndex {
         self.purposes.push(purpose);
     }
 
-    fn identity(&self) -> (&str, bool, &[(String, Direction)]) {
-        (&self.kind, self.ancestor, &self.properties)
+    pub(super) fn is_for_search(&self) -> bool {
+        !self.searches.is_empty()
+    }
+
+    /// The properties at its start, which its query filters by equality.
+    pub(super) fn equalities(&self) -> &[IndexedProperty] {
+        let count = self.purposes.iter().take_while(|it| **it == Purpose::Equality).count();
+        &self.properties[..count]
+    }
+
+    /// The properties after the equalities.
+    pub(super) fn tail(&self) -> &[IndexedProperty] {
+        &self.properties[self.equalities().len()..]
+    }
+
+    fn identity(&self) -> (&str, bool, &[IndexedProperty], &BTreeMap<usize, Search>) {
+        (&self.kind, self.ancestor, &self.properties, &self.searches)
     }
 }
 

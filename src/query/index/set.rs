@@ -2,10 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, btree_set};
 
-use super::composite::{CompositeIndex, Direction, Purpose};
+use super::composite::{CompositeIndex, Direction, IndexedProperty, Purpose};
 use super::shape::KEY;
-
-type IndexedProperty = (String, Direction);
 
 /// A set of composite indexes. It parses from an `index.yaml`, and displays as one.
 ///
@@ -27,7 +25,7 @@ type IndexedProperty = (String, Direction);
 /// # Ok::<(), typed_datastore::Error>(())
 /// ```
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Indexes(BTreeSet<CompositeIndex>);
+pub struct Indexes(pub(super) BTreeSet<CompositeIndex>);
 
 impl Indexes {
     /// The empty set.
@@ -75,28 +73,37 @@ impl Indexes {
         if self.0.contains(needed) {
             return true;
         }
-        let count =
-            needed.purposes.iter().take_while(|purpose| **purpose == Purpose::Equality).count();
-        let (equalities, tail) = needed.properties.split_at(count);
-        let equalities = names(equalities);
-        let (_, purposes) = needed.purposes.split_at(count);
-
         let mut merged: BTreeMap<&[IndexedProperty], (BTreeSet<&str>, bool)> = BTreeMap::new();
-        for index in self.iter().filter(|index| index.kind == needed.kind) {
-            let properties = without_final_key(&index.properties);
-            let Some(split) = properties.len().checked_sub(tail.len()) else { continue };
-            let (head, end) = properties.split_at(split);
-            let head = names(head);
-            if head.is_subset(&equalities)
-                && (needed.ancestor || !index.ancestor)
-                && serves(end, tail, purposes)
-            {
-                let (covered, ancestor) = merged.entry(end).or_default();
-                covered.extend(head);
+        for index in self {
+            if let Some((head, tail)) = index.split_for(needed) {
+                let (covered, ancestor) = merged.entry(tail).or_default();
+                covered.extend(names(head));
                 *ancestor |= index.ancestor;
             }
         }
+        let equalities = names(needed.equalities());
         merged.values().any(|(head, ancestor)| *head == equalities && *ancestor == needed.ancestor)
+    }
+}
+
+impl CompositeIndex {
+    /// Whether it can be one of the indexes that serve the query that needs `needed`.
+    pub(super) fn helps(&self, needed: &Self) -> bool {
+        self.split_for(needed).is_some()
+    }
+
+    /// If it can, the part of it that serves equalities, and the rest.
+    fn split_for(&self, needed: &Self) -> Option<(&[IndexedProperty], &[IndexedProperty])> {
+        if self.kind != needed.kind || self.is_for_search() || needed.is_for_search() {
+            return None;
+        }
+        let properties = without_final_key(&self.properties);
+        let (head, tail) = properties.split_at(properties.len().checked_sub(needed.tail().len())?);
+        let is_equality = |name: &String| needed.equalities().iter().any(|(it, _)| it == name);
+        let fits = (needed.ancestor || !self.ancestor)
+            && head.iter().all(|(name, _)| is_equality(name))
+            && serves(tail, needed);
+        fits.then_some((head, tail))
     }
 }
 
@@ -111,21 +118,20 @@ fn without_final_key(properties: &[IndexedProperty]) -> &[IndexedProperty] {
     }
 }
 
-/// Whether `have` can stand in for `want`. All three are equally long.
-fn serves(
-    mut have: &[IndexedProperty],
-    mut want: &[IndexedProperty],
-    purposes: &[Purpose],
-) -> bool {
-    purposes.chunk_by(|a, b| a == b).all(|group| {
-        let have = have.split_off(..group.len());
-        let want = want.split_off(..group.len());
-        if group.contains(&Purpose::Sorted) {
-            have == want
-        } else {
-            have.map(names) == want.map(names)
-        }
-    })
+/// Whether `have` can stand in for the tail of `needed`.
+pub(super) fn serves(mut have: &[IndexedProperty], needed: &CompositeIndex) -> bool {
+    let mut want = needed.tail();
+    let purposes = &needed.purposes[needed.equalities().len()..];
+    have.len() == want.len()
+        && purposes.chunk_by(|a, b| a == b).all(|group| {
+            let have = have.split_off(..group.len());
+            let want = want.split_off(..group.len());
+            if group.contains(&Purpose::Sorted) {
+                have == want
+            } else {
+                have.map(names) == want.map(names)
+            }
+        })
 }
 
 impl Extend<CompositeIndex> for Indexes {

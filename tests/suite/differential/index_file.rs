@@ -36,6 +36,13 @@ async fn the_engine_writes_the_file() {
     let engine = Engine::new();
     shapes(&engine).await;
     engine.record_indexes(std::env::var("INDEX_FILE").unwrap()).unwrap();
+    let minimal = engine.needed_indexes().minimal();
+    std::fs::write(std::env::var("MINIMAL_INDEX_FILE").unwrap(), minimal.to_string()).unwrap();
+    println!(
+        "{} indexes serve the {} that are needed",
+        minimal.len(),
+        engine.needed_indexes().len()
+    );
     assert!(engine.needed_indexes().to_string().contains("~shard~spread"));
     assert!(engine.needed_indexes().to_string().contains("~scope~text~spread"));
 }

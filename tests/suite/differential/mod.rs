@@ -138,7 +138,8 @@ async fn random_queries_give_the_rows_of_the_model() {
     let count = if backend() == Backend::Firestore { 5000 } else { 1000 };
     let cases = cases(count, backend() == Backend::Legacy);
     let mut found = differences(&cases, Datastore::in_memory(), Backend::Embedded).await;
-    if backend() != Backend::Embedded {
+    // The hosted service would need more composite indexes for these than it allows.
+    if matches!(backend(), Backend::Firestore | Backend::Legacy) {
         found.extend(differences(&cases, db().await, backend()).await);
     }
     found.sort_by_key(String::len);

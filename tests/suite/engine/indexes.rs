@@ -134,7 +134,7 @@ async fn required_indexes_may_be_merged_but_not_read_backwards() {
 
 #[test]
 fn parallel_engines_record_into_one_file_and_keep_what_it_holds() {
-    let indented = "# ours\r\nindexes:\r\n  - kind: T # why\r\n    properties:\r\n      - name: z\r\n      - name: y";
+    let indented = "# ours\r\nindexes:\r\n  - kind: T # why\r\n    properties:\r\n      - name: z\r\n      - name: x";
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("index.yaml");
     for before in ["", "# only a comment", "indexes: []\n", FILE, indented] {

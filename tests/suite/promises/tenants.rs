@@ -16,7 +16,7 @@ struct Link {
 
 #[tokio::test]
 async fn one_key_is_another_entity_in_each_namespace_and_database() {
-    let fixture = Fixture::new().await;
+    let fixture = Fixture::with_other_databases().await;
     let (tenant, named) =
         (fixture.db.namespace("a").unwrap(), fixture.client(|it| it.database("other-db")).await);
     let handles = [tenant.namespace("").unwrap(), named.namespace("a").unwrap(), tenant, named];
@@ -51,7 +51,7 @@ async fn a_mandatory_namespace_refuses_every_call_until_one_is_chosen() {
 
 #[tokio::test]
 async fn what_was_read_in_one_place_cannot_be_written_in_another() {
-    let fixture = Fixture::new().await;
+    let fixture = Fixture::with_other_databases().await;
     let home = fixture.db.namespace("a").unwrap();
     let mut stored = home.insert(&key(0), account(1)).await.unwrap();
     let named = fixture.client(|builder| builder.database("other-db")).await;
@@ -72,7 +72,7 @@ async fn what_was_read_in_one_place_cannot_be_written_in_another() {
 
 #[tokio::test]
 async fn a_foreign_reference_stays_intact_and_is_followed_only_on_request() {
-    let (fixture, link) = (Fixture::new().await, key!(Link, "a"));
+    let (fixture, link) = (Fixture::with_other_databases().await, key!(Link, "a"));
     let db = &fixture.db;
     put(db, 0, 1).await.unwrap();
     put(&db.namespace("b").unwrap(), 0, 2).await.unwrap();
@@ -103,7 +103,7 @@ async fn a_foreign_reference_stays_intact_and_is_followed_only_on_request() {
 
 #[tokio::test]
 async fn a_reference_says_where_it_points_only_if_that_is_elsewhere() {
-    let fixture = Fixture::new().await;
+    let fixture = Fixture::with_other_databases().await;
     let link = key!(Link, "a");
     let here = fixture.db.project();
     assert_eq!(key(0).points_to(), None);
@@ -131,7 +131,8 @@ async fn a_reference_says_where_it_points_only_if_that_is_elsewhere() {
 
 #[tokio::test]
 async fn a_parent_used_as_an_ancestor_keeps_its_database_and_namespace() {
-    let named = Fixture::new().await.client(|builder| builder.database("other-db")).await;
+    let named =
+        Fixture::with_other_databases().await.client(|builder| builder.database("other-db")).await;
     let db = named.namespace("a").unwrap();
     let child = key(0).child::<Entry>(KeyId::random());
     db.put(&child, &Entry {}).await.unwrap();
