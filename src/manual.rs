@@ -24,3 +24,30 @@ pages! {
     jobs: "../docs/jobs.md",
     testing: "../docs/testing.md",
 }
+
+/// Queries that are rejected as the code is built, which is later than `tests/compile_fail` looks.
+macro_rules! rejected_queries {
+    ($($module:ident: $query:literal,)*) => {$(
+        /// ```compile_fail,E0080
+        /// use typed_datastore::{Entity, Property};
+        /// #[derive(Property)] enum Level { Low, High }
+        /// #[derive(Property)] enum Status { Open, Closed { reason: String } }
+        /// #[derive(Entity)]
+        /// struct Task {
+        ///     #[datastore(index)] level: Level,
+        ///     #[datastore(index)] status: Status,
+        ///     #[datastore(index)] tags: Vec<String>,
+        /// }
+        /// let f = Task::fields();
+        #[doc = concat!("let _ = ", $query, ";")]
+        /// ```
+        mod $module {}
+    )*};
+}
+
+rejected_queries! {
+    order_by_name: "f.level().desc()",
+    whole_enum: "f.status().eq(Status::Open)",
+    whole_list: "f.tags().asc()",
+    distinct_enum: "typed_datastore::Datastore::in_memory().query().distinct(f.status())",
+}

@@ -14,13 +14,16 @@ pub use crate::model::companion::{Companion, CompanionKind};
 pub use crate::model::entity::{Codec, FieldInfo, Index, Schema, Stamp};
 pub use crate::model::form::rules;
 pub use crate::model::save::draft::Draft;
+pub use crate::model::types::value::recast;
+pub use crate::model::variants::{OnlyIn, Variants};
 pub use crate::model::{
     ChildOf, Entity, Form, Key, KeyId, Property, Root, ValueError, ValueReader, ValueWriter,
     Writable,
 };
-pub use crate::query::field::{Field, Prefix};
+pub use crate::query::field::Field;
 pub use crate::query::filter::Filter;
 pub use crate::query::markers::{Indexed, Nested, Scoped, Sharded, ShardedAndScoped, Unindexed};
+pub use crate::query::prefix::Prefix;
 pub use crate::query::row::{Projection, projected, read_projected};
 use crate::wire::key::Id;
 

@@ -17,6 +17,7 @@ pub fn model(model: &Model, errors: &mut Errors) {
     }
     unique_names(model, errors);
     variants_agree(model, errors);
+    enum_options(model, errors);
     for field in model.variants.iter().flat_map(|variant| &variant.fields) {
         options_agree(field, errors);
         companions(model, field, errors);
@@ -31,6 +32,22 @@ pub fn model(model: &Model, errors: &mut Errors) {
     }
     for (span, _) in model.fields().iter().filter_map(|field| field.expires).skip(1) {
         errors.at(span, "only one field can say when an entity expires: keep one `expires`");
+    }
+}
+
+fn enum_options(model: &Model, errors: &mut Errors) {
+    if let Some(span) = model.integer.filter(|_| model.shape != Shape::Integer) {
+        errors.at(span, "only an enum without data or `tag` can be stored as an integer");
+    }
+    let fallbacks = model.variants.iter().filter_map(|it| Some((it, it.fallback?)));
+    for (position, (variant, span)) in fallbacks.enumerate() {
+        if position > 0 {
+            errors.at(span, "an enum has one `fallback`: keep one");
+        } else if model.shape == Shape::Integer {
+            errors.at(span, "an `integer` enum cannot have a `fallback`: store it by name");
+        } else if model.shape == Shape::Names && !variant.holds_name() {
+            errors.at(span, "the fallback must keep the stored name, so that a save does not lose it: give it a `String`, as in `Other(String)`");
+        }
     }
 }
 

@@ -31,6 +31,8 @@ pub struct Model<'a> {
     /// The property that names the variant, for [`Shape::Tagged`].
     pub tag: Option<LitStr>,
     pub polymodel: Option<Span>,
+    /// Set if an enum without data is stored as its discriminant.
+    pub integer: Option<Span>,
     /// A struct counts as one variant.
     pub variants: Vec<Variant>,
 }
@@ -40,8 +42,10 @@ pub enum Shape {
     Struct,
     /// Stored as its one field.
     Newtype,
-    /// An enum without data, stored as a string.
+    /// An enum without data, stored as a string. Its fallback holds any other string.
     Names,
+    /// An enum without data, stored as its discriminant.
+    Integer,
     /// An enum stored as an entity with a tag.
     Tagged,
 }
@@ -55,6 +59,8 @@ pub struct Variant {
     pub ident: Option<Ident>,
     pub name: LitStr,
     pub extends: Vec<LitStr>,
+    /// Set if it stands for every stored name that the enum does not list.
+    pub fallback: Option<Span>,
     pub fields: Vec<Field>,
 }
 
@@ -107,6 +113,7 @@ impl<'a> Model<'a> {
             after_read: None,
             tag: None,
             polymodel: None,
+            integer: None,
             variants: Vec::new(),
         };
         let case = model.parse_options(errors);
@@ -125,6 +132,9 @@ impl<'a> Model<'a> {
         let is_enum = matches!(self.input.data, Data::Enum(_));
         if is_enum {
             known.push("tag");
+            if self.role == Role::Property {
+                known.push("integer");
+            }
         }
         if self.role == Role::Entity {
             known.extend(["kind", "legacy_kind", "parent", "secret_key", "validate", "after_read"]);
@@ -148,6 +158,7 @@ impl<'a> Model<'a> {
                 "secret_key" => self.secret = true,
                 "validate" => self.validate = Some(function(meta)?),
                 "after_read" => self.after_read = Some(function(meta)?),
+                "integer" => self.integer = Some(meta.path.span()),
                 "tag" => self.tag = Some(text(meta)?),
                 _ => self.polymodel = Some(meta.path.span()),
             }
@@ -169,23 +180,18 @@ impl<'a> Model<'a> {
             ident: None,
             name: self.kind.text.clone(),
             extends: Vec::new(),
+            fallback: None,
             fields,
         }];
     }
 
     fn parse_enum(&mut self, data: &syn::DataEnum, case: Option<Case>, errors: &mut Errors) {
-        let has_data = data.variants.iter().any(|variant| !variant.fields.is_empty());
-        let tagged = has_data || self.role == Role::Entity || self.tag.is_some();
-        self.shape = if tagged { Shape::Tagged } else { Shape::Names };
-        if tagged && self.tag.is_none() {
-            let name = if self.polymodel.is_some() { "class" } else { "type" };
-            self.tag = Some(LitStr::new(name, self.input.ident.span()));
-        }
         if data.variants.is_empty() {
             errors
                 .at(self.input.ident.span(), "an enum with no variants cannot be stored: add one");
         }
-        let mut known = vec!["rename", "rename_all"];
+        self.shape = Shape::Tagged;
+        let mut known = vec!["rename", "rename_all", "fallback"];
         if self.polymodel.is_some() {
             known.push("extends");
         }
@@ -193,9 +199,11 @@ impl<'a> Model<'a> {
             let mut name = stored_name(&variant.ident, case);
             let mut extends = Vec::new();
             let mut field_case = None;
+            let mut fallback = None;
             each_option(&variant.attrs, &known, errors, |option, meta| {
                 match option {
                     "rename" => name = text(meta)?,
+                    "fallback" => fallback = Some(meta.path.span()),
                     "extends" => extends.push(text(meta)?),
                     _ => field_case = Some(attributes::case(meta)?),
                 }
@@ -212,8 +220,20 @@ impl<'a> Model<'a> {
                 ident: Some(variant.ident.clone()),
                 name,
                 extends,
+                fallback,
                 fields,
             });
+        }
+        self.choose_enum_shape();
+    }
+
+    fn choose_enum_shape(&mut self) {
+        let has_data = self.variants.iter().any(|it| !it.fields.is_empty() && !it.holds_name());
+        if has_data || self.role == Role::Entity || self.tag.is_some() {
+            let name = if self.polymodel.is_some() { "class" } else { "type" };
+            self.tag.get_or_insert(LitStr::new(name, self.input.ident.span()));
+        } else {
+            self.shape = if self.integer.is_some() { Shape::Integer } else { Shape::Names };
         }
     }
 
@@ -294,6 +314,11 @@ impl<'a> Model<'a> {
 }
 
 impl Variant {
+    /// Whether it has the form of the fallback of an enum that is stored by name.
+    pub fn holds_name(&self) -> bool {
+        self.fallback.is_some()
+            && matches!(self.fields[..], [Field { member: Member::Unnamed(_), .. }])
+    }
     pub fn stored(&self) -> impl Iterator<Item = &Field> {
         self.fields.iter().filter(|field| !field.skip && field.rest.is_none())
     }

@@ -58,7 +58,7 @@ pub fn expand(input: &DeriveInput) -> syn::Result<TokenStream> {
         impl __td::Projection for #name {
             type Entity = #model;
 
-            fn properties() -> __td::Vec<&'static str> { [#(#properties),*].to_vec() }
+            fn properties() -> __td::Vec<&'static __td::FieldInfo> { [#(#properties),*].to_vec() }
 
             fn read(__key: &__td::Key<#model>, __entity: __td::EntityReader<'_>) -> __td::ValueResult<Self> {
                 __td::Ok(Self { #(#values),* })

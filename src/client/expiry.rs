@@ -18,7 +18,9 @@ impl Datastore {
     pub(super) fn is_expired<T: Entity>(&self, entity: &[u8]) -> bool {
         T::SCHEMA.expires.is_some()
             && !self.options.include_expired
-            && expiry_of::<T>(entity).is_some_and(|time| time <= Micros::of(self.clock().now()))
+            && expiry_of::<T>(entity).is_some_and(|time| {
+                time <= self.options.read_time.unwrap_or_else(|| Micros::of(self.clock().now()))
+            })
     }
 
     /// Whether a write may take the entity for absent. The service's clock must agree, so that a

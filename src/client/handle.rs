@@ -84,6 +84,7 @@ impl Datastore {
         let options = HandleOptions {
             partition: Arc::new(root.clone()),
             view: View::Latest,
+            read_time: None,
             meters: Meters::default(),
             timeout: retry.timeout,
             read_only: false,
@@ -151,7 +152,11 @@ impl Datastore {
     /// The service keeps the past hour, and with point-in-time recovery whole minutes of the past week.
     #[must_use]
     pub fn at(&self, time: SystemTime) -> Self {
-        self.read_only().with(|options| options.view = View::At(Micros::of(time)))
+        let time = Micros::of(time);
+        self.read_only().with(|options| {
+            options.view = View::At(time);
+            options.read_time = Some(time);
+        })
     }
 
     /// A handle whose writes and transactions find out what became of a commit whose reply was

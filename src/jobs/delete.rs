@@ -74,7 +74,7 @@ impl<T: Entity> Row for VersionedKey<T> {
     type Entity = T;
 
     fn select() -> Select {
-        Select::Entities
+        Select::CheckedEntities
     }
 
     fn decode(row: RawRow<'_>) -> Result<Self> {

@@ -202,7 +202,7 @@ impl<'a, T: Entity, R: Row<Entity = T>> Scanner<'a, T, R> {
             let token: Option<PageToken> =
                 checkpoint.state.token.as_deref().map(str::parse).transpose()?;
             let page = context
-                .with_retries(|| query.page(context.next_batch_size(), token.as_ref()))
+                .with_retries(|| query.bounded_page(context.next_batch_size(), token.as_ref()))
                 .await?;
             let rows = page.items.len();
             if rows > 0 {

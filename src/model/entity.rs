@@ -6,8 +6,10 @@ use super::codec::dotted;
 use super::codec::read::EntityReader;
 use super::codec::write::EntityWriter;
 use super::companion::Companion;
-use super::{Form, Property, ValueError};
+use super::variants::OnlyIn;
+use super::{Form, Property, Value, ValueError};
 use crate::error::Error;
+use crate::wire::raw::{Data, Raw};
 
 /// A model: a type that is stored as the entities of one kind.
 ///
@@ -98,12 +100,38 @@ pub struct FieldInfo {
     pub index: Index,
     pub stamp: Option<Stamp>,
     pub dotted: bool,
+    pub default: Option<fn() -> Result<Value, ValueError>>,
+    /// Set for a field that not every variant of its enum has.
+    pub only_in: Option<OnlyIn>,
 }
 
 impl FieldInfo {
     /// A property that no attribute describes.
     pub(crate) const fn indexed(name: &'static str, form: Form) -> Self {
-        Self { name, aliases: &[], form, index: Index::Yes, stamp: None, dotted: false }
+        Self {
+            name,
+            aliases: &[],
+            form,
+            index: Index::Yes,
+            stamp: None,
+            dotted: false,
+            default: None,
+            only_in: None,
+        }
+    }
+
+    /// The field's default, if that is what `stored` reads as.
+    pub(crate) fn default_in_place_of(
+        &self,
+        stored: Option<Raw<'_>>,
+    ) -> Option<Result<Value, ValueError>> {
+        let is_unset = stored.is_none_or(|it| it.data == Data::Null && !self.form.nullable);
+        self.default.filter(|_| is_unset).map(|default| default())
+    }
+
+    /// The same field, for an enum in which only some variants have it.
+    pub const fn only_in(self, only_in: OnlyIn) -> Self {
+        Self { only_in: Some(only_in), ..self }
     }
 
     /// Whether the property with this name is the field, by any of its names, or a dotted part of it.

@@ -1,6 +1,8 @@
 //! What the compiler needs to know about a field's type.
 
+use super::entity::FieldInfo;
 use super::names::Check;
+use super::variants::Variants;
 
 /// How a type is stored, which decides what a field of that type may be used for.
 ///
@@ -11,6 +13,12 @@ pub struct Form {
     pub(crate) base: Base,
     pub(crate) list: bool,
     pub(crate) nullable: bool,
+    /// Set for an enum that is stored by name.
+    pub(crate) variants: Option<&'static Variants>,
+    /// Set for a struct or an enum with data. It is a function, since a type can hold itself.
+    pub(crate) fields: Option<fn() -> &'static [FieldInfo]>,
+    /// Whether the stored bytes sort unlike the values.
+    is_opaque: bool,
     /// Whether indexing it indexes timestamps that no attribute of their own asked for.
     holds_time: bool,
     /// Whether it holds a struct that is not marked `shared`.
@@ -37,6 +45,9 @@ impl Form {
             base,
             list: false,
             nullable: false,
+            variants: None,
+            fields: None,
+            is_opaque: false,
             holds_time: matches!(base, Base::Time),
             holds_unshared: false,
             holds_struct: false,
@@ -49,6 +60,19 @@ impl Form {
 
     #[doc(hidden)]
     pub const SHARED_STRUCT: Self = Self { holds_struct: true, ..Self::of(Base::Embedded) };
+
+    /// Bytes that encode some other value.
+    pub(crate) const OPAQUE: Self = Self { is_opaque: true, ..Self::of(Base::Other) };
+
+    #[doc(hidden)]
+    pub const fn with_fields(self, fields: fn() -> &'static [FieldInfo]) -> Self {
+        Self { fields: Some(fields), ..self }
+    }
+
+    #[doc(hidden)]
+    pub const fn of_names(variants: &'static Variants) -> Self {
+        Self { variants: Some(variants), ..Self::of(Base::Text) }
+    }
 
     pub(crate) const fn optional(self) -> Self {
         let reason = "`Option<Option<_>>` cannot be stored, as both would be null: use an enum";
@@ -70,7 +94,14 @@ impl Form {
     }
 
     pub(crate) const fn in_map(self) -> Self {
-        Self { base: Base::Embedded, list: false, nullable: false, ..self }
+        Self {
+            base: Base::Embedded,
+            list: false,
+            nullable: false,
+            variants: None,
+            fields: None,
+            ..self
+        }
     }
 
     pub(crate) const fn is_embedded(self) -> bool {
@@ -142,6 +173,53 @@ pub mod rules {
         require(
             !form.holds_unshared,
             "a struct inside a `shared` model must be `#[datastore(shared)]` too",
+        )
+    }
+
+    pub const fn comparable(form: Form) -> Check {
+        if form.list {
+            return Err(
+                "a list cannot be compared or sorted as a whole: use `contains`, `any` or `element`",
+            );
+        }
+        require(
+            !form.is_embedded(),
+            "a struct, a map or an enum with data cannot be compared or sorted as a whole: use a \
+             field inside it, `is_null()`, or a variant's filter such as `is_open()`; in a list, \
+             put that inside `any`",
+        )
+    }
+
+    pub const fn ranged(form: Form) -> Check {
+        if form.is_opaque {
+            return Err(
+                "`Json` and `Compressed` are stored as bytes that do not sort as the values do: put what you sort by in a field of its own",
+            );
+        }
+        comparable(form)
+    }
+
+    pub const fn sortable(form: Form) -> Check {
+        if form.variants.is_some() && !form.list {
+            return Err(
+                "this enum is stored by name, so the index has it in alphabetical order: add \
+                        `#[datastore(integer)]` to it to sort as declared, or sort `by_name()`",
+            );
+        }
+        ranged(form)
+    }
+
+    pub const fn named(form: Form) -> Check {
+        require(
+            form.variants.is_some() && !form.list,
+            "`by_name` needs an enum that is stored by name",
+        )
+    }
+
+    pub const fn list(form: Form) -> Check {
+        require(
+            form.list,
+            "a `Vec<u8>` is stored as one byte string, which has no elements: use `eq`",
         )
     }
 

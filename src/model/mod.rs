@@ -11,6 +11,7 @@ pub(crate) mod property;
 pub(crate) mod save;
 pub(crate) mod stored;
 pub(crate) mod types;
+pub(crate) mod variants;
 
 pub use codec::read::ValueReader;
 pub use codec::write::ValueWriter;

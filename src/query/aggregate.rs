@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 
 use super::field::Field;
 use super::markers::{Number, PlainIndex};
+use super::path::FieldPath;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::form::Base;
 use crate::model::{Entity, Property, Value};
@@ -16,11 +17,11 @@ pub struct Aggregate<E, O> {
 }
 
 #[doc(hidden)]
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 pub enum Aggregation {
     Count { up_to: Option<u64> },
-    Sum(String),
-    Average(String),
+    Sum(FieldPath),
+    Average(FieldPath),
 }
 
 impl Aggregation {
@@ -28,10 +29,10 @@ impl Aggregation {
         matches!(self, Self::Count { .. })
     }
 
-    pub(crate) fn property(&self) -> Option<&str> {
+    pub(crate) fn field(&self) -> Option<&FieldPath> {
         match self {
             Self::Count { .. } => None,
-            Self::Sum(name) | Self::Average(name) => Some(name),
+            Self::Sum(field) | Self::Average(field) => Some(field),
         }
     }
 }
@@ -62,7 +63,7 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
         I: PlainIndex,
         V: Number,
     {
-        Aggregate::new(Aggregation::Sum(self.path.to_string()))
+        Aggregate::new(Aggregation::Sum(self.path.clone()))
     }
 
     /// The mean of this field, which is `None` over no values.
@@ -71,7 +72,7 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
         I: PlainIndex,
         V: Number,
     {
-        Aggregate::new(Aggregation::Average(self.path.to_string()))
+        Aggregate::new(Aggregation::Average(self.path.clone()))
     }
 }
 
@@ -134,6 +135,8 @@ impl<E, O> Clone for Aggregate<E, O> {
 
 impl<E, O> fmt::Debug for Aggregate<E, O> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.aggregation.fmt(f)
+        f.debug_struct("Aggregate")
+            .field("field", &self.aggregation.field().map(|it| &it.name))
+            .finish_non_exhaustive()
     }
 }

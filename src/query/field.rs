@@ -1,83 +1,74 @@
 //! Typed handles for a model's fields.
 
-use std::borrow::Cow;
+use std::any::Any;
 use std::fmt;
 use std::marker::PhantomData;
+use std::ops::Deref;
+use std::sync::OnceLock;
 
-use super::KEY;
-use super::filter::{Arity, Comparison, Filter, Node, Order, Target};
+use super::filter::{Comparison, Filter, IndexChoice, Node, Order, Target, Test, VariantSet};
 use super::index::Direction;
 use super::markers::{HasScope, InScope, Indexed, List, Nested, Operand, PlainIndex, Queryable};
-use super::plan::floats;
-use crate::error::{Error, Result};
-use crate::model::companion::{Companion, CompanionKind};
-use crate::model::entity::FieldInfo;
-use crate::model::form::Base;
+use super::path::{FieldPath, Writers};
+use super::prefix::Prefix;
+use crate::error::Result;
+use crate::model::companion::CompanionKind;
+use crate::model::form::rules;
+use crate::model::variants::Variants;
 use crate::model::{Entity, Key, Property, Record, Value};
 
 /// A field of the model `E` that holds a `V` and is indexed as `I` says.
 ///
 /// Handles come from the model's `fields()`. They make [`Filter`]s, [`Order`]s,
-/// [`Aggregate`](super::Aggregate)s and [`Transform`](super::Transform)s.
+/// [`Aggregate`](super::Aggregate)s and [`Transform`](super::Transform)s. The handle of a struct or
+/// of an enum with data derefs to the handles of what is in it.
 ///
-/// The service leaves an entity out of a query if a property that the query filters or sorts by is
-/// missing from it. Null is a value, and sorts before all others.
+/// A filter means what it would in Rust. A range passes only real values, so never `None` or NaN,
+/// while `ne` and `not_in` pass both. A field inside a variant, an `Option` or a list passes no
+/// filter where it does not exist.
 pub struct Field<E, V, I> {
-    pub(super) path: Cow<'static, str>,
-    pub(super) info: &'static FieldInfo,
-    pub(super) default: Option<fn() -> V>,
-    arity: Arity,
-    /// Whether other languages may have stored integers among its doubles.
-    mixed_numbers: bool,
+    pub(crate) path: FieldPath,
     scope: Option<Result<Value>>,
-    types: PhantomData<fn() -> (E, I)>,
+    /// The `V::Fields<E>` that it derefs to.
+    inner: OnceLock<Box<dyn Any + Send + Sync>>,
+    types: PhantomData<fn() -> (E, V, I)>,
 }
 
-/// Where in an entity a set of handles points.
-#[doc(hidden)]
-#[derive(Debug)]
-pub struct Prefix {
-    path: String,
-    arity: Arity,
+/// Fails the build of the calling method if one of the [`rules`] rejects the type.
+macro_rules! require {
+    ($rule:ident, $ty:ty) => {
+        const {
+            if let Err(message) = rules::$rule(<$ty as Property>::FORM) {
+                panic!("{}", message)
+            }
+        }
+    };
 }
+pub(crate) use require;
 
-impl Prefix {
-    pub const fn root() -> Self {
-        Self { path: String::new(), arity: Arity::One }
+impl<E, V, I> Field<E, V, I> {
+    pub(super) fn at(path: FieldPath) -> Self {
+        Self { path, scope: None, inner: OnceLock::new(), types: PhantomData }
     }
 
-    pub fn field<E: Entity, V, I>(
-        &self,
-        info: &'static FieldInfo,
-        default: Option<fn() -> V>,
-    ) -> Field<E, V, I> {
-        let path = match self.path.as_str() {
-            "" => Cow::Borrowed(info.name),
-            path => Cow::Owned(format!("{path}.{}", info.name)),
-        };
-        let arity = if info.form.list { Arity::Many } else { self.arity };
-        let mixed_numbers = E::SCHEMA.shared && info.form.base == Base::Float;
-        Field { path, info, default, arity, mixed_numbers, scope: None, types: PhantomData }
-    }
-
-    pub fn variant<E: Entity>(&self, tag: &'static FieldInfo, name: &str) -> Filter<E> {
-        self.field::<E, String, Indexed>(tag, None).eq(name)
+    fn retyped<W, J>(&self) -> Field<E, W, J> {
+        Field { scope: self.scope.clone(), ..Field::at(self.path.clone()) }
     }
 }
 
 impl<E: Entity> Field<E, Key<E>, Indexed> {
     /// The entity's key. `fields().key()` is the same, unless the model has a field of that name.
     pub fn key() -> Self {
-        Prefix::root().field(const { &FieldInfo::indexed(KEY, Key::<E>::FORM) }, None)
+        Self::at(FieldPath::key())
     }
 }
 
 impl Record {
     /// A handle for querying records by a property, which must be indexed. `a.b` is the property
-    /// `b` of the embedded entity `a`. On an array, a comparison matches if any element does.
+    /// `b` of the embedded entity `a`. On an array, a comparison matches if any element does, and an
+    /// order leaves out the entities that lack the property.
     pub fn field(name: impl Into<String>) -> Field<Self, Value, Indexed> {
-        let any = Prefix::root().field(const { &FieldInfo::indexed("", Value::FORM) }, None);
-        Field { path: Cow::Owned(name.into()), arity: Arity::Unknown, ..any }
+        Field::at(FieldPath::unmodelled(name.into()))
     }
 }
 
@@ -87,7 +78,8 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
     where
         I: Queryable,
     {
-        self.compare(Comparison::Eq, value.value())
+        require!(comparable, V);
+        self.test(self.operands([value]).map(Test::Among))
     }
 
     /// Matches values less than `value`.
@@ -95,6 +87,7 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
     where
         I: Queryable,
     {
+        require!(ranged, V);
         self.compare(Comparison::Lt, value.value())
     }
 
@@ -103,6 +96,7 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
     where
         I: Queryable,
     {
+        require!(ranged, V);
         self.compare(Comparison::Le, value.value())
     }
 
@@ -111,6 +105,7 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
     where
         I: Queryable,
     {
+        require!(ranged, V);
         self.compare(Comparison::Gt, value.value())
     }
 
@@ -119,6 +114,7 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
     where
         I: Queryable,
     {
+        require!(ranged, V);
         self.compare(Comparison::Ge, value.value())
     }
 
@@ -127,7 +123,8 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
     where
         I: PlainIndex,
     {
-        self.not_in([value])
+        require!(comparable, V);
+        self.plain_test(self.operands([value]).map(Test::NotAmong))
     }
 
     /// Matches any of `values`, and nothing if there are none. Past the service's 30 the query is
@@ -136,7 +133,8 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
     where
         I: PlainIndex,
     {
-        self.among(values.into_iter().map(Operand::value), Target::one_of)
+        require!(comparable, V);
+        self.plain_test(self.operands(values).map(Test::Among))
     }
 
     /// Matches values that are none of `values`.
@@ -144,7 +142,8 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
     where
         I: PlainIndex,
     {
-        self.among(values.into_iter().map(Operand::value), Target::none_of)
+        require!(comparable, V);
+        self.plain_test(self.operands(values).map(Test::NotAmong))
     }
 
     /// Matches strings that start with `prefix`.
@@ -160,12 +159,14 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
         }
     }
 
-    /// Sorts by this field, least first.
+    /// Sorts by this field, least first. `None` is the least, and so is a field that does not exist
+    /// in an entity's variant. The elements of a list sort it by the least one that the filter passes.
     pub fn asc(&self) -> Order<E>
     where
         I: Queryable,
     {
-        self.order(Direction::Ascending)
+        require!(sortable, V);
+        Order::new(self.target(), Direction::Ascending)
     }
 
     /// Sorts by this field, greatest first.
@@ -173,7 +174,14 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
     where
         I: Queryable,
     {
-        self.order(Direction::Descending)
+        require!(sortable, V);
+        Order::new(self.target(), Direction::Descending)
+    }
+
+    /// The name of an enum's variant, to sort alphabetically.
+    pub fn by_name(&self) -> Field<E, String, I> {
+        require!(named, V);
+        self.retyped()
     }
 
     /// Matches lists that hold `value`.
@@ -182,6 +190,8 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
         I: PlainIndex,
         V: List,
     {
+        require!(list, V);
+        require!(comparable, V::Item);
         self.element().eq(value)
     }
 
@@ -191,25 +201,87 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
         I: PlainIndex,
         V: List,
     {
+        require!(list, V);
+        require!(comparable, V::Item);
         self.element().is_in(values)
     }
 
-    /// A list's elements, for other comparisons. One element must meet all of a query's ranges.
+    /// A list's elements, for a range, an order or a sum. One element must meet all the ranges that
+    /// are joined by `and`.
     pub fn element(&self) -> Field<E, V::Item, Indexed>
     where
         I: PlainIndex,
         V: List,
     {
-        self.retyped(None)
+        require!(list, V);
+        Field::at(self.path.elements())
     }
 
-    /// The handles of an embedded struct's fields.
+    /// Matches lists in which one element passes the whole of `filter`.
+    ///
+    /// The service finds the candidates and the client checks them, so this reads whole entities
+    /// even for keys or a count.
+    ///
+    /// ```
+    /// # use typed_datastore::{Entity, Property};
+    /// #[derive(Entity)]
+    /// struct Team {
+    ///     #[datastore(index)]
+    ///     members: Vec<Member>,
+    /// }
+    ///
+    /// #[derive(Property)]
+    /// struct Member {
+    ///     #[datastore(index)]
+    ///     user: String,
+    ///     #[datastore(index)]
+    ///     role: String,
+    /// }
+    ///
+    /// let members = Team::fields().members();
+    /// let run_by_eve = members.any(|member| member.user().eq("eve").and(member.role().eq("admin")));
+    /// ```
+    pub fn any(&self, filter: impl FnOnce(Field<E, V::Item, Indexed>) -> Filter<E>) -> Filter<E>
+    where
+        I: PlainIndex,
+        V: List,
+    {
+        require!(list, V);
+        let list = self.path.elements();
+        let element = FieldPath { bound_steps: list.steps.len(), ..list.clone() };
+        filter(Field::at(element))
+            .wrapped(|filter| Node::Element { list, filter: Box::new(filter) })
+    }
+
+    /// Matches lists in which no element passes `filter`, and so empty ones too.
+    ///
+    /// No index can find those, so the client checks every entity that the rest of the query passes.
+    pub fn none(&self, filter: impl FnOnce(Field<E, V::Item, Indexed>) -> Filter<E>) -> Filter<E>
+    where
+        I: PlainIndex,
+        V: List,
+    {
+        require!(list, V);
+        self.any(filter).wrapped(Node::not)
+    }
+
+    /// Matches lists that have an element.
+    pub fn is_not_empty(&self) -> Filter<E>
+    where
+        I: PlainIndex,
+        V: List,
+    {
+        require!(list, V);
+        self.element().plain_test(Ok(Test::Exists))
+    }
+
+    /// The handles of an embedded struct's fields, or of an enum's variants and their fields.
     pub fn fields(&self) -> V::Fields<E>
     where
         I: PlainIndex,
         V: Nested,
     {
-        V::fields(Prefix { path: self.path.to_string(), arity: self.arity })
+        V::fields(Prefix(self.path.clone()))
     }
 
     /// Keeps a query to the entities whose scope field equals `scope`.
@@ -217,57 +289,66 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
     where
         I: HasScope,
     {
-        Field { scope: Some(scope.value()), ..self.retyped(self.default) }
+        Field { scope: Some(scope.value()), ..self.retyped() }
     }
 
     /// Vouches that a `shared` model's float field holds no integers, such as Node writes for
-    /// whole numbers, so that it can be sorted.
-    pub fn doubles_only(self) -> Self {
-        Self { mixed_numbers: false, ..self }
-    }
-
-    pub(crate) fn path(&self) -> &str {
-        &self.path
-    }
-
-    fn retyped<W, J>(&self, default: Option<fn() -> W>) -> Field<E, W, J> {
-        let Self { info, arity, mixed_numbers, .. } = *self;
-        let path = self.path.clone();
-        let scope = self.scope.clone();
-        Field { path, info, default, arity, mixed_numbers, scope, types: PhantomData }
-    }
-
-    fn plain(&self) -> Target {
-        Target::Property { path: self.path.clone(), arity: self.arity }
+    /// whole numbers. A query then need not look for them, and sorts in one part.
+    pub fn doubles_only(mut self) -> Self {
+        if self.path.mixes_numbers() {
+            self.path.writers = Writers::AnyWithDoubles;
+        }
+        self
     }
 
     fn target(&self) -> Result<Target>
     where
         I: Queryable,
     {
-        let scope = self.scope.clone().transpose()?;
-        if scope.is_none() && !I::SHARDED {
-            return Ok(self.plain());
-        }
-        let serves = |companion: &&Companion<'_>| match companion.kind {
-            CompanionKind::Scope(_) => scope.is_some(),
-            CompanionKind::Shards(_) => scope.is_none(),
-            CompanionKind::Expiry(_) => false,
+        let index = match self.scope.clone().transpose()? {
+            Some(scope) => IndexChoice::Scoped(self.scope_field()?, scope),
+            None if I::SHARDED => IndexChoice::Sharded,
+            None => IndexChoice::Plain,
         };
-        let mut companions = E::SCHEMA.companions.iter().filter(serves);
-        match companions.find(|companion| companion.field == self.path) {
-            Some(companion) => Ok(Target::Companion { companion: *companion, scope }),
-            None => Err(Error::invalid_query(format!("{:?} has no such index", self.path))),
-        }
+        Ok(Target { field: self.path.clone(), index })
     }
 
-    fn comparable(&self, value: Result<Value>) -> Result<Value> {
-        match value.map_err(|error| error.context(format_args!("filter on {:?}", self.path)))? {
-            Value::Array(_) | Value::Record(_) => Err(Error::invalid_query(format!(
-                "{:?} cannot be compared as a whole: use `contains` for a list, and `fields` for a struct",
-                self.path
-            ))),
-            value => Ok(value),
+    fn scope_field(&self) -> Result<&'static str> {
+        let mut companions = E::SCHEMA.companions.iter().filter(|it| it.field == self.path.name);
+        let scope = companions.find_map(|companion| match companion.kind {
+            CompanionKind::Scope(scope) => Some(scope),
+            _ => None,
+        });
+        scope.ok_or_else(|| self.path.refusal("has no scoped index"))
+    }
+
+    fn test(&self, test: Result<Test<Value>>) -> Filter<E>
+    where
+        I: Queryable,
+    {
+        Filter::from_node(self.target().and_then(|target| Ok(target.test(test?))))
+    }
+
+    fn plain_test(&self, test: Result<Test<Value>>) -> Filter<E> {
+        Filter::from_node(test.map(|test| Target::plain(self.path.clone()).test(test)))
+    }
+
+    /// The values, but for NaN, which nothing equals.
+    fn operands(&self, values: impl IntoIterator<Item = impl Operand<V>>) -> Result<Vec<Value>> {
+        let operands = values.into_iter().map(|value| self.operand(value.value()));
+        operands.filter(|operand| !operand.as_ref().is_ok_and(is_nan)).collect()
+    }
+
+    fn operand(&self, value: Result<Value>) -> Result<Value> {
+        let name = &*self.path.name;
+        match value {
+            Ok(Value::Array(_) | Value::Record(_)) => {
+                Err(self.path.refusal("cannot be compared with an array or an embedded entity"))
+            }
+            Ok(value) => Ok(value),
+            Err(error) => {
+                Err(error.context(format_args!("filter on {name:?}")).with_property(name))
+            }
         }
     }
 
@@ -275,67 +356,67 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
     where
         I: Queryable,
     {
-        Filter::from_node(self.target().and_then(|target| {
-            Ok(match self.comparable(value)? {
-                Value::Double(double) if self.mixed_numbers => {
-                    floats::compare(&target, comparison, double)
-                }
-                value => target.compare(comparison, value),
-            })
+        let nothing = Test::Among(Vec::new());
+        self.test(self.operand(value).and_then(|value| match (value, V::FORM.variants) {
+            (value, _) if is_nan(&value) => Ok(nothing),
+            // Every real value is above `None`.
+            (Value::Null, _) if comparison.is_lower_bound() => Ok(Test::NotNull),
+            (Value::Null, _) => Ok(nothing),
+            (Value::String(name), Some(variants)) => {
+                self.variant_range(variants, comparison, &name)
+            }
+            (value, _) => Ok(Test::Compare(comparison, value)),
         }))
     }
 
-    fn among(
+    fn variant_range(
         &self,
-        values: impl Iterator<Item = Result<Value>>,
-        condition: fn(Target, Vec<Value>) -> Node,
-    ) -> Filter<E> {
-        let values: Result<Vec<_>> = values.map(|value| self.comparable(value)).collect();
-        let values =
-            values.map(|it| if self.mixed_numbers { floats::with_integers(it) } else { it });
-        Filter::from_node(values.map(|values| condition(self.plain(), values)))
-    }
-
-    fn order(&self, direction: Direction) -> Order<E>
-    where
-        I: Queryable,
-    {
-        let target = if self.mixed_numbers {
-            Err(Error::invalid_query(format!(
-                "{:?} cannot be sorted: Node stores whole floats as integers, which sort before \
-                 every double; if this field holds none, say so with `doubles_only()`",
-                self.path
-            )))
-        } else {
-            self.target()
+        variants: &'static Variants,
+        comparison: Comparison,
+        name: &str,
+    ) -> Result<Test<Value>> {
+        let bound = variants.position(name.as_bytes()).filter(|at| variants.fallback != Some(*at));
+        let Some(bound) = bound else {
+            return Err(self.path.refusal("has no order among the names that its fallback holds: compare with another variant"));
         };
-        Order::new(target, direction)
+        let passes =
+            |at: &usize| comparison.allows(variants.ranks[*at].cmp(&variants.ranks[bound]));
+        let positions = (0..variants.ranks.len()).filter(passes).collect();
+        Ok(Test::Variant(VariantSet { variants, positions }))
     }
 }
 
 impl<E: Entity, V: Property, I> Field<E, Option<V>, I> {
-    /// Matches entities in which the field is null. The service cannot find those that lack it.
+    /// Matches entities in which the field is `None`.
     pub fn is_null(&self) -> Filter<E>
     where
         I: Queryable,
     {
-        self.compare(Comparison::Eq, Ok(Value::Null))
+        self.test(Ok(Test::Among(vec![Value::Null])))
     }
 
     /// Matches entities in which the field has a value.
+    ///
+    /// A struct is found through one of its fields that is indexed and always has a value. For a
+    /// struct with no such field, a list or a map, the client checks every entity that the rest of
+    /// the query passes.
     pub fn is_not_null(&self) -> Filter<E>
     where
         I: Queryable,
     {
-        self.compare(Comparison::Gt, Ok(Value::Null))
+        self.test(Ok(Test::NotNull))
     }
 }
 
 impl<E: Entity, V: Property> Field<E, V, InScope> {
     /// Matches the whole scope, for a query with no range or order, such as a count.
     pub fn all(&self) -> Filter<E> {
-        self.compare(Comparison::Ge, Ok(Value::Null))
+        self.test(Ok(Test::Exists))
     }
+}
+
+fn is_nan(value: &Value) -> bool {
+    matches!(value, Value::Double(double) if double.is_nan())
 }
 
 /// The least string above all that start with `prefix`.
@@ -346,14 +427,26 @@ fn successor(prefix: &str) -> Option<String> {
     Some(end)
 }
 
-impl<E: Entity, V: Property, I> Clone for Field<E, V, I> {
+impl<E: Entity, V: Property + Nested, I: PlainIndex> Deref for Field<E, V, I>
+where
+    V::Fields<E>: Send + Sync + 'static,
+{
+    type Target = V::Fields<E>;
+
+    fn deref(&self) -> &V::Fields<E> {
+        let inner = self.inner.get_or_init(|| Box::new(self.fields()));
+        inner.downcast_ref().expect("only this method fills it, and with this type")
+    }
+}
+
+impl<E, V, I> Clone for Field<E, V, I> {
     fn clone(&self) -> Self {
-        self.retyped(self.default)
+        self.retyped()
     }
 }
 
 impl<E, V, I> fmt::Debug for Field<E, V, I> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Field").field(&self.path).finish()
+        f.debug_tuple("Field").field(&self.path.name).finish()
     }
 }

@@ -1,13 +1,14 @@
 //! Filters and sort orders, as plain values.
 
-use std::borrow::Cow;
+use std::cmp::Ordering;
 use std::fmt;
 use std::marker::PhantomData;
 
 use super::index::Direction;
+use super::path::FieldPath;
 use crate::error::{Error, Result};
 use crate::model::Value;
-use crate::model::companion::Companion;
+use crate::model::variants::Variants;
 
 /// How deep `and` and `or` may alternate.
 const MAX_NESTING: usize = 20;
@@ -26,17 +27,97 @@ pub struct Filter<E> {
 pub(crate) enum Node {
     All(Vec<Node>),
     Any(Vec<Node>),
-    Compare(Target, Comparison, Value),
-    Among { target: Target, values: Vec<Value>, negated: bool },
+    /// Some value of the field passes the test.
+    Test(Target, Test<Value>),
+    /// One element of the list passes the filter.
+    Element {
+        list: FieldPath,
+        filter: Box<Node>,
+    },
+    /// No index serves this, so the client checks it.
+    Not(Box<Node>),
+}
+
+/// What one value must be. `V` is the form of the operands.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Test<V> {
+    Among(Vec<V>),
+    NotAmong(Vec<V>),
+    /// Only a value of the operand's own type passes, so never null or NaN.
+    Compare(Comparison, V),
+    /// A range on an enum that is stored by name.
+    Variant(VariantSet),
+    NotNull,
+    /// Any value at all, null too.
+    Exists,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Comparison {
-    Eq,
     Lt,
     Le,
     Gt,
     Ge,
+}
+
+impl Comparison {
+    /// Whether a value passes that stands in this order to the operand.
+    pub fn allows(self, order: Ordering) -> bool {
+        match self {
+            Self::Lt => order.is_lt(),
+            Self::Le => order.is_le(),
+            Self::Gt => order.is_gt(),
+            Self::Ge => order.is_ge(),
+        }
+    }
+
+    pub fn is_lower_bound(self) -> bool {
+        matches!(self, Self::Gt | Self::Ge)
+    }
+}
+
+/// Some variants of an enum.
+#[derive(Debug, Clone)]
+pub(crate) struct VariantSet {
+    pub variants: &'static Variants,
+    pub positions: Vec<usize>,
+}
+
+impl PartialEq for VariantSet {
+    fn eq(&self, other: &Self) -> bool {
+        self.positions == other.positions
+    }
+}
+
+/// A field, and the index that a filter or an order reads it from.
+#[derive(Debug, Clone)]
+pub(crate) struct Target {
+    pub field: FieldPath,
+    pub index: IndexChoice,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum IndexChoice {
+    Plain,
+    Sharded,
+    /// Within the scope where this other field of the model has this value.
+    Scoped(&'static str, Value),
+}
+
+impl Target {
+    pub fn plain(field: FieldPath) -> Self {
+        Self { field, index: IndexChoice::Plain }
+    }
+
+    pub fn test(self, test: Test<Value>) -> Node {
+        Node::Test(self, test)
+    }
+}
+
+impl Node {
+    pub fn not(self) -> Self {
+        Self::Not(Box::new(self))
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -45,47 +126,15 @@ enum Connective {
     Or,
 }
 
-/// The index that a filter or an order reads.
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Target {
-    Property { path: Cow<'static, str>, arity: Arity },
-    Companion { companion: Companion<'static>, scope: Option<Value> },
-}
-
-/// How many values one entity has for a property.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Arity {
-    One,
-    Many,
-    /// There is no model to say.
-    Unknown,
-}
-
-impl Target {
-    pub fn compare(self, comparison: Comparison, value: Value) -> Node {
-        Node::Compare(self, comparison, value)
-    }
-
-    pub fn one_of(self, values: Vec<Value>) -> Node {
-        Node::Among { target: self, values, negated: false }
-    }
-
-    pub fn none_of(self, values: Vec<Value>) -> Node {
-        Node::Among { target: self, values, negated: true }
-    }
-
-    /// The property that the user knows it by.
-    pub fn name(&self) -> &str {
-        match self {
-            Self::Property { path, .. } => path,
-            Self::Companion { companion, .. } => companion.field,
-        }
-    }
-}
-
 impl<E> Filter<E> {
     pub(crate) fn from_node(node: Result<Node>) -> Self {
         Self { node, nesting: 0, model: PhantomData }
+    }
+
+    /// Puts the filter inside one more level of nesting.
+    pub(super) fn wrapped(self, wrap: impl FnOnce(Node) -> Node) -> Self {
+        let inner = Self { nesting: self.nesting + 1, ..Self::from_node(self.node.map(wrap)) };
+        Self::all([inner])
     }
 
     /// Matches what both match.
@@ -164,13 +213,13 @@ impl<E> IntoFilter<E> for Option<Filter<E>> {
 /// A sort order for the entities of the model `E`, from a field's `asc` or `desc`.
 pub struct Order<E> {
     pub(crate) target: Result<Target>,
-    pub(crate) descending: bool,
+    pub(crate) direction: Direction,
     model: PhantomData<fn() -> E>,
 }
 
 impl<E> Order<E> {
     pub(crate) fn new(target: Result<Target>, direction: Direction) -> Self {
-        Self { target, descending: direction == Direction::Descending, model: PhantomData }
+        Self { target, direction, model: PhantomData }
     }
 }
 
@@ -195,10 +244,7 @@ impl<E> fmt::Debug for Filter<E> {
 
 impl<E> fmt::Debug for Order<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let field = self.target.as_ref().map(Target::name);
-        f.debug_struct("Order")
-            .field("field", &field)
-            .field("descending", &self.descending)
-            .finish()
+        let field = self.target.as_ref().map(|target| &target.field.name);
+        f.debug_struct("Order").field("field", &field).field("direction", &self.direction).finish()
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::marker::PhantomData;
 
-use super::field::Prefix;
+use super::prefix::Prefix;
 use crate::error::Result;
 use crate::model::{Property, Value};
 

@@ -2,17 +2,23 @@
 
 use std::sync::Arc;
 
+use super::KEY;
 use super::field::Field;
 use super::markers::PlainIndex;
 use super::plan::Select;
 use crate::error::{ErrorKind, Result};
+use crate::model::Value;
 use crate::model::codec::read::{EntityReader, ReadContext};
+use crate::model::codec::write::WriteContext;
+use crate::model::entity::{Codec, FieldInfo};
 use crate::model::stored::Revision;
+use crate::model::types::value::recast;
 use crate::model::{Entity, Key, Property, Stored, ValueError};
 use crate::wire::key::RawKey;
 use crate::wire::partition::Partition;
 use crate::wire::protobuf::Malformed;
 use crate::wire::raw;
+use crate::wire::raw::Raw;
 
 /// A query's row: a [`Stored`] entity, a [`Key`], a [`Projection`], or a `Result` of one of those.
 pub trait Row: Sized + Send + 'static {
@@ -91,7 +97,7 @@ pub trait Projection: Sized + Send + 'static {
     type Entity: Entity;
 
     #[doc(hidden)]
-    fn properties() -> Vec<&'static str>;
+    fn properties() -> Vec<&'static FieldInfo>;
 
     #[doc(hidden)]
     fn read(key: &Key<Self::Entity>, entity: EntityReader<'_>) -> Result<Self, ValueError>;
@@ -101,26 +107,46 @@ impl<P: Projection> Row for P {
     type Entity = P::Entity;
 
     fn select() -> Select {
-        Select::Properties(P::properties())
+        // The hook takes a whole value.
+        match P::Entity::SCHEMA.after_read {
+            Some(_) => Select::Entities,
+            None => Select::Properties(P::properties()),
+        }
     }
 
     fn decode(row: RawRow<'_>) -> Result<Self> {
         let key = row.key()?;
-        let entity = [row.constants, row.entity].concat();
-        P::read(&key, ReadContext::new(row.partition).entity(&entity))
-            .map_err(|error| error.into_error(ErrorKind::Decode, &key.raw))
+        let read = || {
+            let entity = match P::Entity::SCHEMA.after_read {
+                Some(after_read) => {
+                    let mut value =
+                        P::Entity::read_fields(ReadContext::new(row.partition).entity(row.entity))?;
+                    after_read(&mut value);
+                    WriteContext::for_merge(row.partition).entity(&value, row.entity.len())?
+                }
+                None => [row.constants, row.entity].concat(),
+            };
+            P::read(&key, ReadContext::new(row.partition).entity(&entity))
+        };
+        read().map_err(|error| error.into_error(ErrorKind::Decode, &key.raw))
     }
 }
 
 #[doc(hidden)]
-pub fn projected<E, V, I: PlainIndex>(field: Field<E, V, I>) -> &'static str {
-    field.info.name
+pub fn projected<E, V, I: PlainIndex>(field: Field<E, V, I>) -> &'static FieldInfo {
+    field.path.info().unwrap_or(const { &FieldInfo::indexed(KEY, Value::FORM) })
 }
 
 #[doc(hidden)]
-pub fn read_projected<E, V: Property, I>(
+pub fn read_projected<E, V: Property, I: PlainIndex>(
     field: Field<E, V, I>,
     entity: EntityReader<'_>,
 ) -> Result<V, ValueError> {
-    entity.field(field.info, entity.locate_one(field.info)?, field.default)
+    let info = projected(field);
+    let found = entity.locate_one(info)?;
+    let stored = found.map(|(_, bytes)| Raw::parse(bytes)).transpose()?;
+    match info.default_in_place_of(stored) {
+        Some(default) => recast(&default?),
+        None => entity.field(info, found, None),
+    }
 }

@@ -51,6 +51,9 @@ pub(crate) struct Position {
     /// How many rows came before, which counts against the query's limit.
     #[prost(uint64, tag = "2")]
     pub rows: u64,
+    /// Where the last row stands, if the client merges the rows. None up to there is shown again.
+    #[prost(bytes = "bytes", tag = "3")]
+    pub last_order: Bytes,
 }
 
 fn checksum(fingerprint: &[u8], position: &[u8]) -> Vec<u8> {

@@ -89,7 +89,7 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
     where
         I: Transformable,
     {
-        let is_time = self.info.form.base == Base::Time && !self.info.form.list;
+        let is_time = self.info().form.base == Base::Time && !self.info().form.list;
         self.transform(if is_time {
             Ok(FieldChange::ServerTime)
         } else {
@@ -113,7 +113,7 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
         operation: fn(pb::ArrayValue) -> TransformType,
         values: impl Iterator<Item = Result<Value>>,
     ) -> Transform<E> {
-        self.transform(match self.info.form {
+        self.transform(match self.info().form {
             form if !form.list => Err(self.refusal("it is a byte string")),
             form if form.is_embedded() => Err(self.refusal("its elements are structs")),
             _ => {
@@ -123,41 +123,48 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
     }
 
     fn transform(&self, change: Result<FieldChange>) -> Transform<E> {
-        let change = change.and_then(|change| self.info.require_index_specified().map(|()| change));
+        let change =
+            change.and_then(|change| self.info().require_index_specified().map(|()| change));
         let change = match self.obstacle() {
             Some(reason) => Err(self.refusal(reason)),
             None => change,
         };
-        Transform { field: self.info, change, model: PhantomData }
+        Transform { field: self.info(), change, model: PhantomData }
     }
 
     /// Why the service, which knows nothing of the model, would leave a wrong entity.
     fn obstacle(&self) -> Option<&'static str> {
-        let name = self.info.name;
+        let name = self.info().name;
         let mut companions = E::SCHEMA.companions.iter();
         let is_blank =
             |value| [Value::Null, 0.into(), 0.0.into(), Value::Array(Vec::new())].contains(&value);
-        let has_own_default = self.info.form.base != Base::Time
-            && self.default.is_some_and(|default| !Value::of(&default()).is_ok_and(is_blank));
+        let has_own_default = self.info().form.base != Base::Time
+            && self.info().default.is_some_and(|default| !default().is_ok_and(is_blank));
         if companions.any(|it| it.field == name || it.kind == CompanionKind::Scope(name)) {
             Some("a sharded, scoped or expiry index depends on it")
         } else if E::SCHEMA.validate.is_some() {
             Some("the model's `validate` would not see the result")
-        } else if !self.info.aliases.is_empty() {
+        } else if !self.info().aliases.is_empty() {
             Some("it may be stored under its `alias`")
         } else if has_own_default {
             Some("the service would start from zero, not from its `default`")
-        } else if self.path.contains(['.', '\\']) {
+        } else if self.path.name.contains(['.', '\\']) {
             Some("it is inside a struct, or its name holds a `.` or `\\`")
         } else {
             None
         }
     }
 
+    fn info(&self) -> &'static FieldInfo {
+        self.path.info().unwrap_or(const { &FieldInfo::indexed("", Value::FORM) })
+    }
+
     fn refusal(&self, reason: &str) -> Error {
-        let message =
-            format!("{:?} cannot be transformed, as {reason}: edit it with `update`", self.path);
-        Error::misuse(message)
+        let message = format!(
+            "{:?} cannot be transformed, as {reason}: edit it with `update`",
+            self.path.name
+        );
+        Error::misuse(message).with_property(&*self.path.name)
     }
 }
 

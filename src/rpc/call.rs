@@ -10,12 +10,15 @@ use super::session::View;
 use crate::error::Result;
 use crate::traffic::cost::Meters;
 use crate::wire::partition::Partition;
+use crate::wire::time::Micros;
 
 /// What a handle has chosen, and its calls follow.
 #[derive(Clone)]
 pub(crate) struct HandleOptions {
     pub partition: Arc<Partition>,
     pub view: View,
+    /// The past time that it reads, also in a transaction. What has expired since is still there.
+    pub read_time: Option<Micros>,
     pub meters: Meters,
     pub timeout: Duration,
     pub read_only: bool,

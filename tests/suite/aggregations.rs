@@ -40,12 +40,12 @@ async fn the_parts_of_a_long_list_add_up() {
     let figures = (Aggregate::count(), f.bonus().sum(), f.bonus().avg(), f.score().avg());
     assert_eq!(query.aggregate(figures).await.unwrap(), (63, 63, Some(1.5), Some(15.5)));
     assert_eq!(query.clone().limit(40).count().await.unwrap(), 40);
-    assert_eq!(kind_of(query.limit(40).sum(f.score()).await), ErrorKind::InvalidQuery);
+    assert_eq!(query.order(f.n().desc()).limit(2).sum(f.n()).await.unwrap(), 62 + 61);
     assert_eq!(db.query().filter(f.n().not_in(1..78)).sum(f.n()).await.unwrap(), 78 + 79);
 }
 
 #[tokio::test]
-async fn an_entity_that_matches_twice_is_counted_once_and_never_summed() {
+async fn an_entity_that_matches_twice_is_counted_and_summed_once() {
     let (db, f) = (with_tasks(50).await, Task::fields());
     for (filter, count) in [
         (f.tags().contains_any([3, 4]), 3),
@@ -56,7 +56,8 @@ async fn an_entity_that_matches_twice_is_counted_once_and_never_summed() {
         let query = db.query::<Task>().filter(filter);
         assert_eq!(query.count().await.unwrap(), count);
         assert_eq!(query.count_up_to(2).await.unwrap(), 2);
-        assert_eq!(kind_of(query.sum(f.n()).await), ErrorKind::InvalidQuery);
+        let sum: i64 = collect(query.stream()).await.iter().map(|task| task.n).sum();
+assert_eq!(query.sum(f.n()).await.unwrap(), sum);
     }
     assert_eq!(db.query().filter(f.tags().contains(4)).sum(f.n()).await.unwrap(), 7);
 }

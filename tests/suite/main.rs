@@ -25,6 +25,7 @@ mod key_strings;
 mod keys;
 mod layouts;
 mod manual;
+mod meaning;
 mod migration;
 mod paging;
 mod promises;

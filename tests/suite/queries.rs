@@ -133,14 +133,14 @@ async fn each_part_of_a_long_or_keeps_the_order() {
 }
 
 #[tokio::test]
-async fn a_split_that_cannot_be_right_is_refused() {
+async fn what_no_index_can_answer_is_refused() {
     let (db, f) = (with_tasks(3).await, Task::fields());
     let long = db.query::<Task>().filter(f.n().is_in(0..40));
     for (query, reason) in [
-        (long.clone().order(f.tags().asc()), "is a list"),
-        (long.distinct(f.name()), "`distinct`"),
+        (long.clone().order(f.tags().element().asc()), "is in a list"),
+        (long.distinct(f.tags().element()), "`distinct`"),
         (db.query().filter(f.n().is_in(0..3001)), "3001 alternatives"),
-        (db.query().filter(f.tags().eq(vec![1])), "`contains`"),
+        
         (db.query().ancestor(&task_key(1)).ancestor(&task_key(2)), "one ancestor"),
     ] {
         let error = query.first().await.unwrap_err();

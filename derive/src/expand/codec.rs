@@ -5,7 +5,7 @@ use quote::{format_ident, quote, quote_spanned};
 use syn::LitByteStr;
 use syn::spanned::Spanned;
 
-use super::{ImplTarget, optional, path_of, rules};
+use super::{ImplTarget, optional, path_of, rules, variants};
 use crate::model::{Field, Shape, Variant};
 
 /// `impl Property`, by which the type is a field of another.
@@ -23,22 +23,46 @@ pub fn property(target: &ImplTarget) -> TokenStream {
             )
         }
         (Shape::Names, _) => {
-            let names: Vec<_> = model.variants.iter().map(|variant| &variant.name).collect();
+            let writes = model.variants.iter().map(|variant| {
+                let path = path_of(variant);
+                let name = &variant.name;
+                match variant.fallback {
+                    Some(_) => quote!(#path(__name) => <__td::String as __td::Property>::write(__name, __out),),
+                    None => quote!(#path {} => __out.text(#name),),
+                }
+            });
+            let values = model.variants.iter().map(|variant| {
+                let path = path_of(variant);
+                match variant.fallback {
+                    Some(_) => quote!(#path(<__td::String as __td::Property>::read(__value)?)),
+                    None => quote!(#path {}),
+                }
+            });
+            let chosen = choose(quote!(__VARIANTS.by_name(__value)?), values);
+            (
+                quote!(__td::Form::of_names(__VARIANTS)),
+                quote!(match self { #(#writes)* }),
+                quote!(__td::Ok(#chosen)),
+            )
+        }
+        (Shape::Integer, _) => {
             let paths: Vec<_> = model.variants.iter().map(path_of).collect();
+            let positions = 0..paths.len();
+            let rank = quote!(__VARIANTS.ranks[match self { #(#paths {} => #positions,)* }]);
             let chosen = choose(
-                quote!(__value.variant(&[#(#names),*])?),
+                quote!(__VARIANTS.by_rank(__value)?),
                 paths.iter().map(|path| quote!(#path {})),
             );
-            let form = rules::form_of(&quote!(__td::String));
             (
-                form,
-                quote!(__out.text(match self { #(#paths {} => #names,)* })),
+                rules::form_of(&quote!(i64)),
+                quote!(__td::Property::write(&#rank, __out)),
                 quote!(__td::Ok(#chosen)),
             )
         }
         _ => {
             let form = if model.shared { quote!(SHARED_STRUCT) } else { quote!(STRUCT) };
-            (quote!(__td::Form::#form), quote!(__out.embedded(self)), quote!(__value.embedded()))
+            let form = quote!(__td::Form::#form.with_fields(|| <Self as __td::Codec>::FIELDS));
+            (form, quote!(__out.embedded(self)), quote!(__value.embedded()))
         }
     };
     target.implement(
@@ -58,7 +82,8 @@ pub fn property(target: &ImplTarget) -> TokenStream {
 /// `impl Codec`, by which the type is a set of properties.
 pub fn fields(target: &ImplTarget) -> TokenStream {
     let model = target.model;
-    let infos = target.fields.iter().copied().map(info).chain(tag_info(target));
+    let infos =
+        target.fields.iter().map(|field| info(target, field)).chain(variants::tag_info(target));
     // A generic type's rules can only be applied once its parameters are known.
     let rules = if target.is_generic() { rules::of_model(model) } else { Vec::new() };
     let writes = model.variants.iter().map(|variant| write_variant(target, variant));
@@ -71,9 +96,8 @@ pub fn fields(target: &ImplTarget) -> TokenStream {
     });
     let count = target.fields.len();
     let tag = target.tag_info();
-    let names = model.variants.iter().map(|variant| &variant.name);
     let variant = match model.shape {
-        Shape::Tagged => quote!(__entity.tag(#tag, &[#(#names),*])?),
+        Shape::Tagged => quote!(__entity.tag(#tag, __VARIANTS)?),
         _ => quote!(0),
     };
     let read = choose(variant, model.variants.iter().map(|variant| read_variant(target, variant)));
@@ -105,7 +129,7 @@ fn choose(
     quote!(match #position { #(#arms)* })
 }
 
-fn info(field: &Field) -> TokenStream {
+fn info(target: &ImplTarget, field: &Field) -> TokenStream {
     let index = match &field.index {
         Some(index) if !index.has_companion() => quote!(Yes),
         None if field.unindexed.is_none() => quote!(Unspecified),
@@ -117,6 +141,13 @@ fn info(field: &Field) -> TokenStream {
     let aliases = &field.aliases;
     let dotted = field.dotted.is_some();
     let form = rules::form_of(&field.ty);
+    let ty = &field.ty;
+    let default = field
+        .default
+        .as_ref()
+        .map(|default| quote!(|| { let __default: #ty = #default(); __td::recast(&__default) }));
+    let default = optional(default);
+    let only_in = optional(variants::only_in(target, field));
     quote! {
         __td::FieldInfo {
             name: #name,
@@ -125,20 +156,16 @@ fn info(field: &Field) -> TokenStream {
             index: __td::Index::#index,
             stamp: #stamp,
             dotted: #dotted,
+            default: #default,
+            only_in: #only_in,
         }
     }
 }
 
-fn tag_info(target: &ImplTarget) -> Option<TokenStream> {
-    let name = target.model.tag.as_ref()?;
-    let constructor =
-        if target.model.polymodel.is_some() { quote!(class_list) } else { quote!(tag) };
-    Some(quote!(__td::FieldInfo::#constructor(#name)))
-}
-
 fn write_variant(target: &ImplTarget, variant: &Variant) -> TokenStream {
     let model = target.model;
-    let tag = model.tag.is_some().then(|| {
+    // A fallback writes no tag, so the one that is stored stays, as any undeclared property does.
+    let tag = (model.tag.is_some() && variant.fallback.is_none()).then(|| {
         let info = target.tag_info();
         let name = &variant.name;
         let extends = &variant.extends;

@@ -19,7 +19,7 @@ pub fn expand(target: &ImplTarget) -> TokenStream {
 
             type Fields = __Fields<Self, Self>;
 
-            fn fields() -> Self::Fields { __Fields(__td::Prefix::root(), __td::PhantomData) }
+            fn fields() -> Self::Fields { __Fields(__td::Prefix::root::<Self>(), __td::PhantomData) }
         },
     );
     let visibility = &model.input.vis;

@@ -1,10 +1,10 @@
 //! Emits the type that `fields()` returns.
 
 use proc_macro2::TokenStream;
-use quote::quote;
-use syn::parse_quote;
+use quote::{format_ident, quote};
+use syn::{Ident, parse_quote};
 
-use super::{ImplTarget, optional};
+use super::ImplTarget;
 use crate::model::{Field, Role, Variant, method_name};
 
 pub fn expand(target: &ImplTarget) -> TokenStream {
@@ -12,7 +12,8 @@ pub fn expand(target: &ImplTarget) -> TokenStream {
     let ty = &target.ty;
     let visibility = &model.input.vis;
     let fields = target.fields.iter().map(|field| handle(target, field));
-    let variants = model.variants.iter().filter_map(|variant| variant_filter(target, variant));
+    let variants =
+        model.variants.iter().enumerate().filter_map(|(at, it)| variant_filters(target, it, at));
     let has_key = model.role == Role::Entity && target.fields.iter().all(|it| it.ident != "key");
     let key = has_key.then(|| quote! {
         /// The entity's key.
@@ -49,26 +50,36 @@ fn handle(target: &ImplTarget, field: &Field) -> TokenStream {
         (Some(_), None) => quote!(Indexed),
     };
     let info = target.info(field);
-    let default = optional(field.default.clone());
+
     let doc = format!("The property `{}`.", field.property());
     quote! {
         #[doc = #doc]
         #visibility fn #ident(&self) -> __td::Field<__E, #ty, __td::#index> {
-            self.0.field(#info, #default)
+            self.0.field(#info)
         }
     }
 }
 
-fn variant_filter(target: &ImplTarget, variant: &Variant) -> Option<TokenStream> {
-    let method = method_name("is_", variant.ident.as_ref()?);
+fn variant_filters(target: &ImplTarget, variant: &Variant, position: usize) -> Option<TokenStream> {
+    let ident = variant.ident.as_ref()?;
     let visibility = &target.model.input.vis;
     let tag = target.tag_info();
-    let name = &variant.name;
-    // If a field has this name, its handle keeps the name and the filter gets a suffix.
-    let taken = target.fields.iter().any(|field| field.ident == method);
-    let method = if taken { quote::format_ident!("{method}_variant") } else { method };
+    // A name that is taken gets a suffix. Fields come first, and then the plain filters.
+    let is_field = |name: &Ident| target.fields.iter().any(|field| field.ident == *name);
+    let mut variants = target.model.variants.iter().filter_map(|it| it.ident.as_ref());
+    let mut is = method_name("is_", ident);
+    if is_field(&is) {
+        is = format_ident!("{is}_variant");
+    }
+    let mut is_not = method_name("is_not_", ident);
+    if is_field(&is_not) || variants.any(|other| method_name("is_", other) == is_not) {
+        is_not = format_ident!("{is_not}_negated");
+    }
     Some(quote! {
         /// Matches this variant.
-        #visibility fn #method(&self) -> __td::Filter<__E> { self.0.variant(#tag, #name) }
+        #visibility fn #is(&self) -> __td::Filter<__E> { self.0.is_variant(#tag, __VARIANTS, #position) }
+
+        /// Matches every other variant, and `None`.
+        #visibility fn #is_not(&self) -> __td::Filter<__E> { self.0.is_not_variant(#tag, __VARIANTS, #position) }
     })
 }

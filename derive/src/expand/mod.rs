@@ -4,6 +4,7 @@ mod codec;
 mod entity;
 mod handles;
 pub mod rules;
+mod variants;
 
 use proc_macro_crate::{FoundCrate, crate_name};
 use proc_macro2::TokenStream;
@@ -29,7 +30,7 @@ pub fn with_library(items: TokenStream) -> TokenStream {
 
 pub fn model(model: &Model) -> TokenStream {
     let target = ImplTarget::new(model);
-    let mut items = vec![codec::property(&target)];
+    let mut items = vec![variants::expand(&target), codec::property(&target)];
     if matches!(model.shape, Shape::Struct | Shape::Tagged) {
         items.extend([codec::fields(&target), handles::expand(&target)]);
     }

@@ -1,12 +1,15 @@
 //! Runs counts, sums and averages.
 
+use bytes::Bytes;
 use foldhash::HashSet;
 use futures::future::try_join_all;
+use parking_lot::Mutex;
 
 use super::Query;
-use super::cursor::Runner;
+use super::cursor::{QueryCursor, Runner};
 use super::reader::Reader;
-use crate::error::Result;
+use super::stream::BATCH_BYTES;
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::{Entity, Property, Value};
 use crate::pb;
 use crate::pb::aggregation_query::{QueryType, aggregation};
@@ -14,7 +17,7 @@ use crate::pb::value::ValueType;
 use crate::query::aggregate::Aggregation;
 use crate::query::index::{Indexes, needed_indexes};
 use crate::query::markers::{Number, PlainIndex};
-use crate::query::plan::aggregation::AggregationRequest;
+use crate::query::plan::aggregation::{AggregationMethod, AggregationRequest, Total};
 use crate::query::plan::{Plan, Select, messages};
 use crate::query::token::Position;
 use crate::query::{Aggregate, Aggregates, Field, Row};
@@ -33,8 +36,8 @@ const MAX_AGGREGATIONS: usize = 5;
 impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     /// How many entities match. That is billed as one read for each 1,000.
     ///
-    /// Where the service would count an entity once for each matching element of a list, the
-    /// keys are read and counted here.
+    /// Where the service could count an entity twice, the client counts the different keys. Where
+    /// the client must check the filter, it reads whole entities.
     pub async fn count(&self) -> Result<u64> {
         self.aggregate(Aggregate::count()).await
     }
@@ -60,7 +63,7 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
         self.aggregate(field.avg()).await
     }
 
-    /// Up to five aggregations in one RPC. All of them leave out an entity that lacks any of their fields.
+    /// Up to five aggregations of one snapshot, in one RPC where the service can answer them together.
     ///
     /// ```
     /// # use typed_datastore::{Aggregate, Datastore, Entity};
@@ -75,71 +78,71 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     /// ```
     pub async fn aggregate<A: Aggregates<T>>(&self, aggregates: A) -> Result<A::Output> {
         let call = self.db.call("aggregate", &self.spec.kind);
-        let aggregations = aggregates.aggregations();
-        let results = async { run::<T>(self.runner(Select::Keys)?, &aggregations, &call).await };
-        call.end(results.await.and_then(|results| A::read(&mut results.into_iter())))
+        let results = self.run_aggregations(&aggregates.aggregations(), &call).await;
+        call.end(results.and_then(|results| A::read(&mut results.into_iter())))
     }
 
     /// The composite indexes that [`aggregate`](Self::aggregate) needs for these aggregations.
     pub fn aggregate_indexes<A: Aggregates<T>>(&self, aggregates: A) -> Result<Indexes> {
-        let plan = self.plan(Select::Keys)?;
         let aggregations = aggregates.aggregations();
-        plan.require_exact(&aggregations)?;
-        if plan.counts_twice {
-            return Ok(plan.indexes());
-        }
-        let requests = plan.aggregation_requests(&aggregations, 1);
+        let query = self.for_aggregations(&aggregations);
+        let plan = query.plan(Select::Keys)?;
+        let requests = match plan.aggregation_method(&query.spec, &aggregations)? {
+            AggregationMethod::Service => plan.aggregation_requests(&aggregations, 1),
+            AggregationMethod::CountKeys => return Ok(plan.indexes()),
+            AggregationMethod::ReadRows(select) => return Ok(query.plan(select)?.indexes()),
+        };
         Ok(requests.iter().flat_map(|it| needed_indexes(&it.query, &it.properties())).collect())
     }
-}
 
-async fn run<T: Entity>(
-    (runner, plan): (Runner, Plan),
-    aggregations: &[Aggregation],
-    call: &Call,
-) -> Result<Vec<Value>> {
-    plan.require_exact(aggregations)?;
-    if !plan.counts_twice {
-        return add_parts(&runner, &plan, aggregations, call).await;
+    fn for_aggregations(&self, aggregations: &[Aggregation]) -> Self {
+        let mut query = self.clone();
+        query.spec.drop_needless_orders(aggregations);
+        query
     }
-    let bounds: Vec<_> = aggregations.iter().map(|aggregation| plan.bound(aggregation)).collect();
-    let most = bounds.iter().copied().max().unwrap_or(0);
-    let count = count_keys::<T>(runner, plan, most, call).await?;
-    Ok(bounds.into_iter().map(|most| Value::Integer(count.min(most) as i64)).collect())
-}
 
-/// Counts the different keys, until there are `most`, where the service would count some twice.
-async fn count_keys<T: Entity>(runner: Runner, plan: Plan, most: u64, call: &Call) -> Result<u64> {
-    let mut reader =
-        Reader::new::<T>((runner, Plan { limit: None, ..plan }), &Position::default())?;
-    let mut seen = HashSet::default();
-    loop {
-        let want = most.saturating_sub(seen.len() as u64).min(ENTRIES_PER_READ);
-        let rows = reader.next(want as usize, call).await?;
-        if rows.is_empty() {
-            return Ok(seen.len() as u64);
-        }
-        for fetched in rows {
-            seen.insert(hash::digest([raw::key_of(&fetched.row.entity)?.ok_or(Malformed)?]));
-        }
+    async fn run_aggregations(
+        &self,
+        aggregations: &[Aggregation],
+        call: &Call,
+    ) -> Result<Vec<Value>> {
+        let query = self.for_aggregations(aggregations);
+        let (runner, plan) = query.runner(Select::Keys)?;
+        let totals = match plan.aggregation_method(&query.spec, aggregations)? {
+            AggregationMethod::Service => ask_service(&runner, &plan, aggregations, call).await?,
+            AggregationMethod::CountKeys => {
+                let count =
+                    count_keys(&runner, &plan, plan.rows_needed(aggregations), call).await?;
+                vec![Total::of_count(count); aggregations.len()]
+            }
+            AggregationMethod::ReadRows(select) => {
+                let reader = Reader::new::<T>(query.runner(select)?, &Position::default());
+                add_rows(reader, aggregations, plan.rows_needed(aggregations), call).await?
+            }
+        };
+        Ok(aggregations.iter().zip(totals).map(|(it, total)| plan.result(it, total)).collect())
     }
 }
 
-/// Asks each part, all in one snapshot.
-async fn add_parts(
+/// The view to read all of a plan's parts in, as far as it is known, and how many shards they have.
+async fn probe(runner: &Runner, plan: &Plan, call: &Call) -> Result<(u16, View)> {
+    match (&plan.shards, plan.parts.first()) {
+        (Some(range), Some(part)) => runner.probe(range, part, call).await,
+        _ => Ok((0, runner.db.options.view.clone())),
+    }
+}
+
+/// Has the service aggregate each part, all in one snapshot.
+async fn ask_service(
     runner: &Runner,
     plan: &Plan,
     aggregations: &[Aggregation],
     call: &Call,
-) -> Result<Vec<Value>> {
-    let mut results = Vec::new();
-    let mut view = runner.db.options.view.clone();
-    let mut shards = 0;
-    if let (Some(range), Some(part)) = (&plan.shards, plan.parts.first()) {
-        (shards, view) = runner.probe(range, part, call).await?;
-    }
+) -> Result<Vec<Total>> {
+    let (shards, mut view) = probe(runner, plan, call).await?;
     let requests = plan.aggregation_requests(aggregations, shards);
     let mut waiting = requests.iter();
+    let mut results = Vec::new();
     if plan.shards.is_none()
         && let Some(first) = waiting.next()
     {
@@ -149,7 +152,70 @@ async fn add_parts(
     }
     let rest: Vec<_> = waiting.map(|request| ask(runner, request, &view, call)).collect();
     results.extend(try_join_all(rest).await?.into_iter().map(|(values, _)| values));
-    Ok(plan.totals(aggregations, &requests.iter().zip(results).collect::<Vec<_>>()))
+
+    let mut totals = vec![Total::default(); aggregations.len()];
+    for (request, values) in requests.iter().zip(results) {
+        request.add_to(&mut totals, values);
+    }
+    Ok(totals)
+}
+
+/// Counts the different keys of all parts, in one snapshot, until there are `most`.
+async fn count_keys(runner: &Runner, plan: &Plan, most: u64, call: &Call) -> Result<u64> {
+    let seen = Mutex::new(HashSet::default());
+    // Reads one batch, and says whether more are needed.
+    let read_batch = async |cursor: &mut QueryCursor, view: &View| {
+        let want = most.saturating_sub(seen.lock().len() as u64).min(ENTRIES_PER_READ);
+        if want == 0 {
+            return Ok(false);
+        }
+        for row in cursor.fetch(runner, want as usize, view, call).await? {
+            seen.lock().insert(hash::digest([raw::key_of(&row.entity)?.ok_or(Malformed)?]));
+        }
+        Ok::<_, Error>(!cursor.is_done)
+    };
+    let (shards, mut view) = probe(runner, plan, call).await?;
+    let keys_only = |query| pb::Query { projection: messages::keyed_projection(&[]), ..query };
+    let queries = plan.queries(shards).into_iter().map(keys_only);
+    let mut cursors: Vec<_> = queries.map(|query| QueryCursor::new(query, Bytes::new())).collect();
+    if let Some(first) = cursors.first_mut() {
+        read_batch(first, &view).await?;
+        view = view.pinned(first.read_time);
+    }
+    let mut reads = Vec::new();
+    for cursor in &mut cursors {
+        reads.push(async {
+            while read_batch(cursor, &view).await? {}
+            Ok::<_, Error>(())
+        });
+    }
+    try_join_all(reads).await?;
+    Ok(seen.into_inner().len() as u64)
+}
+
+/// Aggregates up to `most` rows on the client.
+async fn add_rows(
+    reader: Reader,
+    aggregations: &[Aggregation],
+    most: u64,
+    call: &Call,
+) -> Result<Vec<Total>> {
+    let mut reader = reader.within_bytes(BATCH_BYTES);
+    let mut totals = vec![Total::default(); aggregations.len()];
+    let mut left = most;
+    loop {
+        let rows = reader.next(left.min(ENTRIES_PER_READ) as usize, call).await?;
+        if rows.is_empty() {
+            return Ok(totals);
+        }
+        left = left.saturating_sub(rows.len() as u64);
+        for row in rows {
+            for (aggregation, total) in aggregations.iter().zip(&mut totals) {
+                let added = total.add_entity(aggregation, &row.row.entity);
+                added.map_err(|error| error.into_keyless_error(ErrorKind::Decode))?;
+            }
+        }
+    }
 }
 
 async fn ask(
@@ -158,7 +224,7 @@ async fn ask(
     view: &View,
     call: &Call,
 ) -> Result<(Vec<Value>, Option<Micros>)> {
-    let mut aggregations = request.aggregations.clone();
+    let mut aggregations: Vec<_> = request.asked.iter().map(|(it, _)| it.clone()).collect();
     // The bill goes by the entries scanned, which only a count shows.
     let is_metered = !call.options.meters.is_empty();
     if is_metered
@@ -172,11 +238,11 @@ async fn ask(
             Aggregation::Count { up_to } => aggregation::Operator::Count(aggregation::Count {
                 up_to: up_to.and_then(|most| most.max(1).try_into().ok()),
             }),
-            Aggregation::Sum(name) => aggregation::Operator::Sum(aggregation::Sum {
-                property: Some(messages::reference(name)),
+            Aggregation::Sum(field) => aggregation::Operator::Sum(aggregation::Sum {
+                property: Some(messages::reference(&field.name)),
             }),
-            Aggregation::Average(name) => aggregation::Operator::Avg(aggregation::Avg {
-                property: Some(messages::reference(name)),
+            Aggregation::Average(field) => aggregation::Operator::Avg(aggregation::Avg {
+                property: Some(messages::reference(&field.name)),
             }),
         };
         pb::aggregation_query::Aggregation {
@@ -184,9 +250,9 @@ async fn ask(
             operator: Some(operator),
         }
     };
-    let messages: Vec<_> = aggregations.iter().enumerate().map(message).collect();
+    let asked: Vec<_> = aggregations.iter().enumerate().map(message).collect();
     let query = pb::AggregationQuery {
-        aggregations: messages,
+        aggregations: asked,
         query_type: Some(QueryType::NestedQuery(request.query.clone())),
     };
     let read = ReadRequest::aggregation(runner.db.partition(), &query);

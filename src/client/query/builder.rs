@@ -6,7 +6,9 @@ use std::marker::PhantomData;
 use super::cursor::Runner;
 use crate::client::Datastore;
 use crate::error::{Error, Result};
+use crate::model::form::rules;
 use crate::model::{Entity, Key, Kind, Property, Record, Stored};
+use crate::query::field::require;
 use crate::query::index::Indexes;
 use crate::query::markers::PlainIndex;
 use crate::query::plan::{Plan, Select, Spec};
@@ -63,7 +65,9 @@ impl Datastore {
     /// A query for all entities of a model. For [`Record`], that is those of every kind, which
     /// can only be filtered by key and ancestor.
     pub fn query<T: Entity>(&self) -> Query<T> {
-        self.query_kind(T::KIND)
+        let mut query = self.query_kind(T::KIND);
+        query.spec.fields = T::FIELDS;
+        query
     }
 
     /// A query for all entities of a kind, as [`Record`]s. Filter it with [`Record::field`].
@@ -86,7 +90,7 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
 
     /// Sorts by `order`, after any earlier orders. With none, the order is unspecified but stable.
     pub fn order(mut self, order: Order<T>) -> Self {
-        let added = order.target.map(|target| self.spec.orders.push((target, order.descending)));
+        let added = order.target.map(|target| self.spec.orders.push((target, order.direction)));
         self.noting(added)
     }
 
@@ -101,8 +105,9 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     /// Keeps only the first row for each value of `field`, or of all the fields so named. They must
     /// come first among the sort orders.
     pub fn distinct<V: Property, I: PlainIndex>(mut self, field: Field<T, V, I>) -> Self {
-        if !self.spec.distinct.iter().any(|known| known == field.path()) {
-            self.spec.distinct.push(field.path().to_owned());
+        require!(comparable, V);
+        if !self.spec.distinct.iter().any(|known| known.name == field.path.name) {
+            self.spec.distinct.push(field.path);
         }
         self
     }
@@ -131,8 +136,9 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
 
     /// Returns only the fields of `P`, from the index. That is billed as [`keys`](Self::keys) is.
     ///
-    /// Whole entities are read, and billed, where the service cannot project: on a sharded index,
-    /// past 30 alternatives, in key order, and if one of the fields has an `is_in` or an equality inside an `or`.
+    /// Whole entities are read, and billed, where the index alone would not give the right rows: on
+    /// a sharded or scoped index, in a query that the client merges or checks, in key order, if one
+    /// of the fields has an `is_in` or an equality inside an `or`, and if the model has `after_read`.
     pub fn project<P: Projection<Entity = T>>(self) -> Query<T, P> {
         self.returning()
     }
@@ -171,7 +177,8 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
         if let View::Transaction(session) = &self.db.options.view {
             session.check_unwritten(&self.spec.kind)?;
         }
-        let sees_expiry = select == Select::Entities && self.spec.distinct.is_empty();
+        let sees_expiry = matches!(select, Select::Entities | Select::CheckedEntities)
+            && self.spec.distinct.is_empty();
         if T::SCHEMA.expires.is_some() && !sees_expiry && !self.db.options.include_expired {
             return Err(Error::invalid_query(
                 "keys, projections, `distinct` and aggregations cannot leave out expired entities: \

@@ -14,7 +14,6 @@ use crate::rpc::call::Call;
 use crate::rpc::reply::{self, EntityResult, QueryReply};
 use crate::rpc::request::ReadRequest;
 use crate::rpc::session::View;
-use crate::tasks::check_runtime;
 use crate::traffic::Cost;
 use crate::traffic::cost::ENTRIES_PER_READ;
 use crate::wire::protobuf::Malformed;
@@ -46,8 +45,8 @@ impl Runner {
         view: &View,
         call: &Call,
     ) -> Result<Bytes> {
-        // A stream can be made outside the runtime, so this is not checked before.
-        check_runtime()?;
+        // A stream outlives the checks that were made when it was built.
+        self.db.check_open()?;
         let service = &self.db.shared.service;
         if let Some(ramp) = query.kind.first().and_then(|it| service.traffic.ramp_of(&it.name)) {
             service.wait_at_ramp(ramp, 1, call, request.kind().rpc).await?;

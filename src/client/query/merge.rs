@@ -1,68 +1,59 @@
-//! Merges several sorted queries into one order, with each entity once.
+//! Merges several sorted queries into one order, within one snapshot.
 
 use std::collections::VecDeque;
 
-use bytes::Bytes;
 use futures::future::join_all;
-use prost::Message;
-use smallvec::{SmallVec, smallvec};
 
 use super::cursor::{QueryCursor, Runner, companion_of};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::companion::SHARD_DIGITS;
-use crate::pb;
-use crate::pb::property_order::Direction;
-use crate::query::KEY;
-use crate::query::index::shape::name_of;
-use crate::query::plan::companion_range::Range;
-use crate::query::plan::unmergeable;
-use crate::query::sort_key::{invert, key_sort_key, sort_key};
+use crate::query::index::Direction;
+use crate::query::plan::Plan;
+use crate::query::plan::row_order::RowPlace;
+use crate::query::sort_key::invert;
 use crate::rpc::call::Call;
 use crate::rpc::reply::EntityResult;
 use crate::rpc::session::View;
 use crate::wire::protobuf::Malformed;
-use crate::wire::raw::{self, Data, Raw};
 
 /// The fewest whole entities to ask a part for.
 const FIRST_FETCH_SIZE: usize = 8;
 
-/// A row, and where it leaves the parts that held it.
-#[derive(Clone)]
-pub(super) struct FetchedRow {
+/// A row of one of the parts.
+pub(super) struct MergedRow {
+    /// In a sharded index, its cursor is its companion less the prefix, which is one position in
+    /// all the shards.
     pub row: EntityResult,
-    pub cursors: SmallVec<[(usize, Bytes); 1]>,
-}
-
-impl FetchedRow {
-    #[inline]
-    pub fn new(part: usize, mut row: EntityResult) -> Self {
-        Self { cursors: smallvec![(part, std::mem::take(&mut row.cursor))], row }
-    }
+    /// Which of a position's cursors its own cursor replaces.
+    pub part: usize,
+    pub place: RowPlace,
 }
 
 pub(super) struct SortedMerge {
-    parts: Vec<Part>,
-    /// Set if the parts are shards. Their rows are then small and free, and a row's cursor is its
-    /// companion less the prefix, which is one position in all of them.
-    shards: Option<Range>,
-    /// Rows that no part can come before any more.
-    pub ready: VecDeque<FetchedRow>,
-    /// The order of the last row that was made ready.
-    passed: Vec<u8>,
+    parts: Vec<MergedPart>,
+    /// An entity can move from one part to another, so all are read as of one time.
+    pub view: View,
+    /// Rows that no part can come before any more. An entity can be here more than once.
+    pub ready: VecDeque<MergedRow>,
 }
 
-struct Part {
+struct MergedPart {
     cursor: QueryCursor,
-    /// Each with the bytes that it sorts by.
-    rows: VecDeque<(Vec<u8>, FetchedRow)>,
+    rows: VecDeque<MergedRow>,
+    /// The order of the last row that it gave.
+    last_order: Vec<u8>,
     fetch_size: usize,
 }
 
 impl SortedMerge {
-    pub fn new(cursors: impl IntoIterator<Item = QueryCursor>, shards: Option<Range>) -> Self {
-        let parts =
-            cursors.into_iter().map(|cursor| Part { cursor, rows: VecDeque::new(), fetch_size: 0 });
-        Self { parts: parts.collect(), shards, ready: VecDeque::new(), passed: Vec::new() }
+    pub fn new(cursors: impl IntoIterator<Item = QueryCursor>, view: View) -> Self {
+        let part = |cursor| MergedPart {
+            cursor,
+            rows: VecDeque::new(),
+            last_order: Vec::new(),
+            fetch_size: 0,
+        };
+        Self { parts: cursors.into_iter().map(part).collect(), view, ready: VecDeque::new() }
     }
 
     pub fn is_done(&self) -> bool {
@@ -73,24 +64,33 @@ impl SortedMerge {
     /// Fetches until some rows are ready, or all have been.
     pub async fn advance(
         &mut self,
+        plan: &Plan,
         runner: &Runner,
         want: usize,
-        view: &View,
         call: &Call,
     ) -> Result<()> {
+        // Whole entities are billed, so each part starts with twice its fair share. A shard is
+        // asked for all, since its rows are small and free, and any may hold all the winners.
+        let share = match plan.shards {
+            Some(_) => want,
+            None => (2 * want / self.parts.len().max(1)).max(FIRST_FETCH_SIZE),
+        };
+        if let ([first, _, ..], View::Latest, None) =
+            (&mut self.parts[..], &self.view, &plan.shards)
+            && first.last_order.is_empty()
+            && !first.cursor.is_done
+        {
+            first.fetch_size = share.min(want);
+            first.fetch(0, plan, runner, &self.view, call).await?;
+            self.view = self.view.pinned(first.cursor.read_time);
+        }
+        self.release();
         while self.ready.is_empty() && !self.is_done() {
-            // Whole entities are billed, so each part starts with twice its fair share. A shard
-            // is asked for all, since any of them may hold all the winners.
-            let share = if self.shards.is_some() {
-                want
-            } else {
-                (2 * want / self.parts.len()).max(FIRST_FETCH_SIZE)
-            };
             let mut fetches = Vec::new();
-            for (at, part) in self.parts.iter_mut().enumerate() {
+            for (number, part) in self.parts.iter_mut().enumerate() {
                 if !part.cursor.is_done && part.rows.len() <= part.fetch_size / 4 {
                     part.fetch_size = (part.fetch_size * 2).max(share).min(want);
-                    fetches.push(part.fetch(at, self.shards.as_ref(), runner, view, call));
+                    fetches.push(part.fetch(number, plan, runner, &self.view, call));
                 }
             }
             join_all(fetches).await.into_iter().collect::<Result<()>>()?;
@@ -102,104 +102,67 @@ impl SortedMerge {
     /// Makes ready every row up to the last one of the part that has been read least far.
     fn release(&mut self) {
         let unfinished = self.parts.iter().filter(|part| !part.cursor.is_done);
-        let horizon = unfinished.map(|part| part.rows.back().map(|(order, _)| order.clone())).min();
+        let horizon = unfinished.map(|part| &part.last_order).min().cloned();
+        let is_safe = |row: &MergedRow| horizon.as_ref().is_none_or(|it| row.place.order <= *it);
         let mut rows = Vec::new();
         for part in &mut self.parts {
-            let count = part.rows.partition_point(|(order, _)| {
-                horizon.as_ref().is_none_or(|it| Some(order) <= it.as_ref())
-            });
+            let count = part.rows.partition_point(is_safe);
             rows.extend(part.rows.drain(..count));
         }
-        rows.sort_by(|a, b| a.0.cmp(&b.0));
-        rows.dedup_by(|twin, first| {
-            let is_twin = twin.0 == first.0;
-            if is_twin {
-                first.1.cursors.append(&mut twin.1.cursors);
-            }
-            is_twin
-        });
-        // A range on a list finds an entity once for each element, and a batch can end among those.
-        rows.retain(|(order, _)| *order != self.passed);
-        if let Some((last, _)) = rows.last() {
-            self.passed.clone_from(last);
-        }
-        self.ready.extend(rows.into_iter().map(|(_, fetched)| fetched));
+        rows.sort_by(|a, b| a.place.order.cmp(&b.place.order));
+        self.ready.extend(rows);
     }
 }
 
-impl Part {
+impl MergedPart {
     async fn fetch(
         &mut self,
-        at: usize,
-        shards: Option<&Range>,
+        number: usize,
+        plan: &Plan,
         runner: &Runner,
         view: &View,
         call: &Call,
     ) -> Result<()> {
-        // On a copy, so that a batch that cannot be merged is not passed over.
+        // On copies, so that a batch that cannot be merged is not passed over.
         let mut cursor = self.cursor.clone();
+        let mut last_order = self.last_order.clone();
         let mut rows = Vec::new();
-        for mut row in cursor.fetch(runner, self.fetch_size, view, call).await? {
-            let (order, part) = match shards {
-                Some(range) => {
-                    let position = companion_of(&row, range)?
-                        .as_bytes()
-                        .get(SHARD_DIGITS..)
-                        .ok_or(Malformed)?;
-                    let order = directed(position.to_vec(), range.descending);
-                    row.cursor = row.entity.slice_ref(position);
-                    (order, 0)
-                }
-                None => (order_of(&row.entity, &self.cursor.query.order)?, at),
-            };
-            rows.push((order, FetchedRow::new(part, row)));
-        }
-        if !self.rows.back().into_iter().chain(&rows).is_sorted_by_key(|(order, _)| order) {
-            let message = "the service sent rows out of order, so they cannot be merged";
-            return Err(Error::new(ErrorKind::Internal, message));
+        for row in cursor.fetch(runner, self.fetch_size, view, call).await? {
+            let mut row = place(row, number, plan)?;
+            if row.place.order >= last_order {
+                last_order.clone_from(&row.place.order);
+            } else if row.place.is_repeated {
+                // The entity came before, at an earlier element of its list.
+                row.place.order.clone_from(&last_order);
+                row.place.is_taken = true;
+            } else {
+                return Err(unmergeable());
+            }
+            rows.push(row);
         }
         self.cursor = cursor;
+        self.last_order = last_order;
         self.rows.extend(rows);
         Ok(())
     }
 }
 
-fn directed(mut order: Vec<u8>, descending: bool) -> Vec<u8> {
-    if descending {
+fn place(mut row: EntityResult, part: usize, plan: &Plan) -> Result<MergedRow> {
+    let Some(range) = &plan.shards else {
+        let order = plan.merge.as_ref().ok_or_else(unmergeable)?;
+        let place = order.place(part, &row.entity)?.ok_or_else(unmergeable)?;
+        return Ok(MergedRow { row, part, place });
+    };
+    let position = companion_of(&row, range)?.as_bytes().get(SHARD_DIGITS..).ok_or(Malformed)?;
+    let mut order = position.to_vec();
+    if range.direction == Direction::Descending {
         invert(&mut order);
     }
-    order
+    row.cursor = row.entity.slice_ref(position);
+    let place = RowPlace { order, distinct_len: 0, is_repeated: false, is_taken: false };
+    Ok(MergedRow { row, part: 0, place })
 }
 
-fn order_of(entity: &[u8], orders: &[pb::PropertyOrder]) -> Result<Vec<u8>> {
-    let mut whole = Vec::new();
-    for order in orders {
-        let bytes = match name_of(&order.property) {
-            KEY => pb::Key::decode(raw::key_of(entity)?.ok_or(Malformed)?)
-                .map(|key| key_sort_key(&key)),
-            path => match value_at(entity, path)? {
-                // The service found a value, so if none is here, it is inside a list of structs.
-                None | Some(Raw { data: Data::Array(_), .. }) => return Err(unmergeable(path)),
-                Some(value) => pb::Value::decode(value.bytes).map(|value| sort_key(&value)),
-            },
-        };
-        whole.extend(directed(
-            bytes.map_err(|_| Malformed)?,
-            order.direction() == Direction::Descending,
-        ));
-    }
-    Ok(whole)
-}
-
-/// A dot in `path` is part of a name, or leads into an embedded entity.
-fn value_at<'a>(entity: &'a [u8], path: &str) -> Result<Option<Raw<'a>>, Malformed> {
-    for (dot, _) in path.match_indices('.') {
-        if let Some(Raw { data: Data::Entity(inner), .. }) =
-            raw::find(entity, &path.as_bytes()[..dot])?
-            && let Some(value) = value_at(inner, &path[dot + 1..])?
-        {
-            return Ok(Some(value));
-        }
-    }
-    raw::find(entity, path.as_bytes())
+fn unmergeable() -> Error {
+    Error::new(ErrorKind::Internal, "the service sent rows out of order, so they cannot be merged")
 }

@@ -1,16 +1,16 @@
 //! Reads a page of a query.
 
-use bytes::Bytes;
-
 use super::Query;
-use super::reader::{Reader, decode};
-use crate::error::{Error, ErrorKind, Result};
+use super::reader::Reader;
+use crate::error::{Error, Result};
 use crate::model::Entity;
 use crate::query::token::Position;
 use crate::query::{Page, PageToken, Row};
 use crate::rpc::call::Call;
 
 const MAX_PAGE: usize = 10_000;
+/// About the most bytes in a page of a job, which holds one for each of its ranges.
+const JOB_PAGE_BYTES: usize = 4 << 20;
 
 impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     /// Up to `size` rows (1 to 10,000), from the start or from where an earlier page's
@@ -20,16 +20,26 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     /// fails the page; [`fallible`](Self::fallible) goes on past it.
     pub async fn page(&self, size: usize, token: Option<&PageToken>) -> Result<Page<R>> {
         let call = self.db.call("page", &self.spec.kind);
-        call.end(self.read_page(size, token, &call).await)
+        call.end(self.read_page(size, None, token, &call).await)
+    }
+
+    /// Like [`page`](Self::page), but it has fewer rows if they are large.
+    pub(crate) async fn bounded_page(
+        &self,
+        size: usize,
+        token: Option<&PageToken>,
+    ) -> Result<Page<R>> {
+        let call = self.db.call("page", &self.spec.kind);
+        call.end(self.read_page(size, Some(JOB_PAGE_BYTES), token, &call).await)
     }
 
     /// The first row, if there is one.
     pub async fn first(&self) -> Result<Option<R>> {
         let call = self.db.call("first", &self.spec.kind);
         let first = async {
-            let mut reader = Reader::new::<T>(self.runner(R::select())?, &Position::default())?;
+            let mut reader = Reader::new::<T>(self.runner(R::select())?, &Position::default());
             let rows = reader.next(1, &call).await?;
-            rows.first().map(|fetched| decode(fetched, reader.constants(), &self.db)).transpose()
+            rows.first().map(|fetched| fetched.decode(reader.constants(), &self.db)).transpose()
         };
         call.end(first.await)
     }
@@ -45,6 +55,7 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     async fn read_page(
         &self,
         size: usize,
+        max_bytes: Option<usize>,
         token: Option<&PageToken>,
         call: &Call,
     ) -> Result<Page<R>> {
@@ -57,30 +68,28 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
         let fingerprint = plan.fingerprint(self.db.partition());
         let mut position =
             token.map(|token| token.open(&fingerprint)).transpose()?.unwrap_or_default();
-        let mut reader = Reader::new::<T>((runner, plan), &position)?;
+        let mut reader = Reader::new::<T>((runner, plan), &position);
+        if let Some(bytes) = max_bytes {
+            reader = reader.within_bytes(bytes);
+        }
         let mut items = Vec::new();
-        let mut more = false;
-        while !more {
-            let rows = reader.next(size + 1 - items.len(), call).await?;
+        let mut bytes = 0;
+        let has_room =
+            |rows: usize, bytes: usize| rows < size && max_bytes.is_none_or(|most| bytes < most);
+        loop {
+            let want = if has_room(items.len(), bytes) { size + 1 - items.len() } else { 1 };
+            let rows = reader.next(want, call).await?;
             if rows.is_empty() {
-                break;
+                return Ok(Page { items, next: None });
             }
-            more = items.len() + rows.len() > size;
-            for fetched in rows.into_iter().take(size - items.len()) {
-                items.push(decode(&fetched, reader.constants(), &self.db)?);
-                for (part, cursor) in fetched.cursors {
-                    if cursor.is_empty() {
-                        return Err(Error::new(
-                            ErrorKind::Internal,
-                            "the service sent a row with no cursor",
-                        ));
-                    }
-                    position.cursors.resize(position.cursors.len().max(part + 1), Bytes::new());
-                    position.cursors[part] = cursor;
+            for fetched in rows {
+                if !has_room(items.len(), bytes) {
+                    return Ok(Page { items, next: Some(PageToken::new(&fingerprint, &position)) });
                 }
+                items.push(fetched.decode(reader.constants(), &self.db)?);
+                bytes += fetched.row.entity.len();
+                fetched.advance(&mut position)?;
             }
         }
-        position.rows = position.rows.saturating_add(items.len() as u64);
-        Ok(Page { items, next: more.then(|| PageToken::new(&fingerprint, &position)) })
     }
 }

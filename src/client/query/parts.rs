@@ -6,9 +6,9 @@ use super::Query;
 use crate::client::Datastore;
 use crate::error::Result;
 use crate::model::Entity;
-use crate::query::filter::{Comparison, Node, Target};
+
+use crate::query::Row;
 use crate::query::plan::{Select, Spec};
-use crate::query::{KEY, Row};
 use crate::wire::hash;
 
 const COUNT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -49,17 +49,6 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
             && spec.distinct.is_empty()
             && spec.limit.is_none()
             && !matches!(R::select(), Select::Properties(_))
-            && spec.filters.iter().all(keeps_key_order)
-    }
-}
-
-fn keeps_key_order(node: &Node) -> bool {
-    match node {
-        Node::All(nodes) | Node::Any(nodes) => nodes.iter().all(keeps_key_order),
-        Node::Compare(Target::Property { path, .. }, comparison, _) => {
-            *comparison == Comparison::Eq || path == KEY
-        }
-        Node::Compare(Target::Companion { .. }, ..) => false,
-        Node::Among { negated, .. } => !negated,
+            && self.plan(R::select()).is_ok_and(|plan| plan.is_in_key_order)
     }
 }

@@ -12,8 +12,7 @@ use futures::{Stream, StreamExt};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Query;
-use super::merge::FetchedRow;
-use super::reader::{Reader, decode};
+use super::reader::{FetchedRow, Reader};
 use crate::client::Datastore;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::Entity;
@@ -24,6 +23,8 @@ use crate::tasks::check_runtime;
 
 /// The most rows to ask for at once. The service usually stops at 300.
 const BATCH: usize = 1000;
+/// About the most bytes to ask for at once. A stream holds two batches.
+pub(super) const BATCH_BYTES: usize = 32 << 20;
 /// Keeps a loop that skips errors from spinning on a stream that cannot go on.
 const REPEAT_ERROR_AFTER: Duration = Duration::from_millis(100);
 
@@ -59,8 +60,9 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     /// # Ok(()) }
     /// ```
     pub fn stream(&self) -> QueryStream<R> {
-        let reader =
-            self.runner(R::select()).and_then(|it| Reader::new::<T>(it, &Position::default()));
+        let reader = self
+            .runner(R::select())
+            .map(|it| Reader::new::<T>(it, &Position::default()).within_bytes(BATCH_BYTES));
         let constants = reader.as_ref().map_or(Vec::new(), |reader| reader.constants().to_vec());
         let state = match reader {
             Ok(reader) => {
@@ -141,9 +143,9 @@ impl StreamState {
                 tokio::task::yield_now().await;
                 Self::Ahead(task)
             }
-            // Contention has ended the transaction.
+            // That has ended the transaction, so it will not pass however often this is polled.
             Err(error) if in_transaction && error.kind() == ErrorKind::Contention => {
-                Self::Failed(error.clone())
+                Self::Failed(error.clone().with_kind(ErrorKind::Closed))
             }
             Err(error) if error.is_transient() => Self::Idle(feed),
             Err(error) => Self::Failed(error.clone()),
@@ -173,7 +175,7 @@ impl<R: Row> Stream for QueryStream<R> {
                 if self.db.is_expired::<R::Entity>(&fetched.row.entity) {
                     continue;
                 }
-                return Poll::Ready(Some(decode(&fetched, &self.constants, &self.db)));
+                return Poll::Ready(Some(fetched.decode(&self.constants, &self.db)));
             }
             match ready!(self.batches.poll_next_unpin(cx)) {
                 Some(rows) => self.rows = rows?.into_iter(),

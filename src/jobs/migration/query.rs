@@ -167,7 +167,7 @@ fn mixed(what: &str) -> Error {
 /// Ties a token to its side. If the sides share a kind, the two queries can be equal, and would
 /// otherwise accept each other's tokens.
 fn wrap_token(side: Side, token: &PageToken) -> PageToken {
-    let position = Position { cursors: vec![token.to_string().into()], rows: 0 };
+    let position = Position { cursors: vec![token.to_string().into()], ..Position::default() };
     PageToken::new(side.name().as_bytes(), &position)
 }
 

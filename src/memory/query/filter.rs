@@ -41,12 +41,12 @@ impl FilterCondition {
     }
 }
 
-/// The branches of a filter, and how many property filters it has.
+/// The branches of a filter.
 pub(super) fn branches(
     filter: &mut Option<pb::Filter>,
     database: &Database,
     namespace: &str,
-) -> Result<(Vec<Branch>, usize)> {
+) -> Result<Vec<Branch>> {
     let mut checker = FilterChecker { database, namespace, operators: Vec::new(), has_or: false };
     if let Some(filter) = filter {
         checker.filter(filter)?;
@@ -73,7 +73,7 @@ pub(super) fn branches(
         ancestors.len() == 1 && ancestors.iter().all(|ancestors| ancestors.len() <= 1),
         "A query can have one ancestor, which must be the same in every disjunction."
     );
-    Ok((branches, checker.operators.len()))
+    Ok(branches)
 }
 
 fn alternatives(filter: &pb::PropertyFilter) -> Vec<FilterCondition> {

@@ -59,7 +59,9 @@ impl ScanPlan {
         if let Some(kind) = &kind {
             check::name("kind", kind)?;
         }
-        let (branches, filters) = filter::branches(&mut query.filter, database, namespace)?;
+        let branches = filter::branches(&mut query.filter, database, namespace)?;
+        // The limit applies to the filter as an OR of ANDs.
+        let filters: usize = branches.iter().map(Branch::len).sum();
         require!(
             filters + query.order.len() <= MAX_COMPONENTS,
             "The query has more than {MAX_COMPONENTS} filters and orders."
@@ -71,12 +73,20 @@ impl ScanPlan {
         );
         let shape = shape(query, &branches)?;
         let names = query.distinct_on.iter().map(|property| property.name.as_str());
-        let mut distinct = each_once("distinct_on", names)?;
+        let distinct = each_once("distinct_on", names)?;
         require!(
             !distinct.contains(&ColumnSource::Key),
             "The key cannot be among the distinct_on properties."
         );
-        distinct.retain(|source| !is_constant(source, &branches));
+        require!(
+            distinct.is_disjoint(&sources(&branches, FilterCondition::is_equality)),
+            "A property with an equality filter cannot be among the distinct_on properties."
+        );
+        require!(
+            distinct.is_empty()
+                || aggregated.iter().all(|it| distinct.contains(&ColumnSource::named(it))),
+            "A query with distinct_on can aggregate only those properties."
+        );
 
         let mut columns = orders(query, &branches)?;
         require!(

@@ -84,6 +84,10 @@ impl EngineService {
             outer.query_type.ok_or_else(no_query)?;
         let aggregations = Aggregations::parse(&outer.aggregations)?;
         let plan = self.plan(query, &aggregations.properties(), &database, namespace)?;
+        require!(
+            !matches!(plan.kind.as_deref(), Some("__namespace__" | "__kind__" | "__property__")),
+            "Metadata cannot be aggregated."
+        );
         let view = self.view(request.read_options, &database)?;
         let mut reply = pb::RunAggregationQueryResponse {
             transaction: view.begun.clone(),

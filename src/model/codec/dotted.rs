@@ -90,13 +90,14 @@ fn put_rows(out: &mut Vec<u8>, members: &[(&[u8], Raw<'_>)]) -> Result<(), Value
         let is_array = matches!(value.data, Data::Array(_));
         columns.push((name, if is_array { value.as_list()? } else { vec![value] }));
     }
-    let rows = columns.first().map_or(0, |(_, column)| column.len());
-    if columns.iter().any(|(_, column)| column.len() != rows) {
-        return Err(ValueError::custom("its dotted properties are arrays of different lengths"));
-    }
+    // As NDB reads them, a shorter array has no values for the last elements.
+    let rows = columns.iter().map(|(_, column)| column.len()).max().unwrap_or(0);
     let array = Slot::Element.open(out, ARRAY);
     for row in 0..rows {
-        put_entity(out, columns.iter().map(|(name, column)| (*name, column[row])));
+        put_entity(
+            out,
+            columns.iter().filter_map(|(name, column)| Some((*name, *column.get(row)?))),
+        );
     }
     array.close(out, Flags::default(), &[]);
     Ok(())
@@ -155,8 +156,9 @@ fn cannot_hold(what: &str) -> ValueError {
 }
 
 fn is_same_column(stored: Raw<'_>, cells: &[Option<Raw<'_>>]) -> Result<bool, Malformed> {
-    let stored = stored.as_list()?.into_iter().map(|cell| Some(cell.bytes));
-    Ok(stored.eq(cells.iter().map(|cell| cell.map(|cell| cell.bytes))))
+    let mut stored: Vec<_> = stored.as_list()?.into_iter().map(|cell| Some(cell.bytes)).collect();
+    stored.resize(stored.len().max(cells.len()), None);
+    Ok(stored.into_iter().eq(cells.iter().map(|cell| cell.map(|cell| cell.bytes))))
 }
 
 fn put_cell(

@@ -6,6 +6,7 @@ use std::io::Read;
 
 use super::dotted::{self, DottedLayout};
 use crate::model::entity::{Codec, FieldInfo};
+use crate::model::variants::Variants;
 use crate::model::{Property, Undeclared, ValueError};
 use crate::wire::partition::Partition;
 use crate::wire::protobuf::Put;
@@ -158,12 +159,22 @@ impl<'a> EntityReader<'a> {
         }
     }
 
-    /// Which of `variants` an enum's tag names. Of a list of classes, the last one counts.
-    pub fn tag(self, info: &FieldInfo, variants: &[&str]) -> Result<usize, ValueError> {
+    /// Which of `variants` an enum's tag names. Of a list of classes, the last that is listed counts.
+    pub fn tag(self, info: &FieldInfo, variants: &Variants) -> Result<usize, ValueError> {
         let variant = || {
-            let (_, bytes) = self.locate_one(info)?.ok_or_else(missing)?;
-            let name = Raw::parse(bytes)?.as_list()?.pop().ok_or_else(missing)?;
-            self.value(name).variant(variants)
+            let tag = self.locate_one(info)?.map(|(_, bytes)| Raw::parse(bytes)).transpose()?;
+            let names = tag.map(Raw::as_list).transpose()?.unwrap_or_default();
+            for name in names.iter().rev() {
+                if let Some(variant) = variants.listed(&self.value(*name).bytes("a string")?) {
+                    return Ok(variant);
+                }
+            }
+            variants.fallback.ok_or_else(|| match names[..] {
+                [] => ValueError::custom(
+                    "it is missing: mark a variant as the `fallback` to read such values",
+                ),
+                _ => variants.unknown(),
+            })
         };
         variant().map_err(|error| error.in_property(info.name.as_bytes()))
     }
@@ -287,16 +298,6 @@ impl<'a> ValueReader<'a> {
             (Data::Integer(micros), meaning::PROJECTED | meaning::FAR_TIME) => Ok(Micros(micros)),
             _ => Err(self.mismatch("a timestamp")),
         }
-    }
-
-    /// Which of `variants` this string is.
-    #[doc(hidden)]
-    pub fn variant(self, variants: &[&str]) -> Result<usize, ValueError> {
-        let name = self.bytes("a string")?;
-        let position = variants.iter().position(|known| known.as_bytes() == &*name);
-        position.ok_or_else(|| {
-            ValueError::custom(format!("wanted one of {variants:?}, found another name"))
-        })
     }
 
     /// Visits an array's elements. Null counts as empty, and a single value as a list of one.

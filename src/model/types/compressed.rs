@@ -78,7 +78,7 @@ impl Compressible for String {
 }
 
 impl<T: Compressible> Property for Compressed<T> {
-    const FORM: Form = Vec::<u8>::FORM;
+    const FORM: Form = Form::OPAQUE;
 
     fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError> {
         let plain = self.0.to_bytes()?;

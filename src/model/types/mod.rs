@@ -7,6 +7,6 @@ pub(super) mod compressed;
 #[cfg(feature = "serde")]
 pub(crate) mod json;
 pub(super) mod record;
-pub(super) mod scalars;
+pub(crate) mod scalars;
 pub(super) mod undeclared;
-pub(super) mod value;
+pub(crate) mod value;

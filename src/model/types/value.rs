@@ -72,7 +72,8 @@ impl Value {
 }
 
 /// Writes one type and reads the bytes as another.
-pub(crate) fn recast<V: Property>(value: &impl Property) -> Result<V, ValueError> {
+#[doc(hidden)]
+pub fn recast<V: Property>(value: &impl Property) -> Result<V, ValueError> {
     let no_partition = Partition::default();
     // The merge's encoding accepts any property name. Names are checked when they are stored.
     let bytes = WriteContext::for_merge(&no_partition).value(value, Index::Yes)?;

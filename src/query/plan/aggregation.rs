@@ -1,29 +1,84 @@
-//! The aggregation requests that answer a plan, and how their results add up.
+//! How a plan's counts, sums and averages are found, and how the parts' results add up.
 
-use super::{Plan, messages};
-use crate::error::{Error, Result};
-use crate::model::Value;
+use std::collections::BTreeMap;
+
+use super::{Plan, Select, Spec, messages};
+use crate::error::Result;
+use crate::model::{Value, ValueError};
 use crate::pb;
 use crate::pb::composite_filter::Operator as Join;
 use crate::pb::property_filter::Operator;
 use crate::pb::value::ValueType;
 use crate::query::aggregate::Aggregation;
+use crate::query::filter::IndexChoice;
 use crate::query::index::Direction;
 use crate::query::index::shape::name_of;
+use crate::query::path::{FieldPath, Writers, bare};
+use crate::wire::raw::Data;
 
-/// One aggregation request.
+/// The kinds that list a database's names. The service aggregates none of them.
+const METADATA_KINDS: [&str; 3] = ["__namespace__", "__kind__", "__property__"];
+
+pub(crate) enum AggregationMethod {
+    /// The service's own results are right, or add up to what is.
+    Service,
+    /// It could count an entity twice, so the client counts the different keys.
+    CountKeys,
+    /// The client reads the rows, and adds them up itself.
+    ReadRows(Select),
+}
+
+/// One of the service's aggregation queries.
 pub(crate) struct AggregationRequest {
     pub query: pb::Query,
-    pub aggregations: Vec<Aggregation>,
-    /// Set if it only fetches the weight of the average at this position: how many values that
-    /// average is over. Its first aggregation is that count.
-    pub weight_of: Option<usize>,
+    pub asked: Vec<(Aggregation, Contribution)>,
+}
+
+/// What a result of the service is to the user's aggregation at some position.
+#[derive(Clone, Copy)]
+pub(crate) enum Contribution {
+    Count(usize),
+    Sum(usize),
+    /// The average itself, of a query with one part.
+    Mean(usize),
 }
 
 impl AggregationRequest {
     /// The properties that it sums or averages.
     pub fn properties(&self) -> Vec<&str> {
-        self.aggregations.iter().filter_map(Aggregation::property).collect()
+        self.asked.iter().filter_map(|(it, _)| Some(&*it.field()?.name)).collect()
+    }
+
+    pub fn add_to(&self, totals: &mut [Total], results: Vec<Value>) {
+        for ((_, contribution), result) in self.asked.iter().zip(results) {
+            match (*contribution, result) {
+                (Contribution::Count(at), count) => totals[at].count += count.to().unwrap_or(0u64),
+                (Contribution::Sum(at), Value::Integer(sum)) => {
+                    totals[at].integers += i128::from(sum)
+                }
+                (Contribution::Sum(at), Value::Double(sum)) => totals[at].add_double(sum),
+                (Contribution::Mean(at), Value::Double(mean)) => {
+                    totals[at].add_double(mean);
+                    totals[at].count = 1;
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+impl Spec {
+    /// Drops the orders if they cannot change `aggregations`, and would make the plan larger.
+    pub fn drop_needless_orders(&mut self, aggregations: &[Aggregation]) {
+        let chooses_rows = self.limit.is_some() || !self.distinct.is_empty();
+        if chooses_rows && !aggregations.iter().all(Aggregation::is_count) {
+            return;
+        }
+        let is_costly = |field: &FieldPath| field.may_be_absent() || field.mixes_numbers();
+        if self.orders.iter().any(|(it, _)| it.index == IndexChoice::Plain && is_costly(&it.field))
+        {
+            self.orders.retain(|(target, _)| target.index != IndexChoice::Plain);
+        }
     }
 }
 
@@ -32,24 +87,48 @@ impl Plan {
         self.parts.len() > 1 || self.shards.is_some()
     }
 
-    /// Refuses aggregations that cannot be made exact.
-    pub fn require_exact(&self, aggregations: &[Aggregation]) -> Result<()> {
+    /// For the plan of `spec` that selects keys.
+    pub fn aggregation_method(
+        &self,
+        spec: &Spec,
+        aggregations: &[Aggregation],
+    ) -> Result<AggregationMethod> {
+        let is_distinct = !spec.distinct.is_empty();
         if aggregations.iter().all(Aggregation::is_count) {
-            Ok(())
-        } else if self.counts_twice {
-            Err(Error::invalid_query(
-                "`sum` and `avg` could take an entity twice here, as it can match several elements \
-                 of a list, or several parts of an `or` with more than 30 alternatives: stream a \
-                 projection and add that up",
-            ))
-        } else if self.is_split() && self.limit.is_some() {
-            Err(Error::invalid_query(
-                "`sum` and `avg` cannot have a `limit` in a query that runs in parts, as one on a \
-                 sharded index or with more than 30 alternatives does",
-            ))
-        } else {
-            Ok(())
+            return Ok(if self.check.is_some() || self.is_distinct_on_client {
+                AggregationMethod::ReadRows(Select::Keys)
+            } else if (self.counts_twice && !is_distinct) || METADATA_KINDS.contains(&&*spec.kind) {
+                AggregationMethod::CountKeys
+            } else {
+                AggregationMethod::Service
+            });
         }
+        let mut service_is_right = self.check.is_none()
+            && !self.counts_twice
+            && !is_distinct
+            && !(self.limit.is_some() && self.is_split());
+        for aggregation in aggregations {
+            service_is_right &= self.can_ask_service(aggregation)?;
+        }
+        Ok(if service_is_right {
+            AggregationMethod::Service
+        } else {
+            AggregationMethod::ReadRows(Select::Entities)
+        })
+    }
+
+    fn can_ask_service(&self, aggregation: &Aggregation) -> Result<bool> {
+        let Some(field) = aggregation.field() else { return Ok(true) };
+        // The service skips the nulls that the model reads as a default.
+        let default = field.default_for_null()?.filter(|_| field.writers != Writers::Library);
+        let is_zero = |value: &Value| value.to::<f64>().is_ok_and(|number| number == 0.0);
+        let misses_default = default.is_some_and(|default| {
+            matches!(aggregation, Aggregation::Average(_)) || !is_zero(&default)
+        });
+        // An index has each value of a list once, and a limit counts only the entities that it has.
+        Ok(!(misses_default
+            || field.is_repeated()
+            || (self.limit.is_some() && field.may_be_absent())))
     }
 
     /// The requests for `aggregations`, those on a sharded index for the first `shards` shards.
@@ -66,104 +145,121 @@ impl Plan {
             query.projection =
                 query.distinct_on.iter().map(|it| messages::projection(&it.name)).collect();
             query.limit = self.limit.and_then(|limit| limit.try_into().ok());
-            let mut asked = aggregations.to_vec();
-            // The parts' averages cannot be combined, so each part is asked for a sum and a count.
-            for (at, aggregation) in asked.iter_mut().enumerate() {
-                if self.is_split()
-                    && let Aggregation::Average(name) = aggregation
-                {
-                    requests.push(AggregationRequest {
-                        weight_of: Some(at),
-                        ..self.weight(&query, name, aggregations)
-                    });
-                    *aggregation = Aggregation::Sum(std::mem::take(name));
-                }
-            }
-            requests.push(AggregationRequest { query, aggregations: asked, weight_of: None });
+            requests.extend(self.requests_for_part(&query, aggregations));
         }
         requests
     }
 
-    /// Counts the entities in which `name` is not null, among those that have every aggregated
-    /// field.
-    fn weight(
+    /// A request leaves out every entity that lacks any of its fields. So a field that can be
+    /// absent gets a request of its own.
+    fn requests_for_part(
         &self,
         query: &pb::Query,
-        name: &str,
         aggregations: &[Aggregation],
+    ) -> Vec<AggregationRequest> {
+        let mut by_absent_field = BTreeMap::<_, Vec<_>>::new();
+        let mut requests = Vec::new();
+        for (at, aggregation) in aggregations.iter().enumerate() {
+            let asked = match aggregation {
+                Aggregation::Count { .. } => (aggregation.clone(), Contribution::Count(at)),
+                Aggregation::Sum(_) => (aggregation.clone(), Contribution::Sum(at)),
+                // The parts' averages cannot be combined, so each is asked for a sum and a count.
+                Aggregation::Average(field) if self.is_split() => {
+                    requests.push(self.count_of_numbers(query, field, at));
+                    (Aggregation::Sum(field.clone()), Contribution::Sum(at))
+                }
+                Aggregation::Average(_) => (aggregation.clone(), Contribution::Mean(at)),
+            };
+            let absent_field = aggregation.field().filter(|field| field.may_be_absent());
+            by_absent_field.entry(absent_field.map(|field| &field.name)).or_default().push(asked);
+        }
+        let request = |asked| AggregationRequest { query: query.clone(), asked };
+        requests.extend(by_absent_field.into_values().map(request));
+        requests
+    }
+
+    /// Counts the entities in which `field` is not null, for the average at `position`.
+    fn count_of_numbers(
+        &self,
+        query: &pb::Query,
+        field: &FieldPath,
+        position: usize,
     ) -> AggregationRequest {
         let mut query = query.clone();
         let null = messages::of_type(ValueType::NullValue(0));
-        let not_null = messages::condition(name, Operator::GreaterThan, null);
+        let not_null = messages::condition(&field.name, Operator::GreaterThan, null);
         query.filter = messages::join(Join::And, query.filter.into_iter().chain([not_null]));
-        // The service wants the first order to have an inequality. A shard's query has that
-        // already.
+        // The service wants the first order to have an inequality. A shard's query has that already.
         if self.shards.is_none() {
-            query.order.retain(|order| name_of(&order.property) != name);
-            query.order.insert(0, messages::order(name, Direction::Ascending));
+            query.order.retain(|order| name_of(&order.property) != field.name);
+            query.order.insert(0, messages::order(&field.name, Direction::Ascending));
         }
-        let others =
-            aggregations.iter().filter_map(Aggregation::property).filter(|other| *other != name);
-        let others = others.map(|other| Aggregation::Sum(other.to_owned()));
-        let aggregations = [Aggregation::Count { up_to: None }].into_iter().chain(others).collect();
-        AggregationRequest { query, aggregations, weight_of: None }
+        let asked = vec![(Aggregation::Count { up_to: None }, Contribution::Count(position))];
+        AggregationRequest { query, asked }
     }
 
-    /// The most that a count can come to.
-    pub fn bound(&self, aggregation: &Aggregation) -> u64 {
+    /// The most rows that can matter to an aggregation.
+    fn bound(&self, aggregation: &Aggregation) -> u64 {
         let up_to = if let Aggregation::Count { up_to } = aggregation { *up_to } else { None };
         up_to.into_iter().chain(self.limit).min().unwrap_or(u64::MAX)
     }
 
-    /// Adds up the results of the requests, into one value for each aggregation.
-    pub fn totals(
-        &self,
-        aggregations: &[Aggregation],
-        results: &[(&AggregationRequest, Vec<Value>)],
-    ) -> Vec<Value> {
-        let total = |weight_of: Option<usize>, at: usize| {
-            let results = results.iter().filter(|(request, _)| request.weight_of == weight_of);
-            RunningSum::of(results.filter_map(|(_, values)| values.get(at)))
-        };
-        let value = |(at, aggregation): (usize, &Aggregation)| {
-            let RunningSum { integers, doubles } = total(None, at);
-            let sum = integers as f64 + doubles.unwrap_or(0.0);
-            match aggregation {
-                Aggregation::Count { .. } => {
-                    let count = integers.min(self.bound(aggregation).into());
-                    Value::Integer(count.try_into().unwrap_or(i64::MAX))
-                }
-                Aggregation::Sum(_) => match (integers.try_into(), doubles) {
-                    (Ok(integer), None) => Value::Integer(integer),
-                    _ => Value::Double(sum),
-                },
-                Aggregation::Average(_) if !self.is_split() => doubles.into(),
-                Aggregation::Average(_) => match total(Some(at), 0).integers {
-                    0 => Value::Null,
-                    weight => Value::Double(sum / weight as f64),
-                },
+    pub fn rows_needed(&self, aggregations: &[Aggregation]) -> u64 {
+        aggregations.iter().map(|aggregation| self.bound(aggregation)).max().unwrap_or(0)
+    }
+
+    pub fn result(&self, aggregation: &Aggregation, total: Total) -> Value {
+        let Total { count, integers, doubles } = total;
+        let sum = integers as f64 + doubles.unwrap_or(0.0);
+        match aggregation {
+            Aggregation::Count { .. } => {
+                Value::Integer(count.min(self.bound(aggregation)).try_into().unwrap_or(i64::MAX))
             }
-        };
-        aggregations.iter().enumerate().map(value).collect()
+            Aggregation::Sum(_) => match (integers.try_into(), doubles) {
+                (Ok(integer), None) => Value::Integer(integer),
+                _ => Value::Double(sum),
+            },
+            Aggregation::Average(_) if count == 0 => Value::Null,
+            Aggregation::Average(_) => Value::Double(sum / count as f64),
+        }
     }
 }
 
-#[derive(Default)]
-struct RunningSum {
+/// An aggregation so far.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Total {
+    count: u64,
     integers: i128,
     doubles: Option<f64>,
 }
 
-impl RunningSum {
-    fn of<'a>(values: impl Iterator<Item = &'a Value>) -> Self {
-        let mut total = Self::default();
-        for value in values {
-            match value {
-                Value::Integer(integer) => total.integers += i128::from(*integer),
-                Value::Double(double) => *total.doubles.get_or_insert(0.0) += double,
-                _ => {}
+impl Total {
+    pub fn of_count(count: u64) -> Self {
+        Self { count, ..Self::default() }
+    }
+
+    fn add_double(&mut self, double: f64) {
+        *self.doubles.get_or_insert(0.0) += double;
+    }
+
+    pub fn add_entity(
+        &mut self,
+        aggregation: &Aggregation,
+        entity: &[u8],
+    ) -> Result<(), ValueError> {
+        let Some(field) = aggregation.field() else {
+            self.count += 1;
+            return Ok(());
+        };
+        field.any_value(bare(Data::Entity(entity)), &mut |value| {
+            match value.data {
+                Data::Integer(integer) => self.integers += i128::from(integer),
+                Data::Double(bits) => self.add_double(f64::from_bits(bits)),
+                _ => return Ok(false),
             }
-        }
-        total
+            self.count += 1;
+            Ok(false)
+        })?;
+        Ok(())
     }
 }

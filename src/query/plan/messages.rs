@@ -2,6 +2,7 @@
 
 use prost::Message;
 
+use super::operand::WireValue;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::Value;
 use crate::model::codec::write::WriteContext;
@@ -23,6 +24,10 @@ pub(crate) fn encode_value(value: &Value, index: Index, partition: &Partition) -
 
 pub(crate) fn value(value: &Value, index: Index, partition: &Partition) -> Result<pb::Value> {
     Ok(pb::Value::decode(&*encode_value(value, index, partition)?).map_err(|_| Malformed)?)
+}
+
+pub(super) fn operand(operand: &Value, partition: &Partition) -> Result<WireValue> {
+    value(operand, Index::Yes, partition).map(WireValue::new)
 }
 
 pub(crate) fn of_type(value: ValueType) -> pb::Value {

@@ -1,332 +1,228 @@
 //! Turns what a user asked for into the queries that the service can run.
+//!
+//! 1. The filter is expanded to an OR of ANDs (`branches`).
+//! 2. Each branch becomes conditions on the indexes, which find at least the entities that pass it
+//!    (`conditions`, `companion_range`). Where they can find more, the client checks each (`check`).
+//! 3. Branches that the service cannot run in one order go to separate groups (`groups`).
+//! 4. Each group becomes one query, or several if it is too large (`parts`, `split`).
+//! 5. If there are several, or an entity can come twice, the client merges them (`row_order`).
 
 pub(crate) mod aggregation;
+mod branches;
+pub(crate) mod check;
 pub(crate) mod companion_range;
-pub(super) mod floats;
+mod conditions;
+mod groups;
 pub(crate) mod messages;
+mod operand;
+mod parts;
+mod presence;
+pub(crate) mod row_order;
 mod split;
 mod tree;
 
 use prost::Message;
 
+use self::branches::{Branch, Term};
+use self::check::RowCheck;
 use self::companion_range::Range;
-use self::tree::{Leaf, Tree};
-use super::KEY;
-use super::filter::{Arity, Comparison, Node, Target};
-use super::index::shape::name_of;
+use self::groups::SortColumn;
+use self::parts::PartBuilder;
+use self::row_order::RowOrder;
+use super::filter::{IndexChoice, Node, Target, Test};
 use super::index::{Direction, Indexes, needed_indexes};
+use super::path::FieldPath;
 use crate::error::{Error, Result};
-use crate::model::companion::shard_prefix;
-use crate::model::entity::Index;
-use crate::model::{Key, Record, Value};
+use crate::model::entity::FieldInfo;
 use crate::pb;
-use crate::pb::property_filter::Operator;
 use crate::wire::hash;
 use crate::wire::key::RawKey;
 use crate::wire::partition::Partition;
-use crate::wire::raw::Slot;
 
 /// A query as the user built it.
 #[derive(Clone, Default)]
 pub(crate) struct Spec {
     /// Empty for a query over all kinds.
     pub kind: String,
+    /// The fields of its model.
+    pub fields: &'static [FieldInfo],
     pub ancestor: Option<RawKey>,
     /// All of them must hold.
     pub filters: Vec<Node>,
-    /// Each with whether it is descending.
-    pub orders: Vec<(Target, bool)>,
-    pub distinct: Vec<String>,
+    pub orders: Vec<(Target, Direction)>,
+    pub distinct: Vec<FieldPath>,
     pub limit: Option<u64>,
 }
 
-/// What a query returns of each entity.
+/// What a query needs of each entity.
 #[doc(hidden)]
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 pub enum Select {
     Entities,
+    /// Entities that the client has checked against the filter, whatever the index says.
+    CheckedEntities,
     Keys,
-    Properties(Vec<&'static str>),
+    Properties(Vec<&'static FieldInfo>),
 }
 
 /// How to run a [`Spec`].
 #[derive(Debug, Clone)]
 pub(crate) struct Plan {
-    /// The rows are the union of these queries' rows. With none, there are no rows.
+    /// The rows are among those of these queries. With none, there are no rows.
     pub parts: Vec<pb::Query>,
-    /// Whether adding up the service's counts could count an entity twice.
-    pub counts_twice: bool,
     /// Set if each part is to be run on each shard of an index.
     pub shards: Option<Range>,
-    pub select: Select,
+    /// Set if the client must put the rows in order, or drop repeats.
+    pub merge: Option<RowOrder>,
+    /// Set if the parts can return entities that do not pass the filter.
+    pub check: Option<RowCheck>,
+    /// Whether the rows of a sharded index are looked up.
+    pub needs_entities: bool,
+    /// Whether adding up the service's counts could count an entity twice.
+    pub counts_twice: bool,
+    /// Whether the client must keep only the first row of each `distinct` value.
+    pub is_distinct_on_client: bool,
+    /// Whether the service reads the parts in the order of the key alone.
+    pub is_in_key_order: bool,
     /// Projected properties that an equality fixes, which the service refuses to project.
     pub constants: Vec<u8>,
-    /// Set where whole entities are read in place of a projection. These properties must be indexed
-    /// in an entity, or the projection would not have returned it.
-    pub required: Vec<&'static str>,
     pub limit: Option<u64>,
 }
 
-/// A query's conditions on plain indexes, and the filters that the service runs for them.
-struct SplitFilter {
-    whole: Tree,
-    /// Together they match what `whole` does. Each is within the service's limits.
-    parts: Vec<Tree>,
-}
-
-impl SplitFilter {
-    /// Whether the rows of several parts must be merged.
-    fn needs_merge(&self) -> bool {
-        self.parts.len() > 1
-    }
-}
-
 impl Spec {
-    pub fn plan(&self, mut select: Select, partition: &Partition) -> Result<Plan> {
-        let mut plain = Vec::new();
-        let mut on_companions = Vec::new();
-        separate_conditions(&self.filters, &mut plain, &mut on_companions);
-        let range = Range::of(&on_companions, &self.orders, partition)?;
-        let tree = self.tree(&plain, partition)?;
-        let disjoint = split::is_disjoint(&tree);
-        let tree = tree.with_legal_exclusions();
-        let constants = take_constants(&mut select, &tree);
-        let mut filter = SplitFilter { parts: split::split(tree.clone())?, whole: tree };
-        if range.as_ref().is_some_and(Range::is_empty) {
-            filter.parts.clear();
+    pub fn plan(&self, select: Select, partition: &Partition) -> Result<Plan> {
+        let mut branches = branches::branches(&self.filters, partition)?;
+        let range = Range::of(&branches, &self.orders, partition)?;
+        if let Some(range) = &range {
+            self.check_beside_companion(range, &branches)?;
+            if range.is_empty() {
+                branches.clear();
+            }
         }
-        if !self.distinct.is_empty() && (filter.needs_merge() || range.is_some()) {
-            return Err(Error::invalid_query(
-                "`distinct` cannot be combined with a sharded or scoped index, or with more than 30 alternatives",
+        self.check_projected(&select, &branches)?;
+        let orders = if range.is_some() { Vec::new() } else { self.sort_columns(&branches)? };
+        let groups = groups::groups(&branches, &orders, partition)?;
+
+        let is_exact = groups.iter().flat_map(|group| &group.branches).all(|it| it.is_exact)
+            && range.as_ref().is_none_or(|range| range.is_exact);
+        // Writers that know nothing of companions leave them stale.
+        let must_check = !is_exact
+            || matches!(select, Select::CheckedEntities)
+            || (range.is_some() && !matches!(select, Select::Keys));
+        let mut check = None;
+        if must_check {
+            self.add_scope(&mut branches, range.as_ref(), partition)?;
+            check = Some(RowCheck { branches, is_sent: is_exact });
+        }
+
+        let builder = PartBuilder { spec: self, groups, range, select, check, partition };
+        builder.build()
+    }
+
+    /// The orders that can matter, with the `distinct` fields leading.
+    fn sort_columns(&self, branches: &[Branch]) -> Result<Vec<SortColumn>> {
+        let asked = self.orders.iter().map(|(target, it)| SortColumn::new(&target.field, *it));
+        let distinct = self.distinct.iter().map(|it| SortColumn::new(it, Direction::Ascending));
+        let is_distinct =
+            |column: &SortColumn| self.distinct.iter().any(|field| field.name == column.field.name);
+        let mut columns = Vec::<SortColumn>::new();
+        for column in asked.chain(distinct) {
+            let is_repeat = columns.iter().any(|known| known.field.name == column.field.name);
+            let follows_key = columns.iter().any(|known| known.field.is_key());
+            if !is_repeat && (!follows_key || is_distinct(&column)) {
+                columns.push(column);
+            }
+        }
+        if self.distinct.is_empty() {
+            return Ok(columns);
+        }
+        if let Some(list) = self.distinct.iter().find(|it| !it.is_unmodelled() && it.is_repeated())
+        {
+            return Err(
+                list.refusal("is in a list, so an entity has no one value to be `distinct` by")
+            );
+        }
+        // An order on a field that has one value changes nothing, wherever it stands.
+        columns.sort_by_key(|it| !(is_distinct(it) && is_fixed(&it.field, branches)));
+        columns.retain(|it| is_distinct(it) || !is_fixed(&it.field, branches));
+        match columns.iter().take(self.distinct.len()).find(|column| !is_distinct(column)) {
+            Some(column) => Err(column.field.refusal(
+                "is sorted before a `distinct` field: sort by the `distinct` fields first",
+            )),
+            None => Ok(columns),
+        }
+    }
+
+    fn check_beside_companion(&self, range: &Range, branches: &[Branch]) -> Result<()> {
+        let field = &range.target.field;
+        if !self.distinct.is_empty() {
+            return Err(
+                field.refusal("has a sharded or scoped index, so the query cannot have `distinct`")
+            );
+        }
+        if !branches.iter().all(|branch| presence::is_of_owner(field, 0, branch)) {
+            return Err(field.refusal(
+                "is a field of only some variants, and its sharded or scoped index does not hold \
+                 the others: add a filter on the variant or on this field",
             ));
         }
-
-        let order = self.order(&filter, range.as_ref())?;
-        let projection = self.projection(&select, &filter, range.as_ref(), &order);
-        let reads_entities = projection.is_empty() || range.as_ref().is_some_and(Range::is_sharded);
-        let required = match &select {
-            Select::Properties(names) if reads_entities => names.clone(),
-            _ => Vec::new(),
-        };
-        let sorts_list = self.asked_orders().any(|order| order.arity == Arity::Many);
-        let parts_overlap = filter.needs_merge() && !disjoint;
-        let counts_twice = self.distinct.is_empty()
-            && (parts_overlap || sorts_list || filter.whole.spans_elements());
-        let parts = self.parts(filter, range.as_ref(), order, projection);
-        let shards = range.filter(Range::is_sharded);
-        Ok(Plan { parts, counts_twice, shards, select, constants, required, limit: self.limit })
+        Ok(())
     }
 
-    /// The order of every part. A query on a companion has none here: [`Range::restrict`] adds it.
-    fn order(&self, filter: &SplitFilter, range: Option<&Range>) -> Result<Vec<pb::PropertyOrder>> {
-        if range.is_some() {
-            Ok(Vec::new())
-        } else if filter.needs_merge() {
-            self.total_order(&filter.whole)
-        } else {
-            Ok(effective_orders(self.asked_orders()))
+    fn check_projected(&self, select: &Select, branches: &[Branch]) -> Result<()> {
+        let Select::Properties(fields) = select else { return Ok(()) };
+        for field in fields.iter().map(|info| FieldPath::of(info)) {
+            if !branches.iter().all(|branch| presence::is_of_owner(&field, 0, branch)) {
+                return Err(field.refusal(
+                    "is a field of only some variants, so the others cannot be projected: add a \
+                     filter on the variant",
+                ));
+            }
         }
+        Ok(())
     }
 
-    /// What every part projects. It is empty where whole entities must be read.
-    fn projection(
+    /// Adds the condition that a scoped index stands for.
+    fn add_scope(
         &self,
-        select: &Select,
-        filter: &SplitFilter,
+        branches: &mut [Branch],
         range: Option<&Range>,
-        order: &[pb::PropertyOrder],
-    ) -> Vec<pb::Projection> {
-        // The service projects no property that has an equality, and Google's emulator cannot page
-        // a projection of one that would come after the key in the index.
-        let sorts = |name: &str| order.iter().any(|it| name_of(&it.property) == name);
-        let by_key = sorts(KEY) || filter.whole.has_range_on(KEY);
-        let is_projectable = |name: &&str| {
-            let leaves = filter.whole.leaves();
-            let has_equality = leaves.iter().any(|it| it.is_equality() && it.path == *name);
-            !has_equality && (!by_key || sorts(name))
-        };
-        let merged = filter.needs_merge();
-        match (range, select) {
-            (Some(range), _) if range.is_sharded() => {
-                messages::keyed_projection(&[&range.property])
-            }
-            (_, Select::Entities) => Vec::new(),
-            // Merging needs the values that the rows are sorted by.
-            (Some(range), Select::Keys) if merged => messages::keyed_projection(&[&range.property]),
-            (_, Select::Keys) if !merged || order.len() == 1 => messages::keyed_projection(&[]),
-            _ if merged => Vec::new(),
-            (_, Select::Properties(names))
-                if !self.distinct.is_empty() || names.iter().all(is_projectable) =>
-            {
-                messages::keyed_projection(names)
-            }
-            _ => Vec::new(),
+        partition: &Partition,
+    ) -> Result<()> {
+        if let Some(IndexChoice::Scoped(name, value)) = range.map(|range| &range.target.index) {
+            let info = self.fields.iter().find(|info| info.name == *name);
+            let info =
+                info.ok_or_else(|| Error::invalid_query("the model lacks the scope's field"))?;
+            let scope = Target::plain(FieldPath::of(info));
+            let in_scope = Term::new(&scope, &Test::Among(vec![value.clone()]), partition)?;
+            branches.iter_mut().for_each(|branch| branch.push(in_scope.clone()));
         }
+        Ok(())
     }
+}
 
-    /// One query for each part of the filter. A scoped range is applied here, and a sharded one by
-    /// [`Plan::queries`], once the number of shards is known.
-    fn parts(
-        &self,
-        filter: SplitFilter,
-        range: Option<&Range>,
-        order: Vec<pb::PropertyOrder>,
-        projection: Vec<pb::Projection>,
-    ) -> Vec<pb::Query> {
-        let mut common = pb::Query {
-            projection,
-            order,
-            distinct_on: self.distinct.iter().map(|name| messages::reference(name)).collect(),
-            ..Default::default()
-        };
-        if !self.kind.is_empty() {
-            common.kind = vec![pb::KindExpression { name: self.kind.clone() }];
-        }
-        let first_order = common.order.first().map(|order| name_of(&order.property));
-        let ranged_order =
-            first_order.filter(|name| *name != KEY && filter.whole.has_range_on(name));
-        let query_for = |mut part: Tree| {
-            if let Some(name) = ranged_order {
-                part = part.sortable_by(name);
-            }
-            let query = pb::Query { filter: part.into_filter(), ..common.clone() };
-            match range {
-                Some(range @ Range { scope: Some(prefix), .. }) => range.restrict(&query, prefix),
-                _ => query,
-            }
-        };
-        filter.parts.into_iter().map(query_for).collect()
-    }
-
-    fn tree(&self, conditions: &[&Node], partition: &Partition) -> Result<Tree> {
-        let mut trees = Vec::new();
-        if let Some(ancestor) = &self.ancestor {
-            ancestor.require_usable(partition)?;
-            let key = Value::Key(Key::<Record>::from_raw(ancestor.clone()));
-            let values = vec![messages::value(&key, Index::Yes, partition)?];
-            trees.push(Tree::Leaf(Leaf {
-                path: KEY.into(),
-                arity: Arity::One,
-                operator: Operator::HasAncestor,
-                values,
-            }));
-        }
-        for node in conditions {
-            trees.push(Tree::of(node, partition)?);
-        }
-        Ok(Tree::all(trees))
-    }
-
-    fn asked_orders(&self) -> impl Iterator<Item = SortProperty<'_>> + Clone {
-        self.orders.iter().map(|(target, descending)| SortProperty {
-            name: target.name(),
-            direction: if *descending { Direction::Descending } else { Direction::Ascending },
-            arity: match target {
-                Target::Property { arity, .. } => *arity,
-                Target::Companion { .. } => Arity::One,
-            },
+/// Whether every branch sets `field` equal to one and the same value.
+fn is_fixed(field: &FieldPath, branches: &[Branch]) -> bool {
+    let value_in = |branch: &Branch| {
+        branch.iter().find_map(|term| match term {
+            Term::Value { target, tests } if target.field.name == field.name => tests
+                .iter()
+                .find(|it| matches!(&***it, Test::Among(one) if one.len() == 1))
+                .cloned(),
+            _ => None,
         })
-    }
-
-    /// The user's orders, then those that inequalities imply, then the key. All parts share this
-    /// order, so the copies of an entity that several parts return are adjacent in the merge.
-    fn total_order(&self, tree: &Tree) -> Result<Vec<pb::PropertyOrder>> {
-        let ranged =
-            tree.leaves().into_iter().filter(|leaf| leaf.is_inequality() && leaf.path != KEY);
-        let mut implied: Vec<_> =
-            ranged.map(|leaf| SortProperty::ascending(&leaf.path, leaf.arity)).collect();
-        implied.sort_unstable_by_key(|it| (it.name, it.arity));
-        let key = SortProperty::ascending(KEY, Arity::One);
-        let properties = self.asked_orders().chain(implied).chain([key]);
-        if let Some(list) = properties.clone().find(|it| it.arity == Arity::Many) {
-            return Err(unmergeable(list.name));
-        }
-        Ok(effective_orders(properties))
-    }
-}
-
-/// A property to sort by.
-#[derive(Clone, Copy)]
-struct SortProperty<'a> {
-    name: &'a str,
-    direction: Direction,
-    arity: Arity,
-}
-
-impl<'a> SortProperty<'a> {
-    fn ascending(name: &'a str, arity: Arity) -> Self {
-        Self { name, direction: Direction::Ascending, arity }
-    }
-}
-
-/// Leaves out the orders that cannot matter: a repeat, which the service refuses, and any after the
-/// key.
-fn effective_orders<'a>(
-    properties: impl Iterator<Item = SortProperty<'a>>,
-) -> Vec<pb::PropertyOrder> {
-    let mut orders = Vec::new();
-    let mut seen = Vec::new();
-    for SortProperty { name, direction, .. } in properties {
-        if !seen.contains(&name) && !seen.contains(&KEY) {
-            seen.push(name);
-            orders.push(messages::order(name, direction));
-        }
-    }
-    orders
-}
-
-pub(crate) fn unmergeable(name: &str) -> Error {
-    Error::invalid_query(format!(
-        "a filter with more than 30 alternatives is split, and the parts cannot be merged in the \
-         order of {name:?}, which is a list"
-    ))
-}
-
-/// Separates the conditions that must all hold into those on a companion and the rest.
-fn separate_conditions<'a>(
-    nodes: &'a [Node],
-    plain: &mut Vec<&'a Node>,
-    on_companions: &mut Vec<(&'a Target, Comparison, &'a Value)>,
-) {
-    for node in nodes {
-        match node {
-            Node::All(inner) => separate_conditions(inner, plain, on_companions),
-            Node::Any(only) if only.len() == 1 => separate_conditions(only, plain, on_companions),
-            Node::Compare(target @ Target::Companion { .. }, comparison, value) => {
-                on_companions.push((target, *comparison, value));
-            }
-            _ => plain.push(node),
-        }
-    }
-}
-
-/// Takes the properties that an equality fixes out of a projection, and returns them encoded.
-fn take_constants(select: &mut Select, tree: &Tree) -> Vec<u8> {
-    let mut constants = Vec::new();
-    let Select::Properties(names) = select else { return constants };
-    let Tree::All(conditions) = tree else { return constants };
-    for condition in conditions {
-        if let Tree::Leaf(leaf) = condition
-            && let Some(value) = leaf.only_value()
-            && let Some(at) = names.iter().position(|name| *name == leaf.path)
-        {
-            Slot::Property(names.remove(at).as_bytes())
-                .copy(&mut constants, &value.encode_to_vec());
-        }
-    }
-    if names.is_empty() {
-        *select = Select::Keys;
-    }
-    constants
+    };
+    let first = branches.first().and_then(value_in);
+    first.is_some() && !field.is_repeated() && branches.iter().all(|it| value_in(it) == first)
 }
 
 impl Plan {
     /// The queries that are sent, those on a sharded index for the first `shards` shards.
     pub fn queries(&self, shards: u16) -> Vec<pb::Query> {
-        let Some(range) = &self.shards else { return self.parts.clone() };
-        let each_shard =
-            |part| (0..shards).map(move |shard| range.restrict(part, &shard_prefix(shard)));
-        self.parts.iter().flat_map(each_shard).collect()
+        match &self.shards {
+            Some(range) => range.on_each_shard(&self.parts, shards),
+            None => self.parts.clone(),
+        }
     }
 
     /// The composite indexes that reading its rows needs.
@@ -337,6 +233,10 @@ impl Plan {
     /// What a page token must match. It leaves out the limit, which may change between pages.
     pub fn fingerprint(&self, partition: &Partition) -> [u8; 32] {
         let queries = self.queries(1).into_iter().map(|query| query.encode_to_vec());
-        hash::digest([partition.encoded().to_vec()].into_iter().chain(queries))
+        let check = self.check.as_ref().and_then(RowCheck::digest).map(Vec::from);
+        let distinct = self.merge.as_ref().filter(|_| self.is_distinct_on_client);
+        let unsent =
+            check.into_iter().chain(distinct.map(|it| it.distinct.to_string().into_bytes()));
+        hash::digest([partition.encoded().to_vec()].into_iter().chain(queries).chain(unsent))
     }
 }

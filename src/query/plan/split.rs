@@ -1,32 +1,51 @@
-//! Splits a filter with more alternatives than the service takes into several that it does.
+//! Splits a filter that is larger than the service takes into several that it does.
 
 use super::tree::{Leaf, Tree};
 use crate::error::{Error, Result};
 use crate::pb::property_filter::Operator;
-use crate::query::filter::Arity;
 
 /// What one query may have, once its filter is expanded to an OR of ANDs.
 const SERVICE_ALTERNATIVES: usize = 30;
-const MAX_ALTERNATIVES: usize = 3000;
+/// The filters in all of those ANDs, and the orders.
+const SERVICE_COMPONENTS: usize = 100;
+pub(super) const MAX_ALTERNATIVES: usize = 3000;
+
+/// What a query has beside the filter that is split.
+pub(super) struct Overhead {
+    pub orders: usize,
+    /// Filters that each alternative gets later.
+    pub filters: usize,
+}
 
 /// Filters that together match what `tree` does. There are none if it matches nothing.
-pub(super) fn split(tree: Tree) -> Result<Vec<Tree>> {
-    match alternatives(&tree) {
-        0 => Ok(Vec::new()),
-        1..=MAX_ALTERNATIVES => Ok(split_to(tree, SERVICE_ALTERNATIVES)),
-        count => Err(Error::invalid_query(format!(
-            "the filter expands to {count} alternatives, and the limit is {MAX_ALTERNATIVES}: for \
-             a list of keys use `get_all`, and otherwise run it in parts"
-        ))),
+pub(super) fn split(tree: Tree, overhead: Overhead) -> Result<Vec<Tree>> {
+    let width = widest(&tree) + overhead.filters;
+let most = |width: usize| {
+let fitting = SERVICE_COMPONENTS.saturating_sub(overhead.orders) / width.max(1);
+fitting.clamp(1, SERVICE_ALTERNATIVES)
+};
+match alternatives(&tree) {
+0 => Ok(Vec::new()),
+count if count <= most(width) => Ok(vec![tree]),
+// An average over several parts adds one more filter to each.
+1..=MAX_ALTERNATIVES => Ok(split_to(tree, most(width + 1))),
+        count => Err(too_many_alternatives(count)),
     }
 }
 
-/// Whether no entity can match two of the filters that `tree` is split into.
-pub(super) fn is_disjoint(tree: &Tree) -> bool {
+pub(super) fn too_many_alternatives(count: usize) -> Error {
+    Error::invalid_query(format!(
+        "the filter expands to {count} alternatives or more, and the limit is {MAX_ALTERNATIVES}: \
+         for a list of keys use `get_all`, and otherwise run it in parts"
+    ))
+}
+
+/// The most filters in one alternative.
+fn widest(tree: &Tree) -> usize {
     match tree {
-        Tree::All(trees) => trees.iter().all(is_disjoint),
-        Tree::Any(trees) => trees.len() <= 1 && trees.iter().all(is_disjoint),
-        Tree::Leaf(leaf) => leaf.arity == Arity::One || leaf.only_value().is_some(),
+        Tree::All(trees) => trees.iter().map(widest).sum(),
+        Tree::Any(trees) => trees.iter().map(widest).max().unwrap_or(0),
+        Tree::Leaf(_) => 1,
     }
 }
 
@@ -43,14 +62,8 @@ fn split_to(tree: Tree, most: usize) -> Vec<Tree> {
     let total = alternatives(&tree);
     match tree {
         tree if total <= most => vec![tree],
-        Tree::Leaf(Leaf { path, arity, operator, values }) => {
-            let leaf = |values: &[_]| Leaf {
-                path: path.clone(),
-                arity,
-                operator,
-                values: values.to_vec(),
-            };
-            values.chunks(most).map(leaf).map(Tree::Leaf).collect()
+        Tree::Leaf(Leaf { path, operator, values }) => {
+            values.chunks(most).map(|values| Tree::leaf(&path, operator, values.to_vec())).collect()
         }
         Tree::Any(trees) => {
             let mut groups: Vec<(usize, Vec<Tree>)> = Vec::new();

@@ -1,97 +1,95 @@
 //! A filter as a tree of the conditions that the service knows.
 
-use super::messages::{condition, join, of_type, value};
+use super::messages::{condition, join, of_type};
+use super::operand::WireValue;
 use super::split::alternatives;
-use crate::error::{Error, Result};
-use crate::model::entity::Index;
 use crate::pb;
 use crate::pb::composite_filter::Operator as Join;
 use crate::pb::property_filter::Operator;
 use crate::pb::value::ValueType;
-use crate::query::filter::{Arity, Comparison, Node, Target};
 use crate::query::index::shape::is_inequality;
-use crate::query::sort_key::sort_key;
-use crate::wire::partition::Partition;
 
 const MAX_NOT_IN: usize = 10;
 
-/// A filter tree whose values are in wire form, distinct and sorted, and which has no empty parts
-/// except at the top: an empty `All` matches everything, and an empty `Any` nothing.
-#[derive(Clone)]
+/// A filter that has no empty parts, except as a whole.
+#[derive(Debug, Clone, PartialEq)]
 pub(super) enum Tree {
     All(Vec<Tree>),
     Any(Vec<Tree>),
     Leaf(Leaf),
 }
 
-#[derive(Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub(super) struct Leaf {
     pub path: String,
-    pub arity: Arity,
     pub operator: Operator,
-    /// One, unless the operator is `In` or `NotIn`.
-    pub values: Vec<pb::Value>,
+    /// Distinct and sorted. There is one, unless the operator is `In` or `NotIn`.
+    pub values: Vec<WireValue>,
 }
 
 impl Tree {
-    pub fn of(node: &Node, partition: &Partition) -> Result<Self> {
-        let children = |nodes: &[Node]| {
-            nodes.iter().map(|node| Self::of(node, partition)).collect::<Result<Vec<_>>>()
-        };
-        let (target, operator, values) = match node {
-            Node::All(nodes) => return Ok(Self::all(children(nodes)?)),
-            Node::Any(nodes) => return Ok(Self::any(children(nodes)?)),
-            Node::Compare(target, comparison, value) => {
-                (target, comparison.operator(), std::slice::from_ref(value))
-            }
-            Node::Among { target, values, negated: false } => (target, Operator::In, &values[..]),
-            Node::Among { target, values, negated: true } => (target, Operator::NotIn, &values[..]),
-        };
-        let Target::Property { path, arity } = target else {
-            return Err(Error::invalid_query(format!(
-                "{:?} has a sharded or scoped index, so it cannot be inside an `or`",
-                target.name()
-            )));
-        };
-        let mut values =
-            values.iter().map(|it| value(it, Index::Yes, partition)).collect::<Result<Vec<_>>>()?;
-        values.sort_by_cached_key(sort_key);
-        values.dedup();
-        let leaf = Leaf { path: path.to_string(), arity: *arity, operator, values };
-        Ok(match (operator, leaf.values.len()) {
-            (Operator::In, 0) => Self::Any(Vec::new()),
-            (Operator::NotIn, 0) => Self::All(Vec::new()),
-            _ => Self::Leaf(leaf),
-        })
+    pub const EVERYTHING: Self = Self::All(Vec::new());
+    pub const NOTHING: Self = Self::Any(Vec::new());
+
+    pub fn leaf(path: &str, operator: Operator, values: Vec<WireValue>) -> Self {
+        if values.is_empty() {
+            return Self::NOTHING;
+        }
+        Self::Leaf(Leaf { path: path.to_owned(), operator, values })
     }
 
     pub fn all(trees: Vec<Self>) -> Self {
         let mut flat = Vec::new();
         for tree in trees {
             match tree {
-                Self::Any(none) if none.is_empty() => return Self::Any(none),
+                Self::Any(none) if none.is_empty() => return Self::NOTHING,
                 Self::All(inner) => flat.extend(inner),
                 tree => flat.push(tree),
             }
         }
-        Self::All(flat)
+        <[_; 1]>::try_from(flat).map_or_else(Self::All, |[only]| only)
     }
 
-    fn any(trees: Vec<Self>) -> Self {
+    pub fn any(trees: Vec<Self>) -> Self {
         let mut flat = Vec::new();
         for tree in trees {
             match tree {
-                Self::All(none) if none.is_empty() => return Self::All(none),
+                Self::All(none) if none.is_empty() => return Self::EVERYTHING,
                 Self::Any(inner) => flat.extend(inner),
                 tree => flat.push(tree),
             }
         }
-        Self::Any(flat)
+        <[_; 1]>::try_from(flat).map_or_else(Self::Any, |[only]| only)
     }
 
-    /// The same filter, with `NotIn` rewritten as ranges where the service would refuse it. The
-    /// service takes one `NotIn` in a query, with up to ten values, or with just one value if the
-    /// filter has alternatives.
+    /// For a filter on one property, whether the service lets this value of it pass.
+    pub fn admits(&self, value: &WireValue) -> bool {
+        match self {
+            Self::All(trees) => trees.iter().all(|tree| tree.admits(value)),
+            Self::Any(trees) => trees.iter().any(|tree| tree.admits(value)),
+            Self::Leaf(Leaf { operator, values, .. }) => match operator {
+                Operator::LessThan => values.iter().all(|bound| value < bound),
+                Operator::LessThanOrEqual => values.iter().all(|bound| value <= bound),
+                Operator::GreaterThan => values.iter().all(|bound| value > bound),
+                Operator::GreaterThanOrEqual => values.iter().all(|bound| value >= bound),
+                Operator::NotIn => values.binary_search(value).is_err(),
+                _ => values.binary_search(value).is_ok(),
+            },
+        }
+    }
+
+    /// The value that it sets its property equal to, if it does just that.
+    pub fn only_value(&self) -> Option<&WireValue> {
+        match self {
+            Self::Leaf(Leaf { operator: Operator::In, values, .. }) if values.len() == 1 => {
+                values.first()
+            }
+            _ => None,
+        }
+    }
+
+    /// The same filter, with ranges in place of the exclusions that the service would refuse. It
+    /// takes one exclusion in a query, of up to ten values, or of one if there are alternatives.
     pub fn with_legal_exclusions(self) -> Self {
         let mut exclusions = self.leaves();
         exclusions.retain(|leaf| leaf.operator == Operator::NotIn);
@@ -99,48 +97,48 @@ impl Tree {
         match exclusions[..] {
             [] => self,
             [only] if only.values.len() <= most => self,
-            _ => self.with_exclusions_as_ranges(),
+            _ => self.replace(&|leaf| (leaf.operator == Operator::NotIn).then(|| leaf.gaps())),
         }
     }
 
-    fn with_exclusions_as_ranges(self) -> Self {
+    /// The same filter, with ranges in place of the equalities on `path`.
+    pub fn without_equalities_on(self, path: &str) -> Self {
+        self.replace(&|leaf| {
+            (leaf.path == path && leaf.operator == Operator::In).then(|| leaf.points())
+        })
+    }
+
+    fn replace(self, replacement: &impl Fn(&Leaf) -> Option<Self>) -> Self {
+        let each = |trees: Vec<Self>| trees.into_iter().map(|it| it.replace(replacement)).collect();
         match self {
-            Self::All(trees) => {
-                Self::all(trees.into_iter().map(Self::with_exclusions_as_ranges).collect())
-            }
-            Self::Any(trees) => {
-                Self::any(trees.into_iter().map(Self::with_exclusions_as_ranges).collect())
-            }
-            Self::Leaf(leaf) if leaf.operator == Operator::NotIn => leaf.ranges_between(),
-            leaf => leaf,
+            Self::All(trees) => Self::all(each(trees)),
+            Self::Any(trees) => Self::any(each(trees)),
+            Self::Leaf(leaf) => replacement(&leaf).unwrap_or(Self::Leaf(leaf)),
         }
     }
 
     pub fn has_range_on(&self, path: &str) -> bool {
-        self.leaves().iter().any(|leaf| leaf.is_inequality() && leaf.path == path)
+        self.leaves().iter().any(|leaf| is_inequality(leaf.operator) && leaf.path == path)
     }
 
-    /// The same filter, made legal for a query whose first order is `path`.
+    pub fn has_equality_on(&self, path: &str) -> bool {
+        self.leaves().iter().any(|leaf| leaf.operator == Operator::In && leaf.path == path)
+    }
+
+    pub fn has_range(&self) -> bool {
+        self.leaves().iter().any(|leaf| is_inequality(leaf.operator))
+    }
+
+    /// The same filter, in a form that the service will sort by `path` first.
     ///
-    /// If a filter has inequalities, the service wants one on the first order. A part of a split
-    /// `or` may have lost that one, and then gets `path >= null`, which every value meets.
+    /// If a query has inequalities, its first order must have one too. So where it has none, this
+    /// adds one that every value meets.
     pub fn sortable_by(self, path: &str) -> Self {
-        if self.has_range_on(path) || !self.leaves().iter().any(|leaf| leaf.is_inequality()) {
+        if self.has_range_on(path) || !self.has_range() {
             return self;
         }
-        let operator = Operator::GreaterThanOrEqual;
-        let values = vec![of_type(ValueType::NullValue(0))];
-        let any_value = Leaf { path: path.to_owned(), arity: Arity::One, operator, values };
-        Self::all(vec![self, Self::Leaf(any_value)])
-    }
-
-    /// Whether one entity can match it at several elements of a list.
-    pub fn spans_elements(&self) -> bool {
-        match self {
-            Self::All(trees) => trees.iter().any(Self::spans_elements),
-            Self::Any(_) => self.leaves().iter().any(|leaf| leaf.arity == Arity::Many),
-            Self::Leaf(leaf) => leaf.arity == Arity::Many && leaf.only_value().is_none(),
-        }
+        let any_value = Self::leaf(path, Operator::GreaterThanOrEqual, vec![WireValue::null()]);
+        Self::all(vec![self, any_value])
     }
 
     pub fn leaves(&self) -> Vec<&Leaf> {
@@ -151,7 +149,7 @@ impl Tree {
     }
 
     pub fn into_filter(self) -> Option<pb::Filter> {
-        let Leaf { path, operator, mut values, .. } = match self {
+        let Leaf { path, operator, values } = match self {
             Self::All(trees) => {
                 return join(Join::And, trees.into_iter().filter_map(Self::into_filter));
             }
@@ -160,61 +158,41 @@ impl Tree {
             }
             Self::Leaf(leaf) => leaf,
         };
+        let mut values: Vec<_> = values.into_iter().map(|value| value.message).collect();
         Some(match (operator, values.len()) {
             (Operator::In, 1) => condition(&path, Operator::Equal, values.pop()?),
             (Operator::NotIn, 1) => condition(&path, Operator::NotEqual, values.pop()?),
             (_, 1) => condition(&path, operator, values.pop()?),
-            _ => condition(
-                &path,
-                operator,
-                of_type(ValueType::ArrayValue(pb::ArrayValue { values })),
-            ),
+            _ => {
+                let values = of_type(ValueType::ArrayValue(pb::ArrayValue { values }));
+                condition(&path, operator, values)
+            }
         })
     }
 }
 
 impl Leaf {
-    pub fn is_equality(&self) -> bool {
-        matches!(self.operator, Operator::Equal | Operator::In)
+    fn bound(&self, operator: Operator, value: &WireValue) -> Tree {
+        Tree::leaf(&self.path, operator, vec![value.clone()])
     }
 
-    /// The value that it sets its property equal to, if there is just one.
-    pub fn only_value(&self) -> Option<&pb::Value> {
-        self.values.first().filter(|_| self.is_equality() && self.values.len() == 1)
-    }
-
-    pub fn is_inequality(&self) -> bool {
-        is_inequality(self.operator)
-    }
-
-    /// A `NotIn` as the ranges between its values, which the service allows more of.
-    fn ranges_between(&self) -> Tree {
-        let bound = |operator, value: &pb::Value| {
-            Tree::Leaf(Self {
-                path: self.path.clone(),
-                arity: self.arity,
-                operator,
-                values: vec![value.clone()],
-            })
+    /// A `NotIn` as the ranges between its values. The service takes more ranges than exclusions.
+    fn gaps(&self) -> Tree {
+        let gap = |at: usize| {
+            let before = at.checked_sub(1).map(|before| &self.values[before]);
+            let above = before.map(|value| self.bound(Operator::GreaterThan, value));
+            let below = self.values.get(at).map(|value| self.bound(Operator::LessThan, value));
+            Tree::all(above.into_iter().chain(below).collect())
         };
-        let range = |at: usize| {
-            let above =
-                at.checked_sub(1).map(|before| bound(Operator::GreaterThan, &self.values[before]));
-            let below = self.values.get(at).map(|value| bound(Operator::LessThan, value));
-            Tree::All(above.into_iter().chain(below).collect())
-        };
-        Tree::Any((0..=self.values.len()).map(range).collect())
+        Tree::any((0..=self.values.len()).map(gap).collect())
     }
-}
 
-impl Comparison {
-    fn operator(self) -> Operator {
-        match self {
-            Self::Eq => Operator::Equal,
-            Self::Lt => Operator::LessThan,
-            Self::Le => Operator::LessThanOrEqual,
-            Self::Gt => Operator::GreaterThan,
-            Self::Ge => Operator::GreaterThanOrEqual,
-        }
+    /// An `In` as ranges that hold one value each.
+    fn points(&self) -> Tree {
+        let point = |value| {
+            let from = self.bound(Operator::GreaterThanOrEqual, value);
+            Tree::all(vec![from, self.bound(Operator::LessThanOrEqual, value)])
+        };
+        Tree::any(self.values.iter().map(point).collect())
     }
 }

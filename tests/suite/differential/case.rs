@@ -144,6 +144,9 @@ impl Case {
             query = query.filter(Filter::any(filters));
         }
         for &(column, descending) in &self.orders {
+            if column == Column::List && !self.leaves().any(|leaf| leaf.0 == column) {
+                query = query.filter(Item::fields().list().is_not_empty());
+            }
             query = query.order(self.handle(column).order(descending));
         }
         if let Some(ancestor) = self.ancestor {

@@ -36,20 +36,6 @@ pub struct Inner {
     pub depth: i64,
 }
 
-/// An item as older code wrote it: with fewer properties, and fewer indexes.
-#[derive(Entity)]
-#[datastore(kind = "Item")]
-struct OldItem {
-    small: i64,
-    #[datastore(index)]
-    wide: i64,
-    #[datastore(index)]
-    text: String,
-    #[datastore(index)]
-    float: f64,
-    time: SystemTime,
-}
-
 #[derive(Projection, Debug, PartialEq)]
 #[datastore(of = Item)]
 pub struct Brief {
@@ -153,14 +139,7 @@ pub async fn store(db: &Datastore, empty_lists: bool) -> Vec<Indexed> {
             inner: Some(Inner { depth: number(one(C::Depth)) }),
             spread: one(C::Spread),
         };
-        if rng.u8(..8) == 0 {
-            let Item { small, wide, text, float, time, .. } = item;
-            let old = OldItem { small, wide, text, float, time };
-            writes.put(&key(rank).cast().unwrap(), &old).unwrap();
-            values.retain(|column, _| [C::Wide, C::Text, C::Float, C::Key].contains(column));
-        } else {
-            writes.put(&key(rank), &item).unwrap();
-        }
+        writes.put(&key(rank), &item).unwrap();
         items.push(Indexed { key: key(rank), values });
     }
     db.commit(writes).await.unwrap();

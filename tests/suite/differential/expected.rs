@@ -12,6 +12,7 @@ impl Leaf {
         match op {
             Op::Eq | Op::In => operands.contains(&value),
             Op::NotIn => !operands.contains(&value),
+            _ if value.is_none() => false,
             Op::Lt => value < operands[0],
             Op::Le => value <= operands[0],
             Op::Gt => value > operands[0],

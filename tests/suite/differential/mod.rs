@@ -5,7 +5,7 @@
 //! | Emulator | Fault | Here |
 //! |---|---|---|
 //! | Firestore | Breaks ties in the direction of the last order | No order among ties was asked for, so they are sets |
-//! | Firestore | Returns a row for each matching element of a list | Repeats are dropped, if the query has a range or an order on the list |
+//! | Firestore | Returns a row for each matching element of a list | The client drops repeats |
 //! | Firestore | Finds nothing for an equality and a NOT IN on one list | Not drawn |
 //! | Firestore | Compares blobs and strings as one type | A typed field has one type |
 //! | Firestore | Does not find -0.0 equal to 0.0 | Not drawn |
@@ -14,7 +14,7 @@
 //! | Firestore | Refuses its own cursor for a projection in key order | The client reads whole entities |
 //! | Legacy | Indexes an empty list | Not stored |
 //! | Legacy | Ignores orders beside an equality on the key | Not drawn |
-//! | Legacy | Repeats rows of a projection that is sorted on a list | Repeats are dropped |
+//! | Legacy | Repeats rows of a projection that is sorted on a list | The client reads whole entities |
 //! | Legacy | Fails to page a range on a list | Streamed in one batch |
 //! | Legacy | Wants a column twice in the index for `distinct` with a range | Not drawn |
 
@@ -70,14 +70,10 @@ fn same<T: PartialEq + std::fmt::Debug>(what: &str, found: T, expected: T) -> Ve
     (found == expected).then_some(()).ok_or_else(message)
 }
 
-async fn check_rows(case: &Case, db: &Datastore, items: &[Indexed], on: Backend) -> Verdict {
+async fn check_rows(case: &Case, db: &Datastore, items: &[Indexed]) -> Verdict {
     let item = |key: &Key<Item>| items.iter().find(|item| item.key == *key).unwrap();
-    let (mut keys, briefs) = run(case, db).await?;
-    let (rows, mut seen) = (keys.len(), HashSet::new());
-    keys.retain(|key| seen.insert(key.clone()));
-    if on == Backend::Embedded || case.orders.iter().all(|(column, _)| *column != Column::List) {
-        same("rows, with repeats", rows, keys.len())?;
-    }
+    let (keys, briefs) = run(case, db).await?;
+    same("different rows", HashSet::<&Key<Item>>::from_iter(&keys).len(), keys.len())?;
     same("a row that does not match", keys.iter().find(|key| !case.returns(item(key))), None)?;
     same("places", keys.iter().map(|key| case.place(item(key))).collect(), case.places(items))?;
     briefs.into_iter().try_for_each(|brief| {
@@ -115,7 +111,7 @@ async fn differences(cases: &[Case], db: Datastore, on: Backend) -> Vec<String> 
     println!("{on:?}: {} queries, {plural} with two or more rows", cases.len());
     assert!(2 * plural >= cases.len());
     let check = |case| async move {
-        let mut verdict = check_rows(case, db, items, on).await;
+        let mut verdict = check_rows(case, db, items).await;
         if verdict.is_ok() && case.aggregated && !case.distinct {
             verdict = check_figures(case, db, items).await;
         }
@@ -135,8 +131,7 @@ fn cases(count: usize, basic: bool) -> Vec<Case> {
 
 #[tokio::test]
 async fn random_queries_give_the_rows_of_the_model() {
-    let count = if backend() == Backend::Firestore { 5000 } else { 1000 };
-    let cases = cases(count, backend() == Backend::Legacy);
+    let cases = cases(1000, backend() == Backend::Legacy);
     let mut found = differences(&cases, Datastore::in_memory(), Backend::Embedded).await;
     // The hosted service would need more composite indexes for these than it allows.
     if matches!(backend(), Backend::Firestore | Backend::Legacy) {

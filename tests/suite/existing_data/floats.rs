@@ -1,6 +1,6 @@
 //! Filters on a float field in which Node stored the whole numbers as integers.
 
-use typed_datastore::{ErrorKind, Filter};
+use typed_datastore::Filter;
 
 use super::*;
 
@@ -12,7 +12,7 @@ struct Reading {
 }
 
 #[tokio::test]
-async fn a_filter_finds_both_forms_once_and_an_order_is_refused() {
+async fn a_filter_finds_both_forms_once_and_an_order_merges_them() {
     let fixture = Fixture::new().await;
     let integers = [i64::MIN, -2, 0, 2, 3].map(|it| (it as f64, int(it)));
     let doubles = [-1e300, -2.5, 2.0, 2.5, 1e300, f64::INFINITY].map(|it| (it, double(it)));
@@ -42,6 +42,7 @@ async fn a_filter_finds_both_forms_once_and_an_order_is_refused() {
     check(f.is_in([2.0, -2.5]), "a set".into(), &|it| it == 2.0 || it == -2.5).await;
 
     let sorted = |order| fixture.db.query::<Reading>().order(order);
-    assert_eq!(kind_of(sorted(f.asc()).first().await), ErrorKind::InvalidQuery);
+    let found = collect(sorted(f.asc()).stream()).await;
+    assert!(found.len() == rows.len() && found.is_sorted_by_key(|it| it.value));
     assert!(sorted(f.doubles_only().asc()).first().await.is_ok());
 }

@@ -76,7 +76,7 @@ fn read<T: DeserializeOwned>(text: &[u8]) -> Result<T, ValueError> {
 }
 
 impl<T: Serialize + DeserializeOwned> Property for Json<T> {
-    const FORM: Form = Vec::<u8>::FORM;
+    const FORM: Form = Form::OPAQUE;
 
     fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError> {
         out.blob(&self.to_bytes()?, Self::JSON)
