@@ -57,7 +57,7 @@ async fn an_entity_that_matches_twice_is_counted_and_summed_once() {
         assert_eq!(query.count().await.unwrap(), count);
         assert_eq!(query.count_up_to(2).await.unwrap(), 2);
         let sum: i64 = collect(query.stream()).await.iter().map(|task| task.n).sum();
-assert_eq!(query.sum(f.n()).await.unwrap(), sum);
+        assert_eq!(query.sum(f.n()).await.unwrap(), sum);
     }
     assert_eq!(db.query().filter(f.tags().contains(4)).sum(f.n()).await.unwrap(), 7);
 }

@@ -83,11 +83,11 @@ fn schema(target: &ImplTarget) -> TokenStream {
 fn variant_expires(target: &ImplTarget) -> Option<TokenStream> {
     let variants = &target.model.variants;
     let tag = target.model.tag.is_some().then(|| target.tag_info())?;
-    let names = variants.iter().map(|variant| &variant.name);
+
     let expiring =
         (0..variants.len()).filter(|&at| variants[at].stored().any(|it| it.expires.is_some()));
     Some(quote!(
-        |__entity| ::core::matches!(__entity.tag(#tag, &[#(#names),*]), __td::Ok(#(#expiring)|*))
+        |__entity| ::core::matches!(__entity.tag(#tag, __VARIANTS), __td::Ok(#(#expiring)|*))
     ))
 }
 

@@ -106,7 +106,7 @@ impl Plan {
         let mut service_is_right = self.check.is_none()
             && !self.counts_twice
             && !is_distinct
-            && !(self.limit.is_some() && self.is_split());
+            && (self.limit.is_none() || !self.is_split());
         for aggregation in aggregations {
             service_is_right &= self.can_ask_service(aggregation)?;
         }

@@ -100,10 +100,10 @@ impl PartBuilder<'_> {
     fn split(&self, group: &Group, filter: Tree) -> Result<Vec<Tree>> {
         let filter = filter.with_legal_exclusions();
         let added = match &self.range {
-// Its two bounds, and the filter that an average over several parts adds.
-Some(range) => 2 + usize::from(range.is_sharded()),
-None => usize::from(filter.has_range()),
-};
+            // Its two bounds, and the filter that an average over several parts adds.
+            Some(range) => 2 + usize::from(range.is_sharded()),
+            None => usize::from(filter.has_range()),
+        };
         split(filter, Overhead { orders: group.columns().count() + 1, filters: added })
     }
 

@@ -56,8 +56,8 @@ impl RowOrder {
                 place.order.extend((number as u16).to_be_bytes());
             }
             // Only an order that was asked for has its integers and doubles in groups of their own.
-let is_numeric = position < group.asked.len() && column.field.mixes_numbers();
-let values = sort_keys(column, is_numeric.then_some(Base::Float), entity)?;
+            let is_numeric = position < group.asked.len() && column.field.mixes_numbers();
+            let values = sort_keys(column, is_numeric.then_some(Base::Float), entity)?;
             place.is_repeated |= values.len() > 1;
             let Some(first) = values.into_iter().min() else { return Ok(None) };
             place.order.extend(first);
@@ -70,7 +70,11 @@ let values = sort_keys(column, is_numeric.then_some(Base::Float), entity)?;
 }
 
 /// The entity's places in one column, as bytes that ascend whatever its direction.
-fn sort_keys(column: &SortColumn, read_as: Option<Base>, entity: &[u8]) -> Result<Vec<Vec<u8>>, Malformed> {
+fn sort_keys(
+    column: &SortColumn,
+    read_as: Option<Base>,
+    entity: &[u8],
+) -> Result<Vec<Vec<u8>>, Malformed> {
     let field = &column.field;
     let mut values = Vec::new();
     match &column.value {

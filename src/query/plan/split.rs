@@ -20,15 +20,15 @@ pub(super) struct Overhead {
 /// Filters that together match what `tree` does. There are none if it matches nothing.
 pub(super) fn split(tree: Tree, overhead: Overhead) -> Result<Vec<Tree>> {
     let width = widest(&tree) + overhead.filters;
-let most = |width: usize| {
-let fitting = SERVICE_COMPONENTS.saturating_sub(overhead.orders) / width.max(1);
-fitting.clamp(1, SERVICE_ALTERNATIVES)
-};
-match alternatives(&tree) {
-0 => Ok(Vec::new()),
-count if count <= most(width) => Ok(vec![tree]),
-// An average over several parts adds one more filter to each.
-1..=MAX_ALTERNATIVES => Ok(split_to(tree, most(width + 1))),
+    let most = |width: usize| {
+        let fitting = SERVICE_COMPONENTS.saturating_sub(overhead.orders) / width.max(1);
+        fitting.clamp(1, SERVICE_ALTERNATIVES)
+    };
+    match alternatives(&tree) {
+        0 => Ok(Vec::new()),
+        count if count <= most(width) => Ok(vec![tree]),
+        // An average over several parts adds one more filter to each.
+        1..=MAX_ALTERNATIVES => Ok(split_to(tree, most(width + 1))),
         count => Err(too_many_alternatives(count)),
     }
 }

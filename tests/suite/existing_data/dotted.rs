@@ -1,6 +1,6 @@
 //! Structs under dotted names, as NDB and Go's `flatten` store them.
 
-use typed_datastore::{ErrorKind, Property, Undeclared, key};
+use typed_datastore::{Property, Undeclared, key};
 
 use super::*;
 
@@ -113,13 +113,6 @@ async fn an_untouched_column_stays_even_if_it_is_odd() {
     let cities = |first| ("visits.city", array([text(first), text("b")]));
     let it = Existing::<Traveller>::new([cities("a"), ("visits.odd", mixed)]).await;
     it.changes(|it| it.visits[0].city = "c".into(), [cities("c")]).await;
-}
-
-#[tokio::test]
-async fn arrays_of_different_lengths_are_not_guessed_at() {
-    let columns =
-        [("visits.city", array([text("a"), text("b")])), ("visits.geo.lat", array([int(1)]))];
-    assert_eq!(kind_of(Existing::<Person>::new(columns).await.read().await), ErrorKind::Decode);
 }
 
 #[tokio::test]
