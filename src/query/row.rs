@@ -134,15 +134,19 @@ impl<P: Projection> Row for P {
 
 #[doc(hidden)]
 pub fn projected<E, V, I: PlainIndex>(field: Field<E, V, I>) -> &'static FieldInfo {
+    info_of(&field)
+}
+
+fn info_of<E, V, I>(field: &Field<E, V, I>) -> &'static FieldInfo {
     field.path.info().unwrap_or(const { &FieldInfo::indexed(KEY, Value::FORM) })
 }
 
 #[doc(hidden)]
-pub fn read_projected<E, V: Property, I: PlainIndex>(
+pub fn read_projected<E, V: Property, I>(
     field: Field<E, V, I>,
     entity: EntityReader<'_>,
 ) -> Result<V, ValueError> {
-    let info = projected(field);
+    let info = info_of(&field);
     let found = entity.locate_one(info)?;
     let stored = found.map(|(_, bytes)| Raw::parse(bytes)).transpose()?;
     match info.default_in_place_of(stored) {
