@@ -1,13 +1,12 @@
 //! Keeps count of work in progress, so that others can wait for it.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::error::{Error, Result};
 
@@ -17,35 +16,34 @@ pub(crate) fn check_runtime() -> Result<()> {
     Handle::try_current().map(drop).map_err(|_| Error::runtime_ended())
 }
 
+/// Runs `work` in a task that stops with the caller.
+///
+/// This is for work that holds something shared, such as a place in a line. A caller may stop
+/// being polled without being dropped, and the work must go on all the same.
+pub(crate) async fn in_task<T: Send + 'static>(
+    work: impl Future<Output = T> + Send + 'static,
+) -> Result<T> {
+    let runtime = Handle::try_current().map_err(|_| Error::runtime_ended())?;
+    AbortOnDropHandle::new(runtime.spawn(work)).await.map_err(|_| Error::runtime_ended())
+}
+
 /// A set of running tasks. No task is kept waiting for work, so none outlives its client.
 #[derive(Clone, Default)]
-pub(crate) struct Tasks(Arc<TaskSet>);
+pub(crate) struct Tasks(Arc<TaskCount>);
 
 #[derive(Default)]
-struct TaskSet {
-    numbers: Mutex<Numbers>,
-    /// How many are running, which can be read without the lock.
-    count: AtomicUsize,
-    ended: Notify,
+struct TaskCount {
+    running: AtomicUsize,
+    became_idle: Notify,
 }
 
-/// Tasks are numbered in the order in which they start.
-#[derive(Default)]
-struct Numbers {
-    last: u64,
-    running: BTreeSet<u64>,
-}
-
-/// One task, which ends when this is dropped.
-pub(crate) struct Running(Arc<TaskSet>, u64);
+/// One task, which ends when this is dropped. No caller's future may own it.
+pub(crate) struct Running(Arc<TaskCount>);
 
 impl Tasks {
     pub fn enter(&self) -> Running {
-        let Numbers { last, running } = &mut *self.0.numbers.lock();
-        *last += 1;
-        running.insert(*last);
-        self.0.count.fetch_add(1, SeqCst);
-        Running(self.0.clone(), *last)
+        self.0.running.fetch_add(1, SeqCst);
+        Running(self.0.clone())
     }
 
     /// Runs `task` to its end, whatever becomes of the caller. With no runtime, it is dropped.
@@ -61,32 +59,22 @@ impl Tasks {
         Spawned(Handle::try_current().ok().map(|runtime| runtime.spawn(counted)))
     }
 
-    #[inline]
-    pub fn is_idle(&self) -> bool {
-        self.0.count.load(SeqCst) == 0
-    }
-
-    /// Waits for the tasks that are running now, and not for later ones.
-    pub async fn wait_for_running(&self) {
-        if self.is_idle() {
-            return;
-        }
-        let last = self.0.numbers.lock().last;
+    pub async fn wait_until_idle(&self) {
         loop {
-            let ended = self.0.ended.notified();
-            if self.0.numbers.lock().running.first().is_none_or(|first| *first > last) {
+            let became_idle = self.0.became_idle.notified();
+            if self.0.running.load(SeqCst) == 0 {
                 return;
             }
-            ended.await;
+            became_idle.await;
         }
     }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.0.numbers.lock().running.remove(&self.1);
-        self.0.count.fetch_sub(1, SeqCst);
-        self.0.ended.notify_waiters();
+        if self.0.running.fetch_sub(1, SeqCst) == 1 {
+            self.0.became_idle.notify_waiters();
+        }
     }
 }
 
@@ -97,5 +85,9 @@ impl<T> Spawned<T> {
     pub async fn join(&mut self) -> Result<T> {
         let task = self.0.as_mut().ok_or_else(Error::runtime_ended)?;
         task.await.map_err(|_| Error::runtime_ended())
+    }
+
+    pub fn abort(&self) {
+        self.0.iter().for_each(JoinHandle::abort);
     }
 }

@@ -1,123 +1,135 @@
 //! Keeps the work on each key in order.
 
-use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
-use std::hash::BuildHasher;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
-use tokio::sync::oneshot;
+use smallvec::SmallVec;
 
-use crate::wire::key::RawKey;
-use crate::wire::partition::Partition;
+/// The keys of one item, each once.
+pub(crate) type KeyHashes = SmallVec<[u64; 1]>;
 
-/// Stands for a key in the lines. Two keys with one hash only wait for each other.
-#[inline]
-pub(crate) fn key_hash(partition: &Partition, key: &RawKey) -> u64 {
-    foldhash::quality::FixedState::default().hash_one((partition.namespace.as_bytes(), key.path()))
-}
+/// A place in the lines of some keys. Later ones are greater.
+pub(super) type Ticket = u64;
 
 /// Holds an item back until the earlier ones on all of its keys are done.
 pub(super) struct KeyOrder<T> {
-    /// A key is here while it is in use, with the tickets of those who wait for it.
-    lines: HashMap<u64, VecDeque<u64>>,
-    /// By ticket.
-    held: HashMap<u64, HeldItem<T>>,
-    /// By ticket, the callers who wait to have a key to themselves.
-    waiting_locks: HashMap<u64, oneshot::Sender<()>>,
-    last_ticket: u64,
+    /// A key is here while it is in use.
+    lines: HashMap<u64, Line>,
+    /// For each ticket that is not first on all of its keys, on how many it is not.
+    keys_awaited: HashMap<Ticket, usize>,
+    /// The items of such tickets. A ticket that was only reserved has none yet.
+    held: BTreeMap<Ticket, T>,
+    last_ticket: Ticket,
 }
 
-struct HeldItem<T> {
-    item: T,
-    /// How many of its keys it still waits for.
-    keys_awaited: usize,
+struct Line {
+    /// How many have the key now. Several do if they go together, as a run.
+    holders: usize,
+    waiting: BTreeSet<Ticket>,
+}
+
+/// Who has just become first on all of its keys.
+pub(super) enum Next<T> {
+    Item(T),
+    Reserved(Ticket),
 }
 
 impl<T> Default for KeyOrder<T> {
     fn default() -> Self {
         Self {
             lines: HashMap::default(),
-            held: HashMap::default(),
-            waiting_locks: HashMap::default(),
+            keys_awaited: HashMap::default(),
+            held: BTreeMap::new(),
             last_ticket: 0,
         }
     }
 }
 
 impl<T> KeyOrder<T> {
-    /// Returns the item if it can go now. Its hashes must be distinct.
+    /// Joins the lines of these keys.
     #[inline]
-    pub fn enter(&mut self, item: T, hashes_of: impl Fn(&T) -> &[u64]) -> Option<T> {
+    pub fn join(&mut self, hashes: &[u64]) -> Ticket {
         self.last_ticket += 1;
-        let mut keys_awaited = 0;
-        for &hash in hashes_of(&item) {
+        for &hash in hashes {
             match self.lines.entry(hash) {
-                Entry::Vacant(free) => _ = free.insert(VecDeque::new()),
-                Entry::Occupied(mut line) => {
-                    line.get_mut().push_back(self.last_ticket);
-                    keys_awaited += 1;
+                Entry::Vacant(free) => {
+                    _ = free.insert(Line { holders: 1, waiting: BTreeSet::new() })
+                }
+                Entry::Occupied(line) => {
+                    line.into_mut().waiting.insert(self.last_ticket);
+                    *self.keys_awaited.entry(self.last_ticket).or_default() += 1;
                 }
             }
         }
-        if keys_awaited == 0 {
-            return Some(item);
-        }
-        self.held.insert(self.last_ticket, HeldItem { item, keys_awaited });
-        None
+        self.last_ticket
     }
 
-    /// Passes a key to the next in line, and returns the item that waited only for that.
     #[inline]
-    pub fn leave(&mut self, hash: u64) -> Option<T> {
-        let Entry::Occupied(mut line) = self.lines.entry(hash) else { return None };
-        let Some(ticket) = line.get_mut().pop_front() else {
-            line.remove();
-            return None;
-        };
-        let Entry::Occupied(mut held) = self.held.entry(ticket) else {
-            let _ = self.waiting_locks.remove(&ticket)?.send(());
-            return None;
-        };
-        held.get_mut().keys_awaited -= 1;
-        (held.get().keys_awaited == 0).then(|| held.remove().item)
+    pub fn is_first(&self, ticket: Ticket) -> bool {
+        !self.keys_awaited.contains_key(&ticket)
     }
 
-    /// Joins the line for a key. It returns the ticket, and what to wait for if the key is in use.
-    pub fn lock(&mut self, hash: u64) -> (u64, Option<oneshot::Receiver<()>>) {
-        self.last_ticket += 1;
-        let Some(line) = self.lines.get_mut(&hash) else {
-            self.lines.insert(hash, VecDeque::new());
-            return (self.last_ticket, None);
-        };
-        let (sender, receiver) = oneshot::channel();
-        line.push_back(self.last_ticket);
-        self.waiting_locks.insert(self.last_ticket, sender);
-        (self.last_ticket, Some(receiver))
+    /// Keeps an item until its ticket is first.
+    pub fn hold(&mut self, ticket: Ticket, item: T) {
+        self.held.insert(ticket, item);
     }
 
-    /// Ends a lock, whether or not its turn had come. It returns what [`leave`](Self::leave) does.
-    pub fn unlock(&mut self, hash: u64, ticket: u64) -> Option<T> {
-        if self.waiting_locks.remove(&ticket).is_none() {
-            return self.leave(hash);
+    /// Gives up a key that the caller has. The last of its holders passes it on.
+    #[inline]
+    pub fn leave(&mut self, hash: u64) -> Option<Next<T>> {
+        let Entry::Occupied(mut entry) = self.lines.entry(hash) else { return None };
+        let line = entry.get_mut();
+        if line.holders > 1 {
+            line.holders -= 1;
+            return None;
         }
+        let Some(ticket) = line.waiting.pop_first() else {
+            entry.remove();
+            return None;
+        };
+        let Entry::Occupied(mut awaited) = self.keys_awaited.entry(ticket) else { return None };
+        *awaited.get_mut() -= 1;
+        if *awaited.get() > 0 {
+            return None;
+        }
+        awaited.remove();
+        Some(self.held.remove(&ticket).map_or(Next::Reserved(ticket), Next::Item))
+    }
+
+    /// Leaves the line of one of a ticket's keys, whether or not its turn had come there.
+    pub fn cancel(&mut self, ticket: Ticket, hash: u64) -> Option<Next<T>> {
+        self.keys_awaited.remove(&ticket);
+        if self.lines.get_mut(&hash)?.waiting.remove(&ticket) { None } else { self.leave(hash) }
+    }
+
+    /// Lets the next item on a key share it with its holders, if `can_share` says so. That must
+    /// refuse an item that has other keys.
+    pub fn share(&mut self, hash: u64, can_share: impl FnOnce(&T) -> bool) -> Option<T> {
         let line = self.lines.get_mut(&hash)?;
-        line.remove(line.binary_search(&ticket).ok()?);
-        None
+        let ticket = *line.waiting.first()?;
+        if !can_share(self.held.get(&ticket)?) {
+            return None;
+        }
+        line.waiting.pop_first();
+        line.holders += 1;
+        self.keys_awaited.remove(&ticket);
+        self.held.remove(&ticket)
     }
 
-    pub fn held(&mut self) -> impl Iterator<Item = &mut T> {
-        self.held.values_mut().map(|held| &mut held.item)
+    /// Takes out some held items, whose tickets must then be cancelled.
+    pub fn extract_held(&mut self, mut is_wanted: impl FnMut(&T) -> bool) -> Vec<(Ticket, T)> {
+        self.held.extract_if(.., |_, item| is_wanted(item)).collect()
     }
 
     #[inline]
-    pub fn holds_any(&self) -> bool {
-        !self.held.is_empty()
+    pub fn held_count(&self) -> usize {
+        self.held.len()
     }
 
     /// Gives back the memory that a burst took.
     pub fn shrink_to(&mut self, capacity: usize) {
         self.lines.shrink_to(capacity);
-        self.held.shrink_to(capacity);
-        self.waiting_locks.shrink_to(capacity);
+        self.keys_awaited.shrink_to(capacity);
     }
 }

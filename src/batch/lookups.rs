@@ -3,8 +3,10 @@
 use futures::future::join_all;
 use tokio::time::Instant;
 
-use super::queue::{BatchItem, RpcBatch};
+use super::in_flight::Served;
+use super::queue::BatchItem;
 use super::replies::Reply;
+use super::rpc_batch::RpcBatch;
 use crate::error::{Error, ErrorKind, Result};
 use crate::rpc::call::RpcContext;
 use crate::rpc::lookup::WantedKey;
@@ -26,7 +28,7 @@ pub(crate) struct PendingLookup {
     pub reply: Reply<LookupResult>,
 }
 
-impl WantedKey for PendingLookup {
+impl WantedKey for &PendingLookup {
     #[inline]
     fn partition(&self) -> &Partition {
         &self.reply.call().options.partition
@@ -63,52 +65,60 @@ impl BatchItem for PendingLookup {
     }
 
     fn size(&self) -> usize {
-        self.key.len_in(self.partition())
+        self.key.len_in(&self.reply.call().options.partition)
     }
 
     #[inline]
-    fn operations(&self) -> impl ExactSizeIterator<Item = Operation<'_>> {
-        let read = Operation { partition: self.partition(), key: &self.key, action: Action::Read };
+    fn operations(&self) -> impl ExactSizeIterator<Item = Operation<'_>> + Clone {
+        let partition = &self.reply.call().options.partition;
+        let read = Operation { partition, key: &self.key, action: Action::Read };
         std::iter::once(read)
     }
 
-    fn fail_unsent(&mut self, error: Error) {
+    #[inline]
+    fn is_abandoned(&self) -> bool {
+        self.reply.is_caller_gone()
+    }
+
+    fn fail(&self, error: Error) {
         self.reply.send(Err(error));
     }
 
-    async fn serve(mut batch: RpcBatch<Self>) {
-        let service = batch.service();
-        let deadline = batch.deadline;
-        let Err(error) = look_up(&service, &mut batch.items, deadline).await else { return };
-        let same_call = |a: &Self, b: &Self| a.reply.same_call(&b.reply);
-        let is_shared = batch.items.chunk_by(same_call).nth(1).is_some();
-        if !(is_shared && error.kind() == ErrorKind::Rejected) {
-            return fail_all(&mut batch.items, &error);
-        }
-        // Only the call whose key was at fault should fail.
-        let each_alone = batch.items.chunk_by_mut(same_call).map(|lookups| async {
-            if let Err(error) = look_up(&service, lookups, deadline).await {
-                fail_all(lookups, &error);
-            }
-        });
-        join_all(each_alone).await;
+    async fn serve(batch: RpcBatch<Self>) -> Served {
+        let give_up = |lookup: &Self| lookup.fail(Error::timeout("while it was being read"));
+        batch.waiting_for(serve_all(&batch), give_up).await
     }
 }
 
-async fn look_up(
-    service: &Service,
-    lookups: &mut [PendingLookup],
-    deadline: Instant,
-) -> Result<()> {
-    let context_of = |lookups: &[PendingLookup]| {
-        let unanswered = lookups.iter().filter(|lookup| !lookup.is_answered());
-        RpcContext::of(unanswered.map(|lookup| lookup.reply.call()), deadline)
+async fn serve_all(batch: &RpcBatch<PendingLookup>) -> Served {
+    let service = &batch.queue.service;
+    let Err(error) = look_up(service, &batch.items, batch.deadline).await else {
+        return Served::Answered;
     };
-    service.lookup(lookups, LookupMask::Whole, &View::Latest, context_of).await.map(drop)
+    let calls = batch.items.chunk_by(|a, b| a.reply.same_call(&b.reply));
+    if error.kind() != ErrorKind::Rejected || calls.clone().nth(1).is_none() {
+        fail_all(&batch.items, &error);
+        return Served::Unanswered;
+    }
+    // Only the call whose key was at fault should fail.
+    let each_alone = calls.map(|lookups| async {
+        if let Err(error) = look_up(service, lookups, batch.deadline).await {
+            fail_all(lookups, &error);
+        }
+    });
+    join_all(each_alone).await;
+    Served::Answered
 }
 
-fn fail_all(lookups: &mut [PendingLookup], error: &Error) {
-    for lookup in lookups {
-        lookup.reply.send(Err(error.clone()));
-    }
+async fn look_up(service: &Service, lookups: &[PendingLookup], deadline: Instant) -> Result<()> {
+    let context_of = |_: &[&PendingLookup]| {
+        let unanswered = lookups.iter().filter(|lookup| !lookup.reply.is_sent());
+        RpcContext::of(unanswered.map(|lookup| lookup.reply.call()), deadline).in_task()
+    };
+    let mut wanted = Vec::from_iter(lookups);
+    service.lookup(&mut wanted, LookupMask::Whole, &View::Latest, context_of).await.map(drop)
+}
+
+fn fail_all(lookups: &[PendingLookup], error: &Error) {
+    lookups.iter().for_each(|lookup| lookup.fail(error.clone()));
 }

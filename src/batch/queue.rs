@@ -1,44 +1,43 @@
-//! Decides when queued items leave, and which leave together.
+//! Decides when queued items leave.
 //!
 //! There is no standing worker. Each batch has a task of its own, which takes what is queued when
 //! it starts. On an idle queue that is at once; on a busy one it first lets other callers run. An
-//! alarm looks after the items that are left waiting behind slow batches.
+//! alarm looks after whatever is left waiting.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::admission::admit_and_serve;
 use super::alarm::Alarm;
-use super::backpressure::{Backpressure, QueueTurn};
-use super::key_order::KeyOrder;
+use super::backpressure::{Charge, Room};
+use super::in_flight::{InFlight, MAX_BATCHES, Served};
 use super::replies::{Replies, Reply};
-use crate::error::{Error, Result};
+use super::reservation::Reservation;
+use super::rpc_batch::RpcBatch;
+use super::waiting::{Allowance, Waiting};
+use crate::error::Error;
 use crate::rpc::call::{Call, Length};
 use crate::rpc::service::Service;
-use crate::tasks::Running;
 use crate::traffic::Operation;
 use crate::transport::Rpc;
 
-const MAX_IN_FLIGHT: usize = 64;
 /// A batch's callers are served one after another, and each waits for all of them. In smaller
 /// batches the client's work and the service's overlap, so this applies while few are in flight.
 const MAX_SINGLE_CALLS: usize = 128;
-/// Under the 4 MiB that the emulators take.
-const MAX_BYTES: usize = 3 << 20;
-/// Items share a batch, which runs to the last of their deadlines, if those are this close.
-const DEADLINE_SLACK: Duration = Duration::from_millis(250);
+/// Of one RPC. It is under the 4 MiB that the emulators take.
+pub(crate) const MAX_BYTES: usize = 3 << 20;
 /// The longest that an item waits for others to join it, should the batches ahead of it be slow.
 const MAX_WAIT_FOR_COMPANY: Duration = Duration::from_millis(10);
-/// The capacity that an idle queue keeps.
-const IDLE_CAPACITY: usize = 4096;
+/// Each call that finds room wakes this many more. In case those are not polled, the alarm wakes many.
+const WOKEN_IN_TURN: usize = 2;
+const WOKEN_BY_ALARM: usize = 1024;
 
 /// One item of a batch.
-pub(crate) trait BatchItem: Sized + Send + 'static {
+pub(crate) trait BatchItem: Sized + Send + Sync + 'static {
     type Output: Send;
 
     /// The RPC that serves it.
@@ -50,39 +49,56 @@ pub(crate) trait BatchItem: Sized + Send + 'static {
 
     fn size(&self) -> usize;
 
-    /// What it does, for the ramps and the watch.
-    fn operations(&self) -> impl ExactSizeIterator<Item = Operation<'_>>;
+    /// What it does to each of its entities.
+    fn operations(&self) -> impl ExactSizeIterator<Item = Operation<'_>> + Clone;
+
+    /// Whether its caller is gone, and it need not be served.
+    fn is_abandoned(&self) -> bool;
+
+    /// Answers it with an error, as it is not on its way.
+    fn fail(&self, error: Error);
+
+    /// Answers every item.
+    fn serve(batch: RpcBatch<Self>) -> impl Future<Output = Served> + Send;
 
     /// The keys on which it must keep its place in line.
     fn key_hashes(&self) -> &[u64] {
         &[]
     }
 
-    /// Answers an item that will never be sent.
-    fn fail_unsent(&mut self, error: Error);
+    /// Is shown the items behind this one on its key, in order. For each that can join its run, it
+    /// returns the bytes that the run would then send.
+    fn run_sizer(&self) -> impl FnMut(&Self) -> Option<usize> {
+        |_| None
+    }
 
-    /// Answers every item.
-    fn serve(batch: RpcBatch<Self>) -> impl Future<Output = ()> + Send;
+    fn charge(&self) -> Charge {
+        Charge::default()
+    }
+
+    fn set_charge(&mut self, _: Charge) {}
+}
+
+/// How a call's items enter the queue. By default they count against no bound.
+#[derive(Default)]
+pub(crate) struct Placement {
+    /// The room that they count against, and their size together.
+    pub room: Option<(Room, usize)>,
+    /// Their places, if they had to wait for room.
+    pub reservation: Option<Reservation>,
 }
 
 pub(crate) struct BatchQueue<I: BatchItem> {
-    service: Arc<Service>,
-    backpressure: Arc<Backpressure>,
+    pub(super) service: Arc<Service>,
+    is_crowded: AtomicBool,
     state: Mutex<QueueState<I>>,
 }
 
 struct QueueState<I> {
-    key_order: KeyOrder<I>,
-    /// The items of short calls that are free to go.
-    short: VecDeque<I>,
-    /// Those of long calls. The two lines take turns, so that a long call does not hold up the rest.
-    long: VecDeque<I>,
-    last_taken: Length,
-    in_flight: usize,
+    waiting: Waiting<I>,
+    in_flight: InFlight,
     /// Whether a task has been spawned that has not yet taken its batch.
     task_pending: bool,
-    /// When to look for waiting items whose time is up.
-    next_expiry: Option<Instant>,
     alarm: Alarm,
 }
 
@@ -98,94 +114,114 @@ enum Start {
 impl<I: BatchItem> BatchQueue<I> {
     pub fn new(service: Arc<Service>) -> Arc<Self> {
         let state = QueueState {
-            key_order: KeyOrder::default(),
-            short: VecDeque::new(),
-            long: VecDeque::new(),
-            last_taken: Length::Long,
-            in_flight: 0,
+            waiting: Waiting::new(service.traffic.ramps.len()),
+            in_flight: InFlight::new(),
             task_pending: false,
-            next_expiry: None,
             alarm: Alarm::default(),
         };
-        Arc::new(Self { service, backpressure: Arc::default(), state: Mutex::new(state) })
+        Arc::new(Self { service, is_crowded: AtomicBool::new(false), state: Mutex::new(state) })
     }
 
-    /// Waits behind earlier calls, and for room. Keep the turn until after the push.
+    /// Whether a call might have to wait for room. Its size does not matter, so that it need not
+    /// be encoded while it waits.
     #[inline]
-    pub async fn wait_for_room(&self, call: &Call) -> Result<Option<QueueTurn<'_>>> {
-        if self.backpressure.has_room() {
-            return Ok(None);
-        }
-        let _waiting = self.service.tasks.enter();
-        let turn = Box::pin(self.service.wait_before(call, I::RPC, self.backpressure.wait())).await;
-        turn.map(Some).ok_or_else(|| Error::timeout("while the queue was full"))
+    pub fn is_crowded(&self) -> bool {
+        self.is_crowded.load(Relaxed)
     }
 
-    /// Queues an item for each of a call's `parts`, which hold about `bytes`.
+    /// Queues an item for each of a call's `parts`.
     #[inline]
     pub fn push<P>(
         self: &Arc<Self>,
         call: &Call,
-        bytes: usize,
+        placement: Placement,
         parts: impl ExactSizeIterator<Item = P>,
-        item_of: impl Fn(P, Reply<I::Output>) -> I,
+        mut item_of: impl FnMut(P, Reply<I::Output>) -> I,
     ) -> Replies<I::Output> {
-        let permit = self.backpressure.take(bytes + parts.len() * size_of::<I>());
-        let replies = Replies::new(call, parts.len(), permit);
+        let replies = Replies::new(call, parts.len());
+        let overhead = size_of::<I>();
+        let room = placement.room.map(|(room, bytes)| (room, bytes + parts.len() * overhead));
+        let charge = |item: &I, held: Option<Room>| match room {
+            Some((room, total)) => Charge::new(held.unwrap_or(room), item.size() + overhead, total),
+            None => Charge::default(),
+        };
+        let first = placement.reservation.as_ref().map(|reservation| reservation.first);
+
         let mut state = self.state.lock();
-        state.next_expiry = earlier(state.next_expiry, call.deadline);
+        let waiting = &mut state.waiting;
+        let _waiter = first.and_then(|first| waiting.backpressure.remove_waiter(first));
+        waiting.sweep_if_grown();
+        if call.length == Length::Short {
+            waiting.next_expiry = Some(earliest(waiting.next_expiry, call.deadline));
+        }
         for (position, part) in parts.enumerate() {
-            let item = item_of(part, replies.reply(position));
-            if let Some(item) = state.key_order.enter(item, I::key_hashes) {
-                state.line(call.length).push_back(item);
-            }
+            let reserved = first.map(|first| first + position as u64);
+            waiting.add(item_of(part, replies.reply(position)), reserved, charge);
         }
         self.dispatch(state, Start::IfWorthwhile);
         replies
     }
 
-    /// Joins the line for a key, and keeps later items waiting until the lock is dropped. The key
-    /// is the caller's once the receiver, if there is one, is ready.
-    pub fn lock_key(self: &Arc<Self>, hash: u64) -> (KeyLock<I>, Option<oneshot::Receiver<()>>) {
-        let (ticket, turn) = self.state.lock().key_order.lock(hash);
-        (KeyLock { queue: self.clone(), hash, ticket, _running: self.service.tasks.enter() }, turn)
+    /// Changes what is waiting, and starts whatever that lets go.
+    pub(super) fn change<T>(self: &Arc<Self>, change: impl FnOnce(&mut Waiting<I>) -> T) -> T {
+        let mut state = self.state.lock();
+        let free_before = state.waiting.free();
+        let result = change(&mut state.waiting);
+        let has_freed = state.waiting.free() > free_before;
+        self.dispatch(state, if has_freed { Start::Now } else { Start::IfWorthwhile });
+        result
     }
 
-    /// Starts a batch if one is due, and otherwise sets the alarm for whatever is left waiting.
+    /// Wakes calls that have room now, starts a batch if one is due, and sets the alarm for the rest.
     #[inline]
     fn dispatch(self: &Arc<Self>, mut state: MutexGuard<'_, QueueState<I>>, start: Start) {
+        let backpressure = &mut state.waiting.backpressure;
+        let more_could_go = backpressure.wake(WOKEN_IN_TURN);
+        if self.is_crowded() != backpressure.is_crowded() {
+            self.is_crowded.store(backpressure.is_crowded(), Relaxed);
+        }
         // That task comes back here once it has taken its batch.
         if state.task_pending {
             return;
         }
-        let waiting = state.waiting();
-        let can_start = waiting > 0 && state.in_flight < MAX_IN_FLIGHT;
-        if can_start && (start == Start::Now || 2 * waiting >= state.in_flight) {
-            self.spawn_task(state);
-        } else if can_start {
-            self.set_alarm(&mut state, Instant::now() + MAX_WAIT_FOR_COMPANY);
-        } else if waiting > 0 || state.key_order.holds_any() {
-            if let Some(time) = state.next_expiry {
-                self.set_alarm(&mut state, time);
-            }
-        } else {
-            state.next_expiry = None;
-            if state.in_flight == 0 {
-                state.alarm.cancel();
-            }
+        let QueueState { waiting, in_flight, .. } = &mut *state;
+        let can_start = waiting.free() > 0 && in_flight.allowance() > 0;
+        let is_due = start == Start::Now || 2 * waiting.free() >= in_flight.batches();
+        if waiting.has_steps() || (can_start && is_due) {
+            return self.spawn_task(state);
+        }
+        if waiting.count() == 0 {
+            waiting.next_expiry = None;
+        }
+        let times = [
+            (can_start || more_could_go).then(|| Instant::now() + MAX_WAIT_FOR_COMPANY),
+            (waiting.free() > 0 && !can_start).then(|| in_flight.next_probe()).flatten(),
+            waiting.next_expiry,
+            waiting.backpressure.next_eviction().map(|(_, time)| time),
+        ];
+        if let Some(time) = times.into_iter().flatten().min() {
+            self.set_alarm(&mut state, time);
+        } else if in_flight.batches() == 0 && waiting.count() == 0 {
+            in_flight.note_idle();
+            waiting.shrink();
+            state.alarm.cancel();
         }
     }
 
     fn spawn_task(self: &Arc<Self>, mut state: MutexGuard<'_, QueueState<I>>) {
         state.task_pending = true;
-        let is_busy = state.in_flight > 0;
+        // The batch of edits that a step belongs to is no sign that others will come.
+        let is_busy = state.in_flight.batches() > usize::from(state.waiting.has_steps());
         drop(state);
-        let mut task = BatchTask { queue: self.clone(), has_batch: false };
+        let mut task = BatchTask { queue: self.clone(), stage: Stage::Pending };
         self.service.tasks.spawn(async move {
             if is_busy {
                 tokio::task::yield_now().await;
             }
-            admit_and_serve(task.take_batch(), 0).await;
+            if let Some(batch) = task.take_batch() {
+                let served = admit_and_serve(batch, 0).await;
+                task.finish(served);
+            }
         });
     }
 
@@ -202,212 +238,87 @@ impl<I: BatchItem> BatchQueue<I> {
         let now = Instant::now();
         let mut state = self.state.lock();
         state.alarm.cancel();
-        let any_is_due = state.next_expiry.is_some_and(|time| time <= now);
-        let expired = if any_is_due { state.expire(now) } else { Vec::new() };
+        let waiting = &mut state.waiting;
+        if waiting.next_expiry.is_some_and(|time| time <= now) {
+            waiting.sweep(now);
+        }
+        // They count as running until the writes behind them have their task.
+        let mut evicted = Vec::new();
+        while let Some((first, time)) = waiting.backpressure.next_eviction()
+            && time <= now
+        {
+            evicted.push(waiting.cancel_reservation(first));
+        }
+        waiting.backpressure.wake(WOKEN_BY_ALARM);
         self.dispatch(state, Start::Now);
-        // This lets the next writes to their keys go.
-        drop(self.batch_of(expired, now));
-    }
-
-    fn batch_of(self: &Arc<Self>, items: Vec<I>, deadline: Instant) -> RpcBatch<I> {
-        RpcBatch { items, deadline, queue: self.clone() }
     }
 }
 
 #[inline]
-fn earlier(known: Option<Instant>, time: Instant) -> Option<Instant> {
-    Some(known.map_or(time, |known| known.min(time)))
+fn earliest(known: Option<Instant>, time: Instant) -> Instant {
+    known.map_or(time, |known| known.min(time))
 }
 
-impl<I: BatchItem> QueueState<I> {
-    #[inline]
-    fn line(&mut self, length: Length) -> &mut VecDeque<I> {
-        match length {
-            Length::Short => &mut self.short,
-            Length::Long => &mut self.long,
-        }
-    }
-
-    #[inline]
-    fn enqueue(&mut self, item: I) {
-        self.line(item.reply().call().length).push_back(item);
-    }
-
-    #[inline]
-    fn waiting(&self) -> usize {
-        self.short.len() + self.long.len()
-    }
-
-    /// Fails the waiting items of short calls whose time is up. It returns those that were free to
-    /// go; the others stay until the writes ahead of them have ended.
-    fn expire(&mut self, now: Instant) -> Vec<I> {
-        let error = Error::timeout("while it waited its turn");
-        let mut next = None;
-        for item in self.short.iter_mut().chain(self.key_order.held()) {
-            let Call { deadline, length, .. } = *item.reply().call();
-            match length {
-                Length::Long => {}
-                Length::Short if deadline <= now => item.fail_unsent(error.clone()),
-                Length::Short => next = earlier(next, deadline),
-            }
-        }
-        self.next_expiry = next.map(|next| next.max(now + DEADLINE_SLACK));
-        let (expired, waiting): (_, Vec<_>) =
-            self.short.drain(..).partition(|item| item.reply().is_sent());
-        self.short = waiting.into();
-        expired
-    }
-
-    /// The items of the next batch, and its deadline.
-    fn take(&mut self, service: &Service) -> (Vec<I>, Instant) {
-        let is_longs_turn = self.last_taken == Length::Short && !self.long.is_empty();
-        self.last_taken =
-            if is_longs_turn || self.short.is_empty() { Length::Long } else { Length::Short };
-        let max_singles =
-            if self.in_flight < MAX_IN_FLIGHT / 2 { MAX_SINGLE_CALLS } else { usize::MAX };
-        let line = self.line(self.last_taken);
-        let (count, deadline) = measure_batch(line, max_singles, service);
-        (line.drain(..count).collect(), deadline)
-    }
-}
-
-/// How many items from the front of `line` can share an RPC, and the last of their deadlines.
-fn measure_batch<I: BatchItem>(
-    line: &VecDeque<I>,
-    max_singles: usize,
-    service: &Service,
-) -> (usize, Instant) {
-    let deadline_of = |item: &I| service.renewed_deadline(item.reply().call(), I::RPC);
-    let Some(mut previous) = line.front() else { return (0, Instant::now()) };
-    let mut earliest = deadline_of(previous);
-    let mut latest = earliest;
-    let mut entities = 0;
-    let mut bytes = 0;
-    let mut singles = 0;
-    for (position, item) in line.iter().enumerate() {
-        entities += item.key_hashes().len().max(1);
-        bytes += item.size();
-        if position > 0 && (entities > I::MAX_COUNT || bytes > MAX_BYTES || singles >= max_singles)
-        {
-            return (position, latest);
-        }
-        singles += usize::from(item.reply().is_only_one());
-        if !item.reply().same_call(previous.reply()) {
-            let deadline = deadline_of(item);
-            if !(earliest..=latest).contains(&deadline) {
-                if latest.max(deadline) - earliest.min(deadline) > DEADLINE_SLACK {
-                    return (position, latest);
-                }
-                earliest = earliest.min(deadline);
-                latest = latest.max(deadline);
-            }
-            previous = item;
-        }
-    }
-    (line.len(), latest)
-}
-
-/// A place in the line for one key, which is given up on drop.
-pub(crate) struct KeyLock<I: BatchItem> {
+/// Keeps the record of what is in flight true, however the task that owns it ends.
+struct BatchTask<I: BatchItem> {
     queue: Arc<BatchQueue<I>>,
-    hash: u64,
-    ticket: u64,
-    _running: Running,
+    stage: Stage,
 }
 
-impl<I: BatchItem> Drop for KeyLock<I> {
-    fn drop(&mut self) {
-        let mut state = self.queue.state.lock();
-        if let Some(item) = state.key_order.unlock(self.hash, self.ticket) {
-            state.enqueue(item);
+enum Stage {
+    Pending,
+    InFlight(u64),
+    /// It has ended, or it holds only steps, whose edits are in flight already.
+    Uncounted,
+}
+
+impl<I: BatchItem> BatchTask<I> {
+    fn take_batch(&mut self) -> Option<RpcBatch<I>> {
+        let queue = &self.queue;
+        let now = Instant::now();
+        let mut state = queue.state.lock();
+        let QueueState { waiting, in_flight, task_pending, .. } = &mut *state;
+        let are_few = in_flight.batches() < MAX_BATCHES / 2;
+        let allowance = Allowance {
+            entities: in_flight.allowance(),
+            single_calls: if are_few { MAX_SINGLE_CALLS } else { usize::MAX },
+            latency: in_flight.latency,
+        };
+        let are_steps = waiting.has_steps();
+        let taken = waiting.take(&queue.service, &allowance, now);
+        self.stage = if are_steps || taken.items.is_empty() {
+            Stage::Uncounted
+        } else {
+            Stage::InFlight(in_flight.start(taken.entities, taken.timeout, now))
+        };
+        *task_pending = false;
+        queue.dispatch(state, Start::IfWorthwhile);
+        RpcBatch::new(queue, taken, allowance.latency)
+    }
+
+    fn finish(&mut self, served: Served) {
+        if let Stage::InFlight(number) = std::mem::replace(&mut self.stage, Stage::Uncounted) {
+            let times_over_capacity = self.queue.service.trouble.times_over_capacity();
+            let mut state = self.queue.state.lock();
+            state.in_flight.end(number, served, times_over_capacity);
             self.queue.dispatch(state, Start::Now);
         }
     }
 }
 
-/// Keeps the count of batches in flight true, however the task that owns it ends.
-struct BatchTask<I: BatchItem> {
-    queue: Arc<BatchQueue<I>>,
-    has_batch: bool,
-}
-
-impl<I: BatchItem> BatchTask<I> {
-    fn take_batch(&mut self) -> RpcBatch<I> {
-        let queue = &self.queue;
-        let mut state = queue.state.lock();
-        let (items, deadline) = state.take(&queue.service);
-        self.has_batch = true;
-        state.task_pending = false;
-        state.in_flight += 1;
-        queue.dispatch(state, Start::IfWorthwhile);
-        queue.batch_of(items, deadline)
-    }
-}
-
 impl<I: BatchItem> Drop for BatchTask<I> {
     fn drop(&mut self) {
-        let queue = &self.queue;
-        let mut state = queue.state.lock();
-        if self.has_batch {
-            state.in_flight -= 1;
-            if state.in_flight == 0 && state.waiting() == 0 {
-                state.short.shrink_to(IDLE_CAPACITY);
-                state.long.shrink_to(IDLE_CAPACITY);
-                state.key_order.shrink_to(IDLE_CAPACITY);
-            }
-            return queue.dispatch(state, Start::Now);
+        if !matches!(self.stage, Stage::Pending) {
+            return self.finish(Served::Unanswered);
         }
         // Its runtime is gone, so nothing will come for the queued items. Dropping them tells their
         // callers so.
-        while state.waiting() > 0 {
-            let (items, deadline) = state.take(&queue.service);
-            MutexGuard::unlocked(&mut state, || drop(queue.batch_of(items, deadline)));
-        }
-        state.task_pending = false;
-    }
-}
-
-/// Items that travel together. Dropping it lets the next items on their keys go.
-pub(crate) struct RpcBatch<I: BatchItem> {
-    pub items: Vec<I>,
-    pub deadline: Instant,
-    queue: Arc<BatchQueue<I>>,
-}
-
-impl<I: BatchItem> RpcBatch<I> {
-    pub fn service(&self) -> Arc<Service> {
-        self.queue.service.clone()
-    }
-
-    /// Moves some items to a batch of their own.
-    pub fn extract(&mut self, mut is_wanted: impl FnMut(&I) -> bool) -> Self {
-        let items = self.items.extract_if(.., |item| is_wanted(item)).collect();
-        self.queue.batch_of(items, self.deadline)
-    }
-
-    /// Splits it into at most `ways` batches of neighbours.
-    pub fn split(mut self, ways: usize) -> Vec<Self> {
-        let size = self.items.len().div_ceil(ways);
-        let mut parts = Vec::new();
-        while !self.items.is_empty() {
-            let items = self.items.drain(..size.min(self.items.len())).collect();
-            parts.push(self.queue.batch_of(items, self.deadline));
-        }
-        parts
-    }
-}
-
-impl<I: BatchItem> Drop for RpcBatch<I> {
-    fn drop(&mut self) {
-        if self.items.iter().all(|item| item.key_hashes().is_empty()) {
-            return;
-        }
         let mut state = self.queue.state.lock();
-        for &hash in self.items.iter().flat_map(I::key_hashes) {
-            if let Some(item) = state.key_order.leave(hash) {
-                state.enqueue(item);
-            }
+        while state.waiting.free() > 0 || state.waiting.has_steps() {
+            let items = state.waiting.drain();
+            items.iter().for_each(|item| state.waiting.release(item));
         }
-        self.queue.dispatch(state, Start::Now);
+        self.queue.is_crowded.store(state.waiting.backpressure.is_crowded(), Relaxed);
+        state.task_pending = false;
     }
 }

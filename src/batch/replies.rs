@@ -2,12 +2,12 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::backpressure::BytePermit;
 use crate::rpc::call::Call;
 
 /// A result for each item, in order. One is `None` if the task that had its item is gone.
@@ -19,13 +19,15 @@ pub(crate) struct Replies<T>(Arc<CallResults<T>>);
 /// The end that one item takes along.
 pub(crate) struct Reply<T> {
     inner: Arc<CallResults<T>>,
-    /// `None` once it was sent.
-    position: Option<usize>,
+    position: usize,
+    /// Only one task uses it, but that may give up on the item while an RPC has borrowed it.
+    is_sent: AtomicBool,
 }
 
 struct CallResults<T> {
     call: Call,
     count: usize,
+    is_caller_gone: AtomicBool,
     state: Mutex<Collected<T>>,
 }
 
@@ -33,23 +35,29 @@ struct Collected<T> {
     results: Results<T>,
     open: usize,
     waker: Option<Waker>,
-    permit: Option<BytePermit>,
 }
 
 impl<T> Replies<T> {
-    /// Both ends for `count` items. The permit is held until the last is answered.
+    /// Both ends for `count` items.
     #[inline]
-    pub fn new(call: &Call, count: usize, permit: BytePermit) -> Self {
+    pub fn new(call: &Call, count: usize) -> Self {
         let results = std::iter::repeat_with(|| None).take(count).collect();
-        let state =
-            Mutex::new(Collected { results, open: count, waker: None, permit: Some(permit) });
-        Self(Arc::new(CallResults { call: call.clone(), count, state }))
+        let state = Mutex::new(Collected { results, open: count, waker: None });
+        let is_caller_gone = AtomicBool::new(false);
+        Self(Arc::new(CallResults { call: call.clone(), count, is_caller_gone, state }))
     }
 
     /// The end for the item at `position`. Each must be taken exactly once.
     #[inline]
     pub fn reply(&self, position: usize) -> Reply<T> {
-        Reply { inner: self.0.clone(), position: Some(position) }
+        Reply { inner: self.0.clone(), position, is_sent: AtomicBool::new(false) }
+    }
+}
+
+impl<T> Drop for Replies<T> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.is_caller_gone.store(true, Relaxed);
     }
 }
 
@@ -81,7 +89,12 @@ impl<T> Reply<T> {
 
     #[inline]
     pub fn is_sent(&self) -> bool {
-        self.position.is_none()
+        self.is_sent.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn is_caller_gone(&self) -> bool {
+        self.inner.is_caller_gone.load(Relaxed)
     }
 
     pub fn same_call(&self, other: &Self) -> bool {
@@ -90,21 +103,24 @@ impl<T> Reply<T> {
 
     /// Only the first result counts.
     #[inline]
-    pub fn send(&mut self, result: T) {
+    pub fn send(&self, result: T) {
         self.close(Some(result));
     }
 
     #[inline]
-    fn close(&mut self, result: Option<T>) {
-        let Some(position) = self.position.take() else { return };
+    fn close(&self, result: Option<T>) {
+        if self.is_sent() {
+            return;
+        }
+        self.is_sent.store(true, Relaxed);
         let mut state = self.inner.state.lock();
-        if let Some(slot) = state.results.get_mut(position) {
+        if let Some(slot) = state.results.get_mut(self.position) {
             *slot = result;
         }
         state.open -= 1;
         if state.open == 0 {
             let waker = state.waker.take();
-            let _permit = state.permit.take();
+
             drop(state);
             if let Some(waker) = waker {
                 waker.wake();

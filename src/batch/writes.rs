@@ -1,28 +1,33 @@
-//! Commits a batch of writes, and tells each caller the truth about its own.
+//! A queued write, and which writes share a commit.
 
 use std::sync::Arc;
 
-use futures::future::{BoxFuture, join_all};
+use futures::future::join_all;
 use smallvec::SmallVec;
 
-use super::key_order::key_hash;
-use super::queue::{BatchItem, RpcBatch};
+use super::backpressure::Charge;
+use super::commit::commit;
+use super::editor::Editor;
+use super::edits::serve_edits;
+use super::in_flight::Served;
+use super::key_order::KeyHashes;
+use super::queue::BatchItem;
 use super::replies::Reply;
-use crate::error::{Error, ErrorKind, Result};
+use super::rpc_batch::RpcBatch;
+use super::runs::RunSizer;
+use crate::error::{Error, Result};
 use crate::model::stored::Revision;
-use crate::rpc::call::RpcContext;
-use crate::rpc::commit::{OnUnclear, WRITES_PER_COMMIT, commit_error, unknown_outcome};
-use crate::rpc::failure::{FailedRequest, FailureClass};
+use crate::rpc::call::Length;
+use crate::rpc::commit::{WRITES_PER_COMMIT, unknown_outcome};
+use crate::rpc::locks::{LockRisk, key_hash};
 use crate::rpc::mutation::Mutation;
-use crate::rpc::request::{CommitMode, CommitRequest};
-use crate::rpc::retry::Retries;
-use crate::rpc::service::Service;
-use crate::status::Code;
-use crate::traffic::Operation;
+use crate::traffic::{Action, Operation};
 use crate::transport::Rpc;
+use crate::wire::key::RawKey;
+use crate::wire::partition::Partition;
 
-/// A refused batch is split so many ways, which finds one bad write among 500 in three rounds.
-const SPLIT_WAYS: usize = 8;
+/// Writes that may meet a lock each get a commit of their own, up to this many for one batch.
+const MAX_SEPARATE_COMMITS: usize = 64;
 
 pub(crate) type Mutations = SmallVec<[Mutation; 1]>;
 /// What each mutation of a write left.
@@ -31,6 +36,7 @@ pub(crate) type WriteResult = Result<SmallVec<[Written; 1]>>;
 /// What a mutation left.
 #[derive(Default)]
 pub(crate) struct Written {
+    /// It has no version if a later write in its run replaced the value.
     pub revision: Revision,
     /// The properties that were sent, if the caller asked to have them back.
     pub properties: Vec<u8>,
@@ -42,20 +48,26 @@ pub(crate) enum Returning {
     Revision,
     /// The properties too, for a `Stored` to merge later edits into.
     Entity,
+    /// The same, from an insert under a fresh ID. If its reply is lost, it can be looked for.
+    Created,
 }
 
-/// Mutations that are applied together or not at all.
+/// Mutations that are applied together or not at all, or else an edit.
 pub(crate) struct PendingWrite {
-    mutations: Mutations,
-    key_hashes: SmallVec<[u64; 1]>,
-    reply: Reply<WriteResult>,
-    returning: Returning,
-    earlier: EarlierAttempt,
+    /// An edit has none.
+    pub(super) mutations: Mutations,
+    pub(super) editor: Option<Arc<Editor>>,
+    pub(super) reply: Reply<WriteResult>,
+    pub(super) returning: Returning,
+    pub(super) class: WriteClass,
+    pub(super) earlier: EarlierAttempt,
+    key_hashes: KeyHashes,
+    charge: Charge,
 }
 
 /// What earlier attempts at a write may have done.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum EarlierAttempt {
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum EarlierAttempt {
     NotApplied,
     /// It was in a non-transactional commit that was refused, and such a one can apply in part.
     MaybeApplied,
@@ -63,68 +75,93 @@ enum EarlierAttempt {
     MaybeStillApplies,
 }
 
-/// Writes share a commit only with others of their class.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum WriteClass {
+/// Writes share a commit only with others of their class. A run has the greatest of its writes'.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum WriteClass {
     /// A `put` or a `delete`, which nothing stored can refuse.
     Unconditional,
     Conditional,
     ExactlyOnce,
+    Edit,
 }
 
 impl PendingWrite {
     #[inline]
     pub fn new(mutations: Mutations, returning: Returning, reply: Reply<WriteResult>) -> Self {
         let call = reply.call();
-        let mut key_hashes: SmallVec<_> = match call.key_lock {
-            // The call is first in line for its key already.
-            Some(_) => SmallVec::new(),
-            None => mutations.iter().map(|it| key_hash(&call.options.partition, &it.key)).collect(),
+        let key_hashes = match call.length {
+            // Its edits have the key already.
+            Length::Step => KeyHashes::new(),
+            _ => Self::hashes_of(&call.options.partition, mutations.iter().map(|it| &it.key)),
         };
-        if key_hashes.len() > 1 {
-            key_hashes.sort_unstable();
-            key_hashes.dedup();
-        }
-        Self { mutations, key_hashes, reply, returning, earlier: EarlierAttempt::NotApplied }
-    }
-
-    #[inline]
-    fn class(&self) -> WriteClass {
-        match &self.mutations[..] {
-            _ if self.reply.call().options.exactly_once => WriteClass::ExactlyOnce,
+        let class = match &mutations[..] {
+            _ if call.options.exactly_once => WriteClass::ExactlyOnce,
             [only] if only.is_unconditional() => WriteClass::Unconditional,
             _ => WriteClass::Conditional,
+        };
+        Self {
+            mutations,
+            editor: None,
+            reply,
+            returning,
+            class,
+            earlier: EarlierAttempt::NotApplied,
+            key_hashes,
+            charge: Charge::default(),
         }
     }
 
-    fn can_be_resent(&self) -> bool {
-        self.class() == WriteClass::Conditional && self.mutations.iter().all(Mutation::lands_once)
+    pub fn edit(editor: Arc<Editor>, reply: Reply<WriteResult>) -> Self {
+        Self {
+            key_hashes: Self::hashes_of(&reply.call().options.partition, [&editor.key]),
+            editor: Some(editor),
+            class: WriteClass::Edit,
+            ..Self::new(Mutations::new(), Returning::Revision, reply)
+        }
+    }
+
+    /// The lines that a write to `keys` must join.
+    #[inline]
+    pub fn hashes_of<'k>(
+        partition: &Partition,
+        keys: impl IntoIterator<Item = &'k RawKey>,
+    ) -> KeyHashes {
+        let mut hashes: KeyHashes = keys.into_iter().map(|key| key_hash(partition, key)).collect();
+        if hashes.len() > 1 {
+            hashes.sort_unstable();
+            hashes.dedup();
+        }
+        hashes
     }
 
     #[inline]
-    fn succeed(&mut self, revisions: &mut impl Iterator<Item = Revision>) {
+    pub(super) fn partition(&self) -> &Partition {
+        &self.reply.call().options.partition
+    }
+
+    /// Its key, if it has just one.
+    pub(super) fn only_key(&self) -> Option<&RawKey> {
+        match (&self.mutations[..], &self.editor) {
+            ([only], _) => Some(&only.key),
+            (_, editor) => editor.as_ref().map(|editor| &editor.key),
+        }
+    }
+
+    #[inline]
+    pub(super) fn succeed(&mut self, revisions: impl Iterator<Item = Revision>) {
         let returning = self.returning;
         let written = self.mutations.iter_mut().zip(revisions).map(|(mutation, revision)| {
             let properties = match returning {
                 Returning::Revision => Vec::new(),
-                Returning::Entity => mutation.properties.take().unwrap_or_default(),
+                _ => mutation.properties.take().unwrap_or_default(),
             };
             Written { revision, properties }
         });
         self.reply.send(Ok(written.collect()));
     }
 
-    fn fail(&mut self, failure: &FailedRequest) {
-        let error = commit_error(&self.mutations, failure);
-        // What the service finds invalid on its own, it did not apply in company either.
-        let is_invalid =
-            error.kind() == ErrorKind::Rejected && failure.code == Code::InvalidArgument;
-        let error = match self.earlier {
-            EarlierAttempt::NotApplied => error,
-            EarlierAttempt::MaybeApplied if is_invalid => error,
-            _ => unknown_outcome(&self.mutations, error),
-        };
-        self.reply.send(Err(error));
+    pub(super) fn fail_in_doubt(&self, cause: Error) {
+        self.reply.send(Err(unknown_outcome(&self.mutations, cause)));
     }
 }
 
@@ -134,6 +171,7 @@ impl BatchItem for PendingWrite {
     const RPC: Rpc = Rpc::Commit;
     const MAX_COUNT: usize = WRITES_PER_COMMIT;
 
+    #[inline]
     fn reply(&self) -> &Reply<WriteResult> {
         &self.reply
     }
@@ -143,107 +181,101 @@ impl BatchItem for PendingWrite {
         self.mutations.iter().map(Mutation::size).sum()
     }
 
+    #[inline]
+    fn operations(&self) -> impl ExactSizeIterator<Item = Operation<'_>> + Clone {
+        let count = if self.editor.is_some() { 1 } else { self.mutations.len() };
+        (0..count).map(|at| match &self.editor {
+            Some(editor) => {
+                Operation { partition: self.partition(), key: &editor.key, action: Action::Read }
+            }
+            None => self.mutations[at].operation(self.partition()),
+        })
+    }
+
+    #[inline]
+    fn is_abandoned(&self) -> bool {
+        self.editor.as_ref().is_some_and(|editor| editor.is_gone())
+    }
+
+    fn fail(&self, error: Error) {
+        match self.earlier {
+            EarlierAttempt::NotApplied => self.reply.send(Err(error)),
+            _ => self.fail_in_doubt(error),
+        }
+    }
+
+    async fn serve(mut batch: RpcBatch<Self>) -> Served {
+        let service = batch.service();
+        let retries = service.retrier.start(batch.deadline);
+        let Some(groups) = groups_of(&batch) else { return commit(&service, batch, retries).await };
+        let lengths: Vec<_> = batch.runs().map(<[Self]>::len).collect();
+        let classes =
+            groups.iter().zip(lengths).flat_map(|(it, n)| std::iter::repeat_n(it.class, n));
+        batch.items.iter_mut().zip(classes).for_each(|(write, class)| write.class = class);
+        let each = batch.sort_into(groups).into_iter().map(|batch| async {
+            match batch.items.first().map(|write| write.class) {
+                Some(WriteClass::Edit) => serve_edits(batch).await,
+                _ => Box::pin(commit(&service, batch, retries.clone())).await,
+            }
+        });
+        join_all(each).await.into_iter().max().unwrap_or_default()
+    }
+
+    #[inline]
     fn key_hashes(&self) -> &[u64] {
         &self.key_hashes
     }
 
+    fn run_sizer(&self) -> impl FnMut(&Self) -> Option<usize> {
+        let mut sizer = RunSizer::new(self);
+        move |next| sizer.with(next)
+    }
+
     #[inline]
-    fn operations(&self) -> impl ExactSizeIterator<Item = Operation<'_>> {
-        self.mutations.iter().map(|it| it.operation(&self.reply.call().options.partition))
+    fn charge(&self) -> Charge {
+        self.charge
     }
 
-    fn fail_unsent(&mut self, error: Error) {
-        self.reply.send(Err(error));
-        self.mutations = Mutations::new();
-    }
-
-    async fn serve(mut batch: RpcBatch<Self>) {
-        // Some may have run out of time behind an earlier write to their key.
-        drop(batch.extract(|write| write.reply.is_sent()));
-        let service = batch.service();
-        let retries = service.retrier.start(batch.deadline);
-        let first_class = batch.items.first().map(Self::class);
-        if batch.items.iter().all(|write| Some(write.class()) == first_class) {
-            return commit(&service, batch, retries).await;
-        }
-        let classes = [WriteClass::Unconditional, WriteClass::Conditional, WriteClass::ExactlyOnce];
-        let batches = classes.map(|class| batch.extract(|write| write.class() == class));
-        commit_each(&service, batches.into(), retries).await;
+    #[inline]
+    fn set_charge(&mut self, charge: Charge) {
+        self.charge = charge;
     }
 }
 
-fn commit_each<'a>(
-    service: &'a Arc<Service>,
-    batches: Vec<RpcBatch<PendingWrite>>,
-    retries: Retries<'a>,
-) -> BoxFuture<'a, ()> {
-    let commits = batches.into_iter().map(|batch| commit(service, batch, retries.clone()));
-    let all = join_all(commits);
-    Box::pin(async { _ = all.await })
+/// The runs of one group go together.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Group {
+    class: WriteClass,
+    risk: LockRisk,
+    /// Tells apart the runs that must not wait for each other.
+    number: usize,
 }
 
-/// Commits writes of one class, and answers them all.
-async fn commit<'a>(
-    service: &'a Arc<Service>,
-    mut batch: RpcBatch<PendingWrite>,
-    mut retries: Retries<'a>,
-) {
-    while let Some(class) = batch.items.first().map(PendingWrite::class) {
-        let writes = &batch.items;
-        // Alone, an unconditional write goes atomically too, so that a refusal means not applied.
-        let mode = match class {
-            WriteClass::Unconditional if writes.len() > 1 => CommitMode::NonTransactional,
-            _ => CommitMode::Atomic,
-        };
-        let on_unclear = match class {
-            WriteClass::ExactlyOnce => OnUnclear::CheckReceipt,
-            _ if writes.iter().all(PendingWrite::can_be_resent) => OnUnclear::Resend,
-            _ => OnUnclear::Fail,
-        };
-        let request = request_for(service, mode, writes);
-        let context = RpcContext::of(writes.iter().map(|write| write.reply.call()), batch.deadline);
-        let failure = match service.commit(request, on_unclear, &context, &retries).await {
-            Ok(revisions) => {
-                let mut revisions = revisions.into_iter();
-                return batch.items.iter_mut().for_each(|write| write.succeed(&mut revisions));
+/// The group of each run, or `None` if all can share one commit.
+fn groups_of(batch: &RpcBatch<PendingWrite>) -> Option<Vec<Group>> {
+    let locks = batch.queue.service.locks.known();
+    let first_class = batch.items.first()?.class;
+    if locks.is_none()
+        && first_class != WriteClass::Edit
+        && batch.items.iter().all(|write| write.class == first_class)
+    {
+        return None;
+    }
+    let mut at_risk = 0;
+    let group_of = |(position, run): (usize, &[PendingWrite])| {
+        let class = run.iter().map(|write| write.class).max().unwrap_or(first_class);
+        let risks =
+            run[0].operations().filter_map(|it| Some(locks.as_ref()?.risk(it.partition, it.key)));
+        let risk = risks.max().unwrap_or(LockRisk::None);
+        let number = match (class, risk) {
+            (WriteClass::Edit, _) => position,
+            (_, LockRisk::Entity) => {
+                at_risk += 1;
+                at_risk % MAX_SEPARATE_COMMITS
             }
-            Err(failure) => failure,
+            _ => 0,
         };
-
-        if failure.class() == FailureClass::Unclear {
-            note_attempt(&mut batch, EarlierAttempt::MaybeStillApplies);
-            fail_all(batch.extract(|write| !write.can_be_resent()), &failure);
-        } else if matches!(mode, CommitMode::NonTransactional) && failure.may_have_applied_in_part()
-        {
-            note_attempt(&mut batch, EarlierAttempt::MaybeApplied);
-        }
-        // One write may be the cause, and it must not take the others with it.
-        if failure.may_be_one_writes_fault() && batch.items.len() > 1 {
-            retries.note_failure();
-            return commit_each(service, batch.split(SPLIT_WAYS), retries).await;
-        }
-        if batch.items.is_empty() || !retries.pause_after(&failure).await {
-            return fail_all(batch, &failure);
-        }
-    }
-}
-
-fn request_for(service: &Service, mode: CommitMode<'_>, writes: &[PendingWrite]) -> CommitRequest {
-    let size = writes.iter().map(PendingWrite::size).sum();
-    let mut request = CommitRequest::new(&service.root, mode, size);
-    for write in writes {
-        let options = &write.reply.call().options;
-        for mutation in &write.mutations {
-            request.push(mutation, &options.partition, &options.meters);
-        }
-    }
-    request
-}
-
-fn note_attempt(batch: &mut RpcBatch<PendingWrite>, attempt: EarlierAttempt) {
-    batch.items.iter_mut().for_each(|write| write.earlier = attempt);
-}
-
-fn fail_all(mut batch: RpcBatch<PendingWrite>, failure: &FailedRequest) {
-    batch.items.iter_mut().for_each(|write| write.fail(failure));
+        Group { class, risk, number }
+    };
+    Some(batch.runs().enumerate().map(group_of).collect())
 }

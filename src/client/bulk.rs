@@ -6,7 +6,8 @@ use futures::future::{BoxFuture, join_all};
 use super::Datastore;
 use super::edit::infallible;
 use super::outcomes::all_or_outcomes;
-use super::submit::OnInvalid;
+use super::submit::{Targets, with_receipts};
+use crate::batch::editor::EditKind;
 use crate::batch::writes::{Returning, Written};
 use crate::error::Result;
 use crate::model::save::draft::Draft;
@@ -37,9 +38,8 @@ impl Datastore {
             let prepare = |(key, value): &(K, V)| {
                 self.prepare_write(&key.as_key().raw, &value.draft(), Condition::None)
             };
-            let written = self
-                .write_many(&call, &entities, Returning::Revision, OnInvalid::FailCall, prepare)
-                .await;
+            let targets = Targets { items: &entities, key_of: |(key, _)| &key.as_key().raw };
+            let written = self.write_many(&call, targets, Returning::Revision, prepare).await;
             let keys = entities.iter().map(|(key, _)| &key.as_key().raw);
             call.end(written.and_then(|written| all_or_outcomes(keys, written)).map(drop))
         })
@@ -54,9 +54,8 @@ impl Datastore {
         Box::pin(async move {
             let call = self.bulk_call("delete_all", K::Entity::KIND, keys.len());
             let prepare = |key: &K| self.prepare_delete(&key.as_key().raw, Condition::None);
-            let written = self
-                .write_many(&call, &keys, Returning::Revision, OnInvalid::FailCall, prepare)
-                .await;
+            let targets = Targets { items: &keys, key_of: |key| &key.as_key().raw };
+            let written = self.write_many(&call, targets, Returning::Revision, prepare).await;
             let keys = keys.iter().map(|key| &key.as_key().raw);
             call.end(written.and_then(|written| all_or_outcomes(keys, written)).map(drop))
         })
@@ -72,7 +71,8 @@ impl Datastore {
         Box::pin(async move {
             let call = self.bulk_call("create_all", T::KIND, values.len());
             let keys = call.end(self.new_keys(&call, None, values.len()).await)?;
-            call.end(self.insert_many(&call, keys.into_iter().zip(values).collect()).await)
+            let entities = keys.into_iter().zip(values).collect();
+            call.end(self.insert_many(&call, entities, Returning::Created).await)
         })
     }
 
@@ -86,7 +86,7 @@ impl Datastore {
             entities.into_iter().map(|(key, value)| (key.as_key().clone(), value)).collect();
         Box::pin(async move {
             let call = self.bulk_call("insert_all", K::Entity::KIND, entities.len());
-            call.end(self.insert_many(&call, entities).await)
+            call.end(self.insert_many(&call, entities, Returning::Entity).await)
         })
     }
 
@@ -102,9 +102,8 @@ impl Datastore {
             let prepare = |it: &&mut Stored<T>| {
                 self.prepare_write(&it.key.raw, &it.draft(), Condition::At(it.version()))
             };
-            let written = self
-                .write_many(&call, &entities, Returning::Entity, OnInvalid::FailCall, prepare)
-                .await;
+            let targets = Targets { items: &entities, key_of: |stored| &stored.key.raw };
+            let written = self.write_many(&call, targets, Returning::Entity, prepare).await;
             let saved = entities
                 .iter_mut()
                 .zip(call.end(written)?)
@@ -124,8 +123,11 @@ impl Datastore {
         let keys: Vec<_> = keys.into_iter().map(|key| key.as_key().clone()).collect();
         Box::pin(async move {
             let call = self.bulk_call("update_all", K::Entity::KIND, keys.len());
+            let call = if call.length == Length::Long { with_receipts(&call) } else { call };
             let update = |at: usize| {
-                let edited = self.edit(self.step_of(&call), &keys[at], || None, infallible(&edit));
+                let part = self.part_of(&call);
+                let edited =
+                    self.edit(part, &keys[at], EditKind::Shared, || None, infallible(&edit));
                 async { edited.await? }
             };
             let updates = futures::stream::iter(0..keys.len()).map(update);
@@ -135,7 +137,7 @@ impl Datastore {
     }
 
     /// A short call for one read and write of `call`, with the time that is left to it.
-    fn step_of(&self, call: &Call) -> Call {
+    fn part_of(&self, call: &Call) -> Call {
         let service = &self.shared.service;
         let read_by = service.renewed_deadline(call, Rpc::Lookup);
         let written_by = service.renewed_deadline(call, Rpc::Commit);
@@ -146,13 +148,13 @@ impl Datastore {
         &self,
         call: &Call,
         entities: Vec<(Key<T>, T)>,
+        returning: Returning,
     ) -> Result<Vec<Stored<T>>> {
         let prepare = |(key, value): &(Key<T>, T)| {
             self.prepare_write(&key.raw, &Draft::bare(value), Condition::Absent)
         };
-        let mut results = self
-            .write_many(call, &entities, Returning::Entity, OnInvalid::FailCall, prepare)
-            .await?;
+        let targets = Targets { items: &entities, key_of: |(key, _)| &key.raw };
+        let mut results = self.write_many(call, targets, returning, prepare).await?;
         let mut second_tries = Vec::new();
         for ((key, value), result) in entities.iter().zip(&mut results) {
             if let Err(taken) = result

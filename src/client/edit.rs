@@ -1,12 +1,27 @@
 //! Writes that read first, and try again if someone else wrote in between.
 
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+
+use bytes::Bytes;
+use futures::FutureExt;
+
 use super::Datastore;
-use crate::batch::writes::Returning;
+use super::submit::only_written;
+use super::write::possible;
+use crate::batch::editor::{EditKind, Editor, Offer};
+use crate::batch::writes::{PendingWrite, Returning, WriteResult};
+use crate::batch::{Placement, Replies};
 use crate::error::{Error, Result};
 use crate::model::save::draft::Draft;
+use crate::model::stored::Revision;
 use crate::model::{Entity, Key, Stored, Version, Writable};
 use crate::rpc::call::Call;
+use crate::rpc::locks::LockTarget;
 use crate::rpc::mutation::{Condition, Mutation};
+use crate::rpc::reply::EntityResult;
+use crate::wire::key::RawKey;
 
 impl Datastore {
     /// Reads the entity, edits it and saves it: the usual way to change one.
@@ -14,12 +29,16 @@ impl Datastore {
     /// If someone else writes in between, `edit` runs again on the new value, so it should have no
     /// other effects. If it changes nothing, nothing is written. A missing entity is
     /// [`NotFound`](crate::ErrorKind::NotFound), and is never brought back.
+    ///
+    /// One client's concurrent updates of an entity share a read and a commit. Each returns the
+    /// value as its own edit left it, but only the last has a [`Version`] that can be written by.
     pub async fn update<T: Entity>(
         &self,
         key: &Key<T>,
         edit: impl FnMut(&mut T),
     ) -> Result<Stored<T>> {
-        self.edit(self.call("update", T::KIND), key, || None, infallible(edit)).await?
+        self.edit(self.call("update", T::KIND), key, EditKind::Shared, || None, infallible(edit))
+            .await?
     }
 
     /// Like [`update`](Self::update), for an edit that can refuse. Then nothing is written.
@@ -28,7 +47,14 @@ impl Datastore {
         key: &Key<T>,
         mut edit: impl FnMut(&mut T) -> Result<(), E>,
     ) -> Result<Stored<T>, E> {
-        self.edit(self.call("update", T::KIND), key, || None, |value, _| edit(value)).await?
+        self.edit(
+            self.call("update", T::KIND),
+            key,
+            EditKind::Shared,
+            || None,
+            |value, _| edit(value),
+        )
+        .await?
     }
 
     /// Like [`update`](Self::update), but it fails with [`Conflict`](crate::ErrorKind::Conflict) unless the
@@ -46,7 +72,8 @@ impl Datastore {
             edit(value);
             Ok(())
         };
-        self.edit(self.call("update_if", T::KIND), key, || None, checked).await?
+        self.edit(self.call("update_if", T::KIND), key, EditKind::Versioned, || None, checked)
+            .await?
     }
 
     /// Like [`update`](Self::update), but a missing entity starts as `initial()`, and is edited too.
@@ -57,7 +84,7 @@ impl Datastore {
         edit: impl FnMut(&mut T),
     ) -> Result<Stored<T>> {
         let call = self.call("update_or_insert", T::KIND);
-        self.edit(call, key, || Some(initial()), infallible(edit)).await?
+        self.edit(call, key, EditKind::Shared, || Some(initial()), infallible(edit)).await?
     }
 
     /// The entity, which is stored as `initial()` if there is none. Of racing callers, one wins
@@ -69,13 +96,14 @@ impl Datastore {
     ) -> Result<Stored<T>> {
         // Most calls find it, and those need not wait for each other.
         self.check_direct_write()?;
-        if self.shared.dropped_writes.is_idle()
+        let dropped = &self.shared.service.dropped;
+        if !dropped.any_on(dropped.so_far(), &[LockTarget::entity(self.partition(), &key.raw)])
             && let Some(found) = self.get(key).await?
         {
             return Ok(found);
         }
         let call = self.call("get_or_insert", T::KIND);
-        self.edit(call, key, || Some(initial()), infallible(|_| {})).await?
+        self.edit(call, key, EditKind::Shared, || Some(initial()), infallible(|_| {})).await?
     }
 
     /// Writes what the model declares and the stored entity lacks: properties, defaults in place
@@ -99,50 +127,94 @@ impl Datastore {
         &self,
         call: Call,
         key: &Key<T>,
+        kind: EditKind,
         mut initial: impl FnMut() -> Option<T>,
         mut edit: impl FnMut(&mut T, Version) -> Result<(), E>,
     ) -> Result<Result<Stored<T>, E>> {
-        let edited = async {
-            let call = self.lock_key(&call, &key.raw).await?;
-            let mut retries = self.retries(call.deadline);
-            loop {
-                match self.edit_once(&call, key, &mut initial, &mut edit).await {
-                    Ok(edited) => return Ok(edited),
-                    Err(error) => retries.after_lost_race(error).await?,
-                }
-            }
+        let edit_copy = |found| match self.edit_copy(key, found, &mut initial, &mut edit) {
+            Ok(Ok((stored, properties))) => (Ok(Ok(stored)), properties),
+            Ok(Err(refusal)) => (Ok(Err(refusal)), None),
+            Err(error) => (Err(error), None),
         };
-        call.end(edited.await.map_err(|error: Error| error.with_key(&key.raw)))
+        let edited = self.queue_edit(&call, &key.raw, kind, edit_copy).await;
+        let edited = edited.and_then(|(edited, revision)| {
+            Ok(edited?.map(|mut stored| {
+                let created = revision.created.or(stored.revision.created);
+                stored.revision = Revision { created, ..revision };
+                stored
+            }))
+        });
+        call.end(edited.map_err(|error| error.with_key(&key.raw)))
     }
 
-    async fn edit_once<T: Entity, E>(
+    /// Runs the edit once. With the value come its properties, if there is anything to write.
+    fn edit_copy<T: Entity, E>(
         &self,
-        call: &Call,
         key: &Key<T>,
+        found: Option<EntityResult>,
         initial: &mut impl FnMut() -> Option<T>,
         edit: &mut impl FnMut(&mut T, Version) -> Result<(), E>,
-    ) -> Result<Result<Stored<T>, E>> {
-        let found = self.look_up_one(call, &key.raw).await?;
-        let insert_condition = self.insert_condition::<T>(found.as_ref());
+    ) -> Result<Result<Edited<T>, E>> {
         let Some(mut stored) = self.decode_to_edit(key, found)? else {
             let mut value = initial().ok_or_else(|| Condition::Present.unmet())?;
             if let Err(refusal) = edit(&mut value, Version::default()) {
                 return Ok(Err(refusal));
             }
-            let draft = Draft::bare(&value);
-            let prepare = || self.prepare_write(&key.raw, &draft, insert_condition);
-            let written = self.write_one(call, &key.raw, Returning::Entity, prepare).await?;
-            return Ok(Ok(self.newly_stored(key, value, written)));
+            let encoded = Draft::bare(&value).encode(&key.raw, self.partition(), self.clock())?;
+            let origin = self.origin_of(encoded.properties);
+            let properties = origin.entity.clone();
+            let stored = Stored::written(key.local(), value, origin, Revision::default());
+            return Ok(Ok((stored, Some(properties))));
         };
-        if let Err(refusal) = edit(&mut stored.value, stored.revision.version) {
+        let version = stored.version();
+        if let Err(refusal) = edit(&mut stored.value, version) {
             return Ok(Err(refusal));
         }
-        if let Some(encoded) =
-            stored.draft().encode_if_edited(&key.raw, self.partition(), self.clock())?
-        {
-            self.write_back(call, &mut stored, encoded.properties).await?;
+        let encoded = stored.draft().encode_if_edited(&key.raw, self.partition(), self.clock())?;
+        let properties = encoded.map(|encoded| {
+            stored.rewritten(self.origin_of(encoded.properties), Revision::default());
+            stored.origin.entity.clone()
+        });
+        Ok(Ok((stored, properties)))
+    }
+
+    /// Queues an edit, and runs it whenever the queue asks. It is given the entity, and returns a
+    /// result and any new properties. The last result comes back once it is known to hold.
+    pub(super) async fn queue_edit<R>(
+        &self,
+        call: &Call,
+        key: &RawKey,
+        kind: EditKind,
+        mut edit: impl FnMut(Option<EntityResult>) -> (R, Option<Bytes>),
+    ) -> Result<(R, Revision)> {
+        let mut places_lost = 0;
+        loop {
+            self.check_direct_write()?;
+            key.require_usable(self.partition())?;
+            let editor = Editor::new(key, kind, &self.shared.lookups, places_lost);
+            let parts = std::iter::once(editor.clone());
+            let replies =
+                self.shared.writes.push(call, Placement::default(), parts, PendingWrite::edit);
+            let mut queued =
+                QueuedEdit { db: self, key, editor, replies: Some(replies), has_changed: false };
+            let mut result = None;
+            let mut written = poll_fn(|cx| {
+                if let Some(Offer { found, edited }) = queued.editor.poll_offer(cx) {
+                    let (latest, properties) = edit(found);
+                    result = Some(latest);
+                    queued.has_changed |= properties.is_some();
+                    let _ = edited.send(properties);
+                }
+                queued.replies.as_mut().map_or(Poll::Pending, |replies| replies.poll_unpin(cx))
+            })
+            .await;
+            queued.replies = None;
+            if !queued.editor.has_lost_place() {
+                let revision = only_written(written.pop().flatten())?.revision;
+                return Ok((result.ok_or_else(Error::runtime_ended)?, revision));
+            }
+            places_lost += 1;
         }
-        Ok(Ok(stored))
     }
 
     async fn write_back<T: Entity>(
@@ -152,10 +224,35 @@ impl Datastore {
         properties: Vec<u8>,
     ) -> Result<()> {
         let key = &stored.key.raw;
-        let mutation = Mutation::write(key, Condition::At(stored.version()), properties);
+        let mutation =
+            Mutation::write(key, possible(key, Condition::At(stored.version()))?, properties);
         let written = self.write_one(call, key, Returning::Entity, || Ok(mutation)).await?;
         self.note_saved(stored, written);
         Ok(())
+    }
+}
+
+/// An edited value, and its properties if they are to be written.
+type Edited<T> = (Stored<T>, Option<Bytes>);
+
+/// An edit that is in the queue. If its caller goes away it does not run again, but a change that it
+/// has made may be on its way.
+struct QueuedEdit<'a> {
+    db: &'a Datastore,
+    key: &'a RawKey,
+    editor: Arc<Editor>,
+    /// `None` once it has ended.
+    replies: Option<Replies<WriteResult>>,
+    has_changed: bool,
+}
+
+impl Drop for QueuedEdit<'_> {
+    fn drop(&mut self) {
+        self.editor.leave();
+        if let Some(replies) = self.replies.take().filter(|_| self.has_changed) {
+            let keys = std::iter::once(self.key);
+            self.db.shared.service.note_dropped(self.db.partition(), keys, replies);
+        }
     }
 }
 

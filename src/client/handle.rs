@@ -21,7 +21,7 @@ use crate::rpc::commit::WRITES_PER_COMMIT;
 use crate::rpc::retry::{RetryPolicy, after};
 use crate::rpc::service::{Backend, SYSTEM, Service};
 use crate::rpc::session::View;
-use crate::tasks::{Tasks, check_runtime};
+use crate::tasks::check_runtime;
 use crate::traffic::cost::{Meter, Meters};
 use crate::traffic::{HotSpot, Traffic};
 use crate::transport::Transport;
@@ -60,8 +60,7 @@ pub(super) struct Client {
     pub lookups: Arc<BatchQueue<PendingLookup>>,
     pub writes: Arc<BatchQueue<PendingWrite>>,
     pub ids: IdPools,
-    /// Writes whose caller is gone. A transaction, whose keys are not known yet, waits for them all.
-    pub dropped_writes: Tasks,
+
     pub clock: Clock,
     pub locals: Locals,
     requires_namespace: bool,
@@ -100,7 +99,7 @@ impl Datastore {
             writes: BatchQueue::new(service.clone()),
             service,
             ids: IdPools::default(),
-            dropped_writes: Tasks::default(),
+
             clock,
             locals: Locals::default(),
             requires_namespace,
@@ -242,9 +241,7 @@ impl Datastore {
     pub async fn close(&self) {
         self.shared.closed.store(true, SeqCst);
         let service = &self.shared.service;
-        while !service.tasks.is_idle() {
-            service.tasks.wait_for_running().await;
-        }
+        service.tasks.wait_until_idle().await;
         if check_runtime().is_ok() {
             service.delete_idle_receipts(&self.call("close", "").context()).await;
         }
@@ -275,7 +272,6 @@ impl Datastore {
             deadline: after(self.options.timeout),
             length: Length::Short,
             span,
-            key_lock: None,
         }
     }
 

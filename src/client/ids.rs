@@ -5,6 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
+use tokio::sync::watch;
 use tokio::time::timeout_at;
 
 use super::Datastore;
@@ -35,10 +36,20 @@ pub(super) struct IdPools(Mutex<HashMap<IncompleteKey, Arc<IdPool>>>);
 
 struct IdPool {
     key: IncompleteKey,
-    ids: Mutex<Vec<i64>>,
-    /// Held while IDs are fetched, with the size of the last fetch.
-    refill: Arc<tokio::sync::Mutex<usize>>,
+    state: Mutex<PoolState>,
 }
+
+#[derive(Default)]
+struct PoolState {
+    ids: Vec<i64>,
+    /// That of the last fetch.
+    fetch_size: usize,
+    /// The last fetch, which is under way until its task has dropped the sender.
+    fetch: Option<Fetch>,
+}
+
+/// Holds a fetch's error, if it had one.
+type Fetch = watch::Receiver<Option<Error>>;
 
 impl IdPools {
     fn pool(&self, key: IncompleteKey) -> Arc<IdPool> {
@@ -49,42 +60,78 @@ impl IdPools {
         if pools.len() >= MAX_POOLS && pools.len().is_power_of_two() {
             pools.retain(|_, pool| Arc::strong_count(pool) > 1);
         }
-        let pool =
-            Arc::new(IdPool { key: key.clone(), ids: Mutex::default(), refill: Arc::default() });
+        let pool = Arc::new(IdPool { key: key.clone(), state: Mutex::default() });
         pools.insert(key, pool.clone());
         pool
     }
 }
 
 impl IdPool {
-    /// An ID if one is at hand, and how many are left.
-    fn take(&self) -> Option<(i64, usize)> {
-        let mut ids = self.ids.lock();
-        Some((ids.pop()?, ids.len()))
-    }
-
-    /// Waits until the pool has been filled, by this caller or another.
-    async fn wait_until_filled(self: &Arc<Self>, service: &Service, call: &Call) -> Result<()> {
-        let Ok(mut fetch_size) = timeout_at(call.deadline, self.refill.lock()).await else {
-            return Err(Error::timeout("while IDs were allocated"));
-        };
-        if self.ids.lock().is_empty() {
-            self.fill(service, &mut fetch_size, &call.context()).await?;
+    async fn take(self: &Arc<Self>, service: &Arc<Service>, call: &Call) -> Result<i64> {
+        loop {
+            let (id, is_low) = {
+                let mut state = self.state.lock();
+                (state.ids.pop(), state.ids.len() < state.fetch_size / 2)
+            };
+            let Some(id) = id else {
+                Box::pin(self.wait_for_fetch(service, call)).await?;
+                continue;
+            };
+            if is_low {
+                self.fetch(service, || service.background(&call.context()));
+            }
+            return Ok(id);
         }
-        Ok(())
     }
 
-    async fn fill(
+    /// A fetch that ran on another caller's time is no reason to fail.
+    async fn wait_for_fetch(self: &Arc<Self>, service: &Arc<Service>, call: &Call) -> Result<()> {
+        let mut is_own = false;
+        let mut fetch = self.fetch(service, || {
+            is_own = true;
+            call.context()
+        });
+        let ended = async { while fetch.changed().await.is_ok() {} };
+        if is_own {
+            ended.await;
+        } else if timeout_at(call.deadline, ended).await.is_err() {
+            return Err(Error::timeout("while IDs were allocated"));
+        }
+        let error = fetch.borrow().clone();
+        error.filter(|error| is_own || !error.is_transient()).map_or(Ok(()), Err)
+    }
+
+    /// Starts a fetch unless one is under way. It runs in a task, so it waits for no caller.
+    fn fetch(
         self: &Arc<Self>,
-        service: &Service,
-        fetch_size: &mut usize,
-        context: &RpcContext,
-    ) -> Result<()> {
+        service: &Arc<Service>,
+        context: impl FnOnce() -> RpcContext,
+    ) -> Fetch {
+        let mut state = self.state.lock();
+        if let Some(fetch) = state.fetch.as_ref().filter(|fetch| fetch.has_changed().is_ok()) {
+            return fetch.clone();
+        }
+        let (failure, fetch) = watch::channel(Some(Error::runtime_ended()));
+        state.fetch = Some(fetch.clone());
+        drop(state);
+        let context = context().in_task();
+        let (pool, task_service) = (self.clone(), service.clone());
+        service.tasks.spawn(async move {
+            failure.send_replace(pool.fill(&task_service, &context).await.err());
+        });
+        fetch
+    }
+
+    async fn fill(self: &Arc<Self>, service: &Service, context: &RpcContext) -> Result<()> {
         // Everyone who holds the pool is about to want one.
-        let wanted = FIRST_FETCH_SIZE + Arc::strong_count(self);
-        *fetch_size = (*fetch_size * 2).max(wanted).min(MAX_FETCH_SIZE);
-        let ids = allocate(service, &self.key, *fetch_size, || context.clone()).await?;
-        self.ids.lock().extend(ids);
+        let wanted = FIRST_FETCH_SIZE + Arc::strong_count(self) - 1;
+        let count = {
+            let mut state = self.state.lock();
+            state.fetch_size = (state.fetch_size * 2).max(wanted).min(MAX_FETCH_SIZE);
+            state.fetch_size
+        };
+        let ids = allocate(service, &self.key, count, || context.clone()).await?;
+        self.state.lock().ids.extend(ids);
         Ok(())
     }
 }
@@ -208,20 +255,7 @@ impl Datastore {
     ) -> Result<Key<T>> {
         let service = &self.shared.service;
         let pool = self.shared.ids.pool(self.incomplete_key(parent, T::KIND)?);
-        let (id, left) = loop {
-            match pool.take() {
-                Some(taken) => break taken,
-                None => Box::pin(pool.wait_until_filled(service, call)).await?,
-            }
-        };
-        if let Ok(mut fetch_size) = pool.refill.clone().try_lock_owned()
-            && left < *fetch_size / 2
-        {
-            let context = service.background(&call.context());
-            let service = service.clone();
-            self.spawn(async move { _ = pool.fill(&service, &mut fetch_size, &context).await });
-        }
-        Ok(numbered(parent, T::KIND, id))
+        Ok(numbered(parent, T::KIND, pool.take(service, call).await?))
     }
 
     fn incomplete_key(&self, parent: Option<&RawKey>, kind: &str) -> Result<IncompleteKey> {

@@ -8,14 +8,16 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 pub(crate) use super::outcomes::worst_failure;
-use super::submit::OnInvalid;
+use super::submit::Targets;
 use super::{Datastore, Writes};
-use crate::batch::writes::Returning;
 use crate::error::Result;
-use crate::model::{Entity, Key, Writable};
+use crate::model::{Entity, Writable};
 pub(crate) use crate::rpc::mutation::Condition;
+use crate::rpc::mutation::Mutation;
 use crate::rpc::retry::{Retries, after};
 use crate::rpc::service::Backend;
+use crate::traffic::cost::Meters;
+use crate::wire::key::RawKey;
 
 /// State that lasts as long as a client, one of each type.
 #[derive(Default)]
@@ -63,7 +65,7 @@ impl Datastore {
     pub(crate) fn on_behalf_of<'a>(&self, others: impl Iterator<Item = &'a Self>) -> Self {
         self.with(|options| {
             options.outlives_close = true;
-            others.for_each(|other| options.meters.add_all(&other.options.meters));
+            options.meters.add_all(&Meters::union(others.map(|other| &other.options.meters)));
         })
     }
 
@@ -78,27 +80,36 @@ impl Datastore {
         call.end(work.instrument(call.span.clone()).await)
     }
 
+    /// About how many bytes it takes to put `value`, or to delete. One that cannot be stored may be
+    /// of any size, and counts as the largest that can.
+    pub(crate) fn size_of_write<V: Writable>(&self, key: &RawKey, value: Option<&V>) -> usize {
+        self.prepare_change(key, value).map_or(1 << 20, |mutation| mutation.size())
+    }
+
+    fn prepare_change<V: Writable>(&self, key: &RawKey, value: Option<&V>) -> Result<Mutation> {
+        match value {
+            Some(value) => self.prepare_write(key, &value.draft(), Condition::None),
+            None => self.prepare_delete(key, Condition::None),
+        }
+    }
+
     /// Puts each value, or deletes where there is none. Unlike in `put_all`, one that is invalid
-    /// fails alone.
+    /// fails alone, and the caller must bound how many bytes it has under way.
     pub(crate) async fn write_all<I, V: Writable>(
         &self,
         items: &[I],
-        parts: fn(&I) -> (&Key<V::Entity>, Option<&V>),
+        key_of: fn(&I) -> &RawKey,
+        value_of: fn(&I) -> Option<&V>,
     ) -> Vec<Result<()>> {
         let call = self.bulk_call("bulk_write", V::Entity::KIND, items.len());
-        let prepare = |item: &I| match parts(item) {
-            (key, Some(value)) => self.prepare_write(&key.raw, &value.draft(), Condition::None),
-            (key, None) => self.prepare_delete(&key.raw, Condition::None),
-        };
-        let written =
-            self.write_many(&call, items, Returning::Revision, OnInvalid::FailItem, prepare).await;
+        let prepare = |item: &I| self.prepare_change(key_of(item), value_of(item));
+        let written = self.write_for_job(&call, Targets { items, key_of }, prepare).await;
         let results = match call.end(written) {
             Ok(results) => results.into_iter().map(|result| result.map(drop)).collect(),
             Err(error) => vec![Err(error); items.len()],
         };
-        let named = |(item, result): (&I, Result<()>)| {
-            result.map_err(|error| error.with_key(&parts(item).0.raw))
-        };
+        let named =
+            |(item, result): (&I, Result<()>)| result.map_err(|it| it.with_key(key_of(item)));
         items.iter().zip(results).map(named).collect()
     }
 }

@@ -6,8 +6,8 @@ use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt};
 
 use super::Datastore;
-use crate::batch::Results;
 use crate::batch::lookups::{LookupResult, PendingLookup};
+use crate::batch::{Placement, Results};
 use crate::error::{Error, Result};
 use crate::model::{AsKey, Entity, Key, Stored};
 use crate::rpc::call::{Call, RpcContext};
@@ -119,22 +119,14 @@ impl Datastore {
         keys: &'k [K],
         view: &View,
     ) -> Result<Found<'k, K>> {
-        if call.key_lock.is_none() {
-            self.check_open()?;
-            self.check_no_escape()?;
-        }
-        let mut bytes = 0;
+        self.check_open()?;
+        self.check_no_escape()?;
         for key in keys {
             key.as_raw().require_usable(self.partition())?;
-            bytes += key.as_raw().path().len();
         }
         let results = if matches!(view, View::Latest) {
-            let queue = &self.shared.lookups;
-            let turn = queue.wait_for_room(call).await.map_err(|error| with_first(error, keys))?;
             let pending = |key: &K, reply| PendingLookup { key: key.as_raw().clone(), reply };
-            let replies = queue.push(call, bytes, keys.iter(), pending);
-            drop(turn);
-            replies.await
+            self.shared.lookups.push(call, Placement::default(), keys.iter(), pending).await
         } else {
             Box::pin(self.look_up_unshared(call, keys, view)).await?
         };

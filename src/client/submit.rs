@@ -1,25 +1,43 @@
 //! The path of every write into the queue.
 
-use std::sync::Arc;
-
-use tokio::time::timeout_at;
-
 use super::Datastore;
 
 use crate::batch::writes::{Mutations, PendingWrite, Returning, WriteResult, Written};
-use crate::batch::{QueueTurn, Replies, Results, key_hash};
+use crate::batch::{KeyHashes, MAX_BYTES, Placement, Replies, Reservation, Results, Room};
 use crate::error::{Error, ErrorKind, Result};
-use crate::rpc::call::Call;
+use crate::rpc::call::{Call, HandleOptions};
+use crate::rpc::commit::WRITES_PER_COMMIT;
 use crate::rpc::mutation::Mutation;
 use crate::wire::key::RawKey;
 
-/// What an item that cannot be encoded does to a write of many.
-#[derive(Clone, Copy)]
-pub(super) enum OnInvalid {
-    /// The call fails, and nothing is sent.
-    FailCall,
-    /// It fails alone.
-    FailItem,
+/// The entities that a call writes.
+pub(super) struct Targets<'a, I> {
+    pub items: &'a [I],
+    pub key_of: fn(&I) -> &RawKey,
+}
+
+impl<'a> Targets<'a, RawKey> {
+    pub fn keys(keys: &'a [RawKey]) -> Self {
+        Self { items: keys, key_of: |key| key }
+    }
+}
+
+impl<'a, I> Targets<'a, I> {
+    fn iter(&self) -> impl Iterator<Item = &'a RawKey> + use<'a, I> {
+        self.items.iter().map(self.key_of)
+    }
+}
+
+/// How a call's mutations are queued.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Queueing {
+    /// As one write, which is applied whole or not at all.
+    Atomic,
+    /// As a write each.
+    Separate,
+    /// The same, for a job that bounds its own bytes. They never wait for room, and so never lose
+    /// their order.
+    Unbounded,
 }
 
 impl Datastore {
@@ -33,7 +51,8 @@ impl Datastore {
         prepare: impl FnOnce() -> Result<Mutation>,
     ) -> Result<Written> {
         let prepare = || Ok([Mutations::from_buf([prepare()?])]);
-        let results = self.submit(call, returning, prepare).await;
+        let targets = Targets::keys(std::slice::from_ref(key));
+        let results = self.submit(call, targets, Queueing::Atomic, returning, prepare).await;
         results
             .and_then(|mut results| only_written(results.pop().flatten()))
             .map_err(|error| error.with_key(key))
@@ -44,25 +63,45 @@ impl Datastore {
     pub(super) async fn write_many<I>(
         &self,
         call: &Call,
-        items: &[I],
+        targets: Targets<'_, I>,
         returning: Returning,
-        on_invalid: OnInvalid,
         prepare: impl Fn(&I) -> Result<Mutation>,
     ) -> Result<Vec<Result<Written>>> {
+        let items = targets.items;
+        let prepare_all = || {
+            let mut writes = Vec::with_capacity(items.len());
+            for item in items {
+                writes.push(Mutations::from_buf([prepare(item)?]));
+            }
+            Ok(writes)
+        };
+        let results =
+            self.submit(call, targets, Queueing::Separate, returning, prepare_all).await?;
+        Ok(results.into_iter().map(only_written).collect())
+    }
+
+    /// [`write_many`](Self::write_many) for a job. An item that cannot be encoded fails alone.
+    pub(super) async fn write_for_job<I>(
+        &self,
+        call: &Call,
+        targets: Targets<'_, I>,
+        prepare: impl Fn(&I) -> Result<Mutation>,
+    ) -> Result<Vec<Result<Written>>> {
+        let items = targets.items;
         let mut invalid = Vec::new();
         let prepare_all = || {
             let mut writes = Vec::with_capacity(items.len());
             for (position, item) in items.iter().enumerate() {
-                match (prepare(item), on_invalid) {
-                    (Ok(mutation), _) => writes.push(Mutations::from_buf([mutation])),
-                    (Err(error), OnInvalid::FailItem) => invalid.push((position, error)),
-                    (Err(error), OnInvalid::FailCall) => return Err(error),
+                match prepare(item) {
+                    Ok(mutation) => writes.push(Mutations::from_buf([mutation])),
+                    Err(error) => invalid.push((position, error)),
                 }
             }
             Ok(writes)
         };
-        let mut sent =
-            self.submit(call, returning, prepare_all).await?.into_iter().map(only_written);
+        let sent =
+            self.submit(call, targets, Queueing::Unbounded, Returning::Revision, prepare_all);
+        let mut sent = sent.await?.into_iter().map(only_written);
         let mut results = Vec::with_capacity(items.len());
         for (position, error) in invalid {
             results.extend(sent.by_ref().take(position - results.len()));
@@ -81,55 +120,82 @@ impl Datastore {
         if mutations.is_empty() {
             return Ok(Vec::new());
         }
-        let mut results = self.submit(call, Returning::Revision, || Ok([mutations.into()])).await?;
-        Ok(all_written(results.pop().flatten())?.into_vec())
+        let keys: Vec<_> = mutations.iter().map(|mutation| mutation.key.clone()).collect();
+        let prepare = || Ok([mutations.into()]);
+        let results =
+            self.submit(call, Targets::keys(&keys), Queueing::Atomic, Returning::Revision, prepare);
+        Ok(all_written(results.await?.pop().flatten())?.into_vec())
     }
 
     /// Queues writes and waits for them all. An error means that none was queued.
     ///
     /// They are prepared only once there is room, so that a call that waits holds no bytes.
-    async fn submit<W>(
+    async fn submit<I, W>(
         &self,
         call: &Call,
+        targets: Targets<'_, I>,
+        queueing: Queueing,
         returning: Returning,
         prepare: impl FnOnce() -> Result<W>,
     ) -> Result<Results<WriteResult>>
     where
         W: AsRef<[Mutations]> + IntoIterator<Item = Mutations, IntoIter: ExactSizeIterator>,
     {
-        let turn = match call.key_lock {
-            Some(_) => None,
-            None => self.wait_to_write(call).await?,
+        self.check_direct_write()?;
+        let queue = &self.shared.writes;
+        let room = (queueing != Queueing::Unbounded).then(|| self.room_for(&targets));
+        let reservation = match room {
+            Some(room) if queue.is_crowded() && !targets.items.is_empty() => {
+                Some(Box::pin(self.wait_for_room(call, &targets, queueing, room)).await?)
+            }
+            _ => None,
         };
         let mut queued = {
             let writes = prepare()?;
+            let count = writes.as_ref().len();
             let bytes = writes.as_ref().iter().flatten().map(Mutation::size).sum();
+            let needs_several_commits =
+                count > WRITES_PER_COMMIT || (count > 1 && bytes > MAX_BYTES);
+            let settled = needs_several_commits.then(|| with_receipts(call));
+            let placement = Placement { room: room.map(|room| (room, bytes)), reservation };
             let pending = |mutations, reply| PendingWrite::new(mutations, returning, reply);
-            let replies = self.shared.writes.push(call, bytes, writes.into_iter(), pending);
-            QueuedWrites { db: self, replies: Some(replies) }
+            let call = settled.as_ref().unwrap_or(call);
+            let replies = queue.push(call, placement, writes.into_iter(), pending);
+            QueuedWrites { db: self, targets, replies: Some(replies) }
         };
-        drop(turn);
         Ok(queued.results().await)
     }
 
-    /// Waits for this client's earlier writes to the entity. Its later ones wait for the returned call.
-    pub(super) async fn lock_key(&self, call: &Call, key: &RawKey) -> Result<Call> {
-        let room = self.wait_to_write(call).await.map_err(|error| error.with_key(key))?;
-        let (lock, turn) = self.shared.writes.lock_key(key_hash(self.partition(), key));
-        drop(room);
-        if let Some(turn) = turn
-            && timeout_at(call.deadline, turn).await.is_err()
-        {
-            return Err(Error::timeout("behind earlier writes to the entity").with_key(key));
-        }
-        Ok(Call { key_lock: Some(Arc::new(lock)), ..call.clone() })
+    /// The writes of a kind with a ramp may wait for long, so they have a room of their own.
+    #[inline]
+    fn room_for<I>(&self, targets: &Targets<'_, I>) -> Room {
+        let mut ramps = self.shared.service.traffic.ramps.iter();
+        let ramp = ramps.position(|ramp| targets.iter().any(|key| key.last().kind == ramp.kind));
+        ramp.map_or(Room::MAIN, Room::of_ramp)
     }
 
-    /// Waits for room in the queue. Keep the turn until the write has its place in line.
-    #[inline]
-    async fn wait_to_write(&self, call: &Call) -> Result<Option<QueueTurn<'_>>> {
-        self.check_direct_write()?;
-        self.shared.writes.wait_for_room(call).await
+    async fn wait_for_room<I>(
+        &self,
+        call: &Call,
+        targets: &Targets<'_, I>,
+        queueing: Queueing,
+        room: Room,
+    ) -> Result<Reservation> {
+        loop {
+            let places = self.places_of(targets, queueing);
+            if let Some(reservation) = self.shared.writes.wait_for_room(call, places, room).await? {
+                return Ok(reservation);
+            }
+            self.check_open()?;
+        }
+    }
+
+    fn places_of<I>(&self, targets: &Targets<'_, I>, queueing: Queueing) -> Vec<KeyHashes> {
+        let partition = self.partition();
+        if queueing == Queueing::Atomic {
+            return vec![PendingWrite::hashes_of(partition, targets.iter())];
+        }
+        targets.iter().map(|key| PendingWrite::hashes_of(partition, [key])).collect()
     }
 
     /// Refuses a write that does not go through a transaction, where there can be none.
@@ -156,18 +222,25 @@ fn all_written(result: Option<WriteResult>) -> WriteResult {
 }
 
 #[inline]
-fn only_written(result: Option<WriteResult>) -> Result<Written> {
+pub(super) fn only_written(result: Option<WriteResult>) -> Result<Written> {
     Ok(all_written(result)?.pop().unwrap_or_default())
 }
 
+/// One lost reply would fail a call of many commits, and a receipt for each costs it little.
+pub(super) fn with_receipts(call: &Call) -> Call {
+    let options = HandleOptions { exactly_once: true, ..HandleOptions::clone(&call.options) };
+    Call { options: options.into(), ..call.clone() }
+}
+
 /// Writes that are in the queue. If their caller goes away, they are remembered until they end.
-struct QueuedWrites<'a> {
+struct QueuedWrites<'a, I> {
     db: &'a Datastore,
+    targets: Targets<'a, I>,
     /// `None` once they have ended.
     replies: Option<Replies<WriteResult>>,
 }
 
-impl QueuedWrites<'_> {
+impl<I> QueuedWrites<'_, I> {
     #[inline]
     async fn results(&mut self) -> Results<WriteResult> {
         let Some(replies) = &mut self.replies else { return Results::new() };
@@ -177,11 +250,11 @@ impl QueuedWrites<'_> {
     }
 }
 
-impl Drop for QueuedWrites<'_> {
+impl<I> Drop for QueuedWrites<'_, I> {
     #[inline]
     fn drop(&mut self) {
         if let Some(replies) = self.replies.take() {
-            self.db.shared.dropped_writes.spawn(replies);
+            self.db.shared.service.note_dropped(self.db.partition(), self.targets.iter(), replies);
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Writes of one entity.
 
 use super::Datastore;
+use crate::batch::editor::EditKind;
 use crate::batch::writes::{Returning, Written};
 use crate::error::{ErrorKind, Result};
 use crate::model::save::draft::{Draft, touch};
@@ -9,6 +10,7 @@ use crate::model::{ChildOf, Entity, Key, Root, Stored, Version, Writable};
 use crate::query::Transform;
 use crate::rpc::call::Call;
 use crate::rpc::mutation::{Condition, Mutation, Patch};
+use crate::rpc::reply::EntityResult;
 use crate::wire::key::RawKey;
 
 /// How often `create` takes another ID when someone has chosen one by hand that it was given.
@@ -39,7 +41,7 @@ impl Datastore {
             let mut tries = 1;
             loop {
                 let key = self.new_key::<T>(&call, parent).await?;
-                match self.insert_once(&call, &key, &value).await {
+                match self.insert_once(&call, &key, &value, Returning::Created).await {
                     Err(error) if error.kind() == ErrorKind::AlreadyExists && tries < ID_TRIES => {
                         tries += 1
                     }
@@ -55,21 +57,36 @@ impl Datastore {
     /// [`AlreadyExists`](ErrorKind::AlreadyExists).
     pub async fn insert<T: Entity>(&self, key: &Key<T>, value: T) -> Result<Stored<T>> {
         let call = self.call("insert", T::KIND);
-        let inserted = async {
-            if T::SCHEMA.expires.is_none() {
-                return self.insert_once(&call, key, &value).await;
-            }
-            // It may take a second write, which no later one to this key must overtake.
-            let call = self.lock_key(&call, &key.raw).await?;
-            match self.insert_once(&call, key, &value).await {
-                Err(taken) if self.may_have_met_expired::<T>(&taken) => {
-                    Box::pin(self.insert_over_expired(&call, key, &value, taken)).await
-                }
-                written => written,
-            }
+        let written = if T::SCHEMA.expires.is_none() || self.options.include_expired {
+            self.insert_once(&call, key, &value, Returning::Entity).await
+        } else {
+            Box::pin(self.insert_or_replace_expired(&call, key, &value)).await
         };
-        let written = call.end(inserted.await)?;
+        let written = call.end(written)?;
         Ok(self.newly_stored(key, value, written))
+    }
+
+    /// It may take a second write, which no later one to this key must overtake. So it is an edit.
+    async fn insert_or_replace_expired<T: Entity>(
+        &self,
+        call: &Call,
+        key: &Key<T>,
+        value: &T,
+    ) -> Result<Written> {
+        let insert = |found: Option<EntityResult>| {
+            if found.is_some() && self.insert_condition::<T>(found.as_ref()) == Condition::Absent {
+                return (Err(Condition::Absent.unmet()), None);
+            }
+            let encoded = Draft::bare(value).encode(&key.raw, self.partition(), self.clock());
+            let properties = encoded.as_ref().ok().map(|it| it.properties.clone().into());
+            (encoded, properties)
+        };
+        let inserted = self.queue_edit(call, &key.raw, EditKind::Insert, insert).await;
+        inserted
+            .and_then(|(encoded, revision)| {
+                Ok(Written { revision, properties: encoded?.properties })
+            })
+            .map_err(|error| error.with_key(&key.raw))
     }
 
     async fn insert_once<T: Entity>(
@@ -77,9 +94,10 @@ impl Datastore {
         call: &Call,
         key: &Key<T>,
         value: &T,
+        returning: Returning,
     ) -> Result<Written> {
         let prepare = || self.prepare_write(&key.raw, &Draft::bare(value), Condition::Absent);
-        self.write_one(call, &key.raw, Returning::Entity, prepare).await
+        self.write_one(call, &key.raw, returning, prepare).await
     }
 
     /// Stores `value`, whatever was there, and returns the new version.
@@ -87,6 +105,9 @@ impl Datastore {
     /// A bare value replaces the whole entity. A [`Stored`] one brings along the undeclared
     /// properties that it was read with; unlike [`save`](Self::save), this does not check that
     /// nobody has written since.
+    ///
+    /// Of this client's puts that queue up on one key, only the last is sent. The others return a
+    /// version that every conditional write refuses, as their values have been replaced.
     pub async fn put<V: Writable>(&self, key: &Key<V::Entity>, value: &V) -> Result<Version> {
         let draft = value.draft();
         let prepare = || self.prepare_write(&key.raw, &draft, Condition::None);
@@ -236,7 +257,7 @@ impl Datastore {
 
 /// No entity is at version zero or below, but the service would take zero to mean "absent".
 #[inline]
-fn possible(key: &RawKey, condition: Condition) -> Result<Condition> {
+pub(super) fn possible(key: &RawKey, condition: Condition) -> Result<Condition> {
     if matches!(condition, Condition::At(Version(..=0))) {
         Err(condition.unmet().with_key(key))
     } else {

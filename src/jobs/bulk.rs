@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::context::JobContext;
 use super::sizer::BatchSizer;
-use super::window::ShuffleWindow;
+use super::window::{DEFAULT_SIZE, ShuffleWindow};
 use super::{Job, Summary};
 use crate::client::Datastore;
 use crate::client::internal::worst_failure;
@@ -30,13 +30,14 @@ pub enum Change<V: Writable> {
 impl<V: Writable> Change<V> {
     /// The entity's key.
     pub fn key(&self) -> &Key<V::Entity> {
-        self.parts().0
+        let (Self::Put(key, _) | Self::Delete(key)) = self;
+        key
     }
 
-    fn parts(&self) -> (&Key<V::Entity>, Option<&V>) {
+    fn value(&self) -> Option<&V> {
         match self {
-            Self::Put(key, value) => (key, Some(value)),
-            Self::Delete(key) => (key, None),
+            Self::Put(_, value) => Some(value),
+            Self::Delete(_) => None,
         }
     }
 }
@@ -93,14 +94,14 @@ impl Datastore {
         &self,
         changes: impl Stream<Item: Into<Change<V>>> + Send + 'a,
     ) -> Job<BulkWrite<'a, V>> {
-        let work = BulkWrite { changes: changes.map(|it| it.into()).boxed(), window: 10_000 };
+        let work = BulkWrite { changes: changes.map(|it| it.into()).boxed(), window: DEFAULT_SIZE };
         Job { context: JobContext::new(&self.exactly_once()), work }
     }
 }
 
 impl<'a, V: Writable + Send + Sync + 'a> Job<BulkWrite<'a, V>> {
     /// How many writes are held and shuffled together, from 1 up; 10,000 by default. A window also
-    /// closes a second after its first write came.
+    /// closes a second after its first write came, and at 32 MiB, or that much for each 10,000.
     pub fn window(mut self, writes: usize) -> Self {
         self.work.window = writes;
         self
@@ -125,7 +126,13 @@ impl<'a, V: Writable + Send + Sync + 'a> Job<BulkWrite<'a, V>> {
         }
         let (least, most) = changes.size_hint();
         context.tracker.expect((most == Some(least)).then_some(least as u64), 1);
-        Ok((BulkWriter { context, sizer: BatchSizer::new() }, ShuffleWindow::new(changes, window)))
+        let db = context.db.clone();
+        let sized = changes.map(move |change| {
+            let size = db.size_of_write(&change.key().raw, change.value());
+            (change, size)
+        });
+        let window = ShuffleWindow::new(sized.boxed(), window);
+        Ok((BulkWriter { context, sizer: BatchSizer::new() }, window))
     }
 }
 
@@ -160,8 +167,8 @@ impl BulkWriter {
     /// Writes to the end of the input, or until a write fails. It returns how many were stored, and
     /// the failures.
     ///
-    /// It finishes every batch that has started before it returns. A batch that went unpolled while
-    /// the user handled a failure would hold up the client's queue and the ramp.
+    /// It finishes every batch that has started before it returns, so that nothing is in doubt
+    /// while the user handles a failure.
     async fn write_until_failure<V: Writable + Send + Sync>(
         &self,
         window: &mut ShuffleWindow<'_, V>,
@@ -196,7 +203,7 @@ impl BulkWriter {
     async fn write<V: Writable>(&self, batch: Vec<Change<V>>) -> (usize, Vec<Failure<V>>) {
         let start = Instant::now();
         let count = batch.len();
-        let results = self.context.db.write_all(&batch, Change::parts).await;
+        let results = self.context.db.write_all(&batch, |it| &it.key().raw, Change::value).await;
         self.sizer.note(count, start.elapsed());
         let failure =
             |(change, result): (_, Result<()>)| Some(Failure { change, error: result.err()? });

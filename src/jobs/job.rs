@@ -63,7 +63,7 @@ impl<W> Job<W> {
         self
     }
 
-    /// The most batches to work on at once, from 1 up; 16 by default.
+    /// The most batches to work on at once, from 1 up; 16 by default. Each takes up to 8 MiB.
     pub fn parallel(mut self, batches: usize) -> Self {
         self.context.parallel = batches;
         self

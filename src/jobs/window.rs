@@ -1,5 +1,6 @@
 //! Shuffles a stream of writes, a window at a time.
 
+use std::collections::VecDeque;
 use std::hash::BuildHasher;
 use std::time::Duration;
 
@@ -12,43 +13,72 @@ use crate::model::Writable;
 /// How long a window waits to be filled.
 const LINGER: Duration = Duration::from_secs(1);
 
+pub(super) const DEFAULT_SIZE: usize = 10_000;
+/// What a window of the default size may hold, as encoded. A larger one may hold as much more.
+const MAX_BYTES: usize = 32 << 20;
+/// A batch that is on its way is held three times: as values, encoded, and in a request.
+const MAX_BATCH_BYTES: usize = 3 << 19;
+
 pub(super) struct ShuffleWindow<'a, V: Writable> {
-    input: Fuse<BoxStream<'a, Change<V>>>,
+    /// Each write comes with its size.
+    input: Fuse<BoxStream<'a, (Change<V>, usize)>>,
     size: usize,
-    filling: Vec<Change<V>>,
-    shuffled: std::vec::IntoIter<Change<V>>,
+    filling: Vec<(Change<V>, usize)>,
+    filled_bytes: usize,
+    shuffled: VecDeque<(Change<V>, usize)>,
 }
 
 impl<'a, V: Writable> ShuffleWindow<'a, V> {
-    pub fn new(input: BoxStream<'a, Change<V>>, size: usize) -> Self {
-        Self { input: input.fuse(), size, filling: Vec::new(), shuffled: Vec::new().into_iter() }
-    }
-
-    /// The next writes, at most so many. Dropping the future loses none.
-    pub async fn take(&mut self, most: usize) -> Option<Vec<Change<V>>> {
-        if self.shuffled.len() == 0 {
-            self.shuffled = Vec::new().into_iter();
-            self.shuffled = self.fill().await?.into_iter();
+    pub fn new(input: BoxStream<'a, (Change<V>, usize)>, size: usize) -> Self {
+        Self {
+            input: input.fuse(),
+            size,
+            filling: Vec::new(),
+            filled_bytes: 0,
+            shuffled: VecDeque::new(),
         }
-        Some(self.shuffled.by_ref().take(most).collect())
     }
 
-    async fn fill(&mut self) -> Option<Vec<Change<V>>> {
+    /// The next writes: at most so many, and fewer if they are large. Dropping the future loses none.
+    pub async fn take(&mut self, most: usize) -> Option<Vec<Change<V>>> {
+        if self.shuffled.is_empty() {
+            self.shuffled = VecDeque::new();
+            self.shuffled = self.fill().await?.into();
+        }
+        let mut batch = Vec::new();
+        let mut bytes = 0;
+        while batch.len() < most
+            && let Some((change, size)) = self
+                .shuffled
+                .pop_front_if(|(_, size)| bytes == 0 || bytes + *size <= MAX_BATCH_BYTES)
+        {
+            batch.push(change);
+            bytes += size;
+        }
+        Some(batch)
+    }
+
+    async fn fill(&mut self) -> Option<Vec<(Change<V>, usize)>> {
+        let max_bytes = MAX_BYTES.max((MAX_BYTES / DEFAULT_SIZE).saturating_mul(self.size));
         let changes = &mut self.filling;
         if changes.is_empty() {
-            changes.push(self.input.next().await?);
+            let first = self.input.next().await?;
+            self.filled_bytes = first.1;
+            changes.push(first);
         }
         let fill = async {
             while changes.len() < self.size
-                && let Some(change) = self.input.next().await
+                && self.filled_bytes < max_bytes
+                && let Some((change, size)) = self.input.next().await
             {
-                changes.push(change);
+                changes.push((change, size));
+                self.filled_bytes += size;
             }
         };
         let _ = tokio::time::timeout(LINGER, fill).await;
         // The sort is stable and goes by the key alone, so each key's writes keep their order.
         let hasher = foldhash::quality::FixedState::default();
-        changes.sort_by_cached_key(|change| hasher.hash_one(change.key()));
+        changes.sort_by_cached_key(|(change, _)| hasher.hash_one(change.key()));
         Some(std::mem::take(changes))
     }
 }

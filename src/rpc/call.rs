@@ -12,6 +12,8 @@ use crate::traffic::cost::Meters;
 use crate::wire::partition::Partition;
 use crate::wire::time::Micros;
 
+const MAX_SLACK: Duration = Duration::from_millis(250);
+
 /// What a handle has chosen, and its calls follow.
 #[derive(Clone)]
 pub(crate) struct HandleOptions {
@@ -37,24 +39,32 @@ pub(crate) struct Call {
     pub deadline: Instant,
     pub length: Length,
     pub span: Span,
-    /// Held by a call that reads and then writes one entity, to keep later writes to it waiting.
-    /// Such a call has been let in: it waits for no room in the queue, and `close` waits for it.
-    pub key_lock: Option<Arc<dyn Send + Sync>>,
 }
 
-/// Whether a call's deadline is fixed.
+/// How a call takes its turn, and whether its deadline is fixed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Length {
     Short,
     /// It has more entities than one commit takes, so it gives way to short calls, and has its time
     /// anew while the service answers.
     Long,
+    /// It is the read or the write of edits whose turn has come, so it waits in no line again.
+    Step,
 }
 
 impl Call {
     /// For an RPC that serves this call alone.
     pub fn context(&self) -> RpcContext {
         RpcContext::of([self], self.deadline)
+    }
+
+    /// How much earlier than its deadline it may be ended, so that one timer serves many calls.
+    pub fn slack(&self) -> Duration {
+        Self::slack_of(self.options.timeout)
+    }
+
+    pub fn slack_of(timeout: Duration) -> Duration {
+        (timeout / 32).min(MAX_SLACK)
     }
 
     /// Marks the span if the call failed. Only the kind goes there, since messages hold key names.
@@ -76,13 +86,23 @@ pub(crate) struct RpcContext {
     /// The spans of the calls that it serves.
     pub spans: Vec<Span>,
     pub purpose: RpcPurpose,
+    pub sender: Sender,
+}
+
+/// Whose future sends an RPC.
+#[derive(Clone, Copy)]
+pub(crate) enum Sender {
+    /// The user's, which may stop being polled at any time.
+    Caller,
+    /// That of one of the client's own tasks.
+    Task,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) enum RpcPurpose {
     Ordinary,
-    /// To learn the outcome of a commit. Its attempts are short and outside the retry budget, since
-    /// giving up would leave the caller not knowing.
+    /// To learn the outcome of a commit, or to free locks. Its attempts are short and outside the
+    /// retry budget, since giving up would leave the caller not knowing, or others waiting.
     Settling,
 }
 
@@ -90,14 +110,19 @@ impl RpcContext {
     /// For an RPC that serves all of `calls`.
     #[inline]
     pub fn of<'a>(calls: impl IntoIterator<Item = &'a Call>, deadline: Instant) -> Self {
-        let mut meters = Meters::default();
         let mut spans = Vec::new();
-        for call in calls {
-            meters.add_all(&call.options.meters);
+        let meters = Meters::union(calls.into_iter().map(|call| {
             if !call.span.is_disabled() && spans.last() != Some(&call.span) {
                 spans.push(call.span.clone());
             }
-        }
-        Self { deadline, meters, spans, purpose: RpcPurpose::Ordinary }
+            &call.options.meters
+        }));
+        Self { deadline, meters, spans, purpose: RpcPurpose::Ordinary, sender: Sender::Caller }
+    }
+
+    /// The same, for RPCs that one of the client's own tasks sends.
+    #[inline]
+    pub fn in_task(self) -> Self {
+        Self { sender: Sender::Task, ..self }
     }
 }

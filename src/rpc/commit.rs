@@ -14,21 +14,31 @@ use super::service::Service;
 use crate::error::{Error, Result};
 use crate::model::stored::Revision;
 use crate::status::Code;
+use crate::traffic::cost::Meters;
 use crate::transport::RpcFailure;
 
 /// How many mutations of separate calls share a commit.
 pub(crate) const WRITES_PER_COMMIT: usize = 500;
 const MAX_REQUEST: usize = 10 << 20;
+/// From this many writes on, a receipt adds little to a commit's cost, and so goes unasked.
+pub(crate) const WRITES_WORTH_A_RECEIPT: usize = 16;
 
 /// What is to be done about an attempt that gets no clear answer.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum OnUnclear {
+#[derive(Clone, Copy)]
+pub(crate) enum OnUnclear<'a> {
     /// Nothing can be, so the attempt gets all the time that there is.
     Fail,
     /// The caller can send it again, so the attempt is given up early.
     Resend,
+    /// The caller can look for what it wrote, so the attempt leaves some time for that.
+    Look,
     /// A receipt shows whether it was applied. If not, it fails as known not to be.
-    CheckReceipt,
+    CheckReceipt {
+        /// When the most hurried of its callers needs to know.
+        by: Instant,
+        /// The meters that the receipt is charged to.
+        payers: &'a Meters,
+    },
 }
 
 impl Service {
@@ -36,15 +46,17 @@ impl Service {
     pub async fn commit(
         self: &Arc<Self>,
         request: CommitRequest,
-        on_unclear: OnUnclear,
+        on_unclear: OnUnclear<'_>,
         context: &RpcContext,
         retries: &Retries<'_>,
     ) -> Result<Vec<Revision>, FailedRequest> {
         let deadline = match on_unclear {
             OnUnclear::Fail => context.deadline,
             OnUnclear::Resend => retries.attempt_deadline(),
-            OnUnclear::CheckReceipt => {
-                return Box::pin(self.commit_with_receipt(request, context, retries)).await;
+            OnUnclear::Look => context.deadline - (context.deadline - Instant::now()) / 4,
+            OnUnclear::CheckReceipt { by, payers } => {
+                let commit = self.commit_with_receipt(request, by, payers, context, retries);
+                return Box::pin(commit).await;
             }
         };
         self.send_commit(&request.finish(), context, deadline, retries).await

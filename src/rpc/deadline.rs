@@ -61,11 +61,21 @@ impl Answers {
     }
 }
 
+/// When a short call that came to a ramp `since` gives up. A write that was sent at the last moment
+/// would end in doubt, so it fails unsent well before.
+pub(crate) fn halfway(since: Instant, deadline: Instant) -> Instant {
+    deadline - (deadline - since) / 2
+}
+
+pub(crate) fn ramp_timeout() -> Error {
+    Error::timeout("at the kind's ramp")
+}
+
 impl Service {
     /// The deadline for the next `rpc` of `call`.
     #[inline]
     pub fn renewed_deadline(&self, call: &Call, rpc: Rpc) -> Instant {
-        if call.length == Length::Short {
+        if call.length != Length::Long {
             return call.deadline;
         }
         let timeout = call.options.timeout;
@@ -101,21 +111,12 @@ impl Service {
         call: &Call,
         rpc: Rpc,
     ) -> Result<()> {
+        let acquire = ramp.acquire(count, call.length == Length::Long);
         let admitted = match call.length {
-            // A write sent at the last moment would end in doubt, so it fails unsent well before.
-            Length::Short => {
-                let halfway = call.deadline - (call.deadline - Instant::now()) / 2;
-                timeout_at(halfway, ramp.ramp.acquire(count)).await.ok()
-            }
-            Length::Long => {
-                let in_turn = async {
-                    let _turn = ramp.long_call_turn.lock().await;
-                    ramp.ramp.acquire(count).await;
-                };
-                self.wait_before(call, rpc, in_turn).await
-            }
+            Length::Long => self.wait_before(call, rpc, acquire).await,
+            _ => timeout_at(halfway(Instant::now(), call.deadline), acquire).await.ok(),
         };
-        admitted.ok_or_else(|| Error::timeout("at the kind's ramp"))
+        admitted.ok_or_else(ramp_timeout)
     }
 
     /// Takes the operations of an RPC that serves `call` alone past the ramps and the watch.

@@ -5,6 +5,7 @@ use std::collections::hash_map::Entry;
 use foldhash::{HashMap, HashMapExt};
 
 use super::call::RpcContext;
+use super::locks::LockTarget;
 use super::reply::{self, EntityResult, LookupReply};
 use super::request::{LookupMask, ReadRequest};
 use super::service::Service;
@@ -54,6 +55,10 @@ impl Service {
         view: &View,
         context_of: impl Fn(&[K]) -> RpcContext,
     ) -> Result<Option<Micros>> {
+        if let View::Transaction(session) = view {
+            let targets = keys.iter().map(|it| LockTarget::entity(it.partition(), it.key()));
+            Box::pin(session.before_locking(targets.collect())).await?;
+        }
         let mut stalls = None;
         let mut read_time = None;
         while !keys.iter().all(K::is_answered) {
@@ -72,9 +77,8 @@ impl Service {
             for (first, found) in answers {
                 let repeats = repeats.get(&first).map_or(&[][..], Vec::as_slice);
                 if !context.meters.is_empty() {
-                    let mut meters = keys[first].meters().clone();
-                    repeats.iter().for_each(|&at| meters.add_all(keys[at].meters()));
-                    meters.charge(Cost::of_reads(1));
+                    let readers = repeats.iter().chain([&first]);
+                    Meters::union(readers.map(|&at| keys[at].meters())).charge(Cost::of_reads(1));
                 }
                 for &at in repeats {
                     keys[at].answer(found.clone());

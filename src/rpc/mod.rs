@@ -11,6 +11,7 @@
 //! These hold throughout:
 //! - Every RPC passes through [`Service::attempt`](service::Service::attempt), which traces and
 //!   counts it, and sends nothing after its deadline.
+//! - Each attempt runs in a task, so a caller that is not polled keeps no connection busy.
 //! - A commit is `Ok` only if the service confirmed each of its mutations, and only then is it billed.
 //! - A failure is `Unclear` unless it is certain that the request was not applied and never will be.
 //! - What a failure means follows from its code and its request. The service's text decides only
@@ -19,9 +20,11 @@
 pub(crate) mod call;
 mod cause;
 pub(crate) mod commit;
-mod deadline;
+pub(crate) mod deadline;
+pub(crate) mod dropped;
 mod exactly_once;
 pub(crate) mod failure;
+pub(crate) mod locks;
 pub(crate) mod lookup;
 pub(crate) mod mutation;
 pub(crate) mod reply;
@@ -29,3 +32,4 @@ pub(crate) mod request;
 pub(crate) mod retry;
 pub(crate) mod service;
 pub(crate) mod session;
+mod trouble;

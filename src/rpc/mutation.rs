@@ -153,6 +153,15 @@ fn quote(name: &mut String) {
 }
 
 impl Condition {
+    /// Whether an entity at this version meets it. `None` says that there is no entity.
+    pub fn holds_for(self, stored: Option<Version>) -> bool {
+        match self {
+            Self::None => true,
+            Self::Absent => stored.is_none(),
+            Self::Present => stored.is_some(),
+            Self::At(version) => stored == Some(version),
+        }
+    }
     /// The error for a write that did not meet it.
     pub fn unmet(self) -> Error {
         match self {

@@ -95,6 +95,11 @@ impl EntityResult {
         self.revision
     }
 
+    /// An entity with these properties that is not stored yet, and so has no version.
+    pub fn unsaved(properties: Bytes) -> Self {
+        Self { entity: properties, fills_reply: true, ..Self::default() }
+    }
+
     /// The entity, in bytes that keep little else alive.
     #[inline]
     pub fn entity_to_keep(&self) -> Bytes {

@@ -6,6 +6,7 @@
 use bytes::Bytes;
 use prost::Message;
 
+use super::locks::LockTarget;
 use super::mutation::{Condition, Mutation};
 use crate::pb;
 use crate::pb::commit_request::Mode;
@@ -151,7 +152,9 @@ impl IncompleteKey {
 }
 
 /// A lookup, query or aggregation that has yet to say which state of the database it reads.
-pub(crate) struct ReadRequest(RequestBuffer);
+///
+/// A query and an aggregation also know what they would lock in a transaction.
+pub(crate) struct ReadRequest(RequestBuffer, Option<LockTarget>);
 
 impl ReadRequest {
     /// `capacity` is about the size of the keys that will be added.
@@ -161,7 +164,7 @@ impl ReadRequest {
             let mask = pb::PropertyMask { paths: vec![KEY.into()] };
             request.bytes.put_bytes(LOOKUP_MASK, &mask.encode_to_vec());
         }
-        Self(request)
+        Self(request, None)
     }
 
     /// Adds a key to a lookup.
@@ -175,7 +178,7 @@ impl ReadRequest {
         query: &pb::Query,
         explain: Option<pb::ExplainOptions>,
     ) -> Self {
-        let mut request = Self::in_partition(Rpc::RunQuery, partition, query);
+        let mut request = Self::in_partition(Rpc::RunQuery, partition, query, &query.kind);
         request.0.kind.has_cursor = !query.start_cursor.is_empty();
         if let Some(options) = explain {
             request.0.bytes.put_bytes(QUERY_EXPLAIN, &options.encode_to_vec());
@@ -184,15 +187,28 @@ impl ReadRequest {
     }
 
     pub fn aggregation(partition: &Partition, query: &pb::AggregationQuery) -> Self {
-        Self::in_partition(Rpc::RunAggregationQuery, partition, query)
+        let kinds = match &query.query_type {
+            Some(pb::aggregation_query::QueryType::NestedQuery(nested)) => &nested.kind[..],
+            None => &[],
+        };
+        Self::in_partition(Rpc::RunAggregationQuery, partition, query, kinds)
     }
 
-    fn in_partition(rpc: Rpc, partition: &Partition, query: &impl Message) -> Self {
+    fn in_partition(
+        rpc: Rpc,
+        partition: &Partition,
+        query: &impl Message,
+        kinds: &[pb::KindExpression],
+    ) -> Self {
         let query = query.encode_to_vec();
         let mut request = RequestBuffer::new(rpc, partition, query.len());
         request.bytes.put_bytes(QUERY_PARTITION, partition.encoded());
         request.bytes.put_bytes(QUERY, &query);
-        Self(request)
+        Self(request, Some(LockTarget::kind(partition, kinds.first().map_or("", |it| &it.name))))
+    }
+
+    pub fn queried(&self) -> Option<LockTarget> {
+        self.1
     }
 
     pub fn kind(&mut self) -> &mut RequestKind {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep};
 
 use super::failure::{FailedRequest, FailureClass};
@@ -82,6 +82,17 @@ pub(crate) fn later(time: Instant, wait: Duration) -> Instant {
     time + wait.min(LONGEST)
 }
 
+/// Whether a write failed because another writer got there first.
+pub(crate) fn is_lost_race(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Conflict | ErrorKind::AlreadyExists)
+}
+
+/// The error for a call whose time ran out after it lost a race with `error`.
+pub(crate) fn kept_losing(error: Error) -> Error {
+    let context = "other writers kept winning until the call ran out of time";
+    error.with_kind(ErrorKind::Contention).context(context)
+}
+
 /// The policy, and the budget and randomness that all of a client's calls share.
 pub(crate) struct Retrier {
     pub policy: RetryPolicy,
@@ -110,13 +121,28 @@ impl Retrier {
         state.tokens = (state.tokens + self.policy.retries_per_success).min(BURST);
     }
 
-    /// Takes a token, and says how long until it is due. `None` if that is not within `left`.
-    fn reserve(&self, left: Duration) -> Option<Duration> {
-        let rate = self.policy.retries_per_second;
+    /// Takes `count` tokens if they are there now.
+    pub fn try_spend(&self, count: usize) -> bool {
+        let mut state = self.refilled();
+        let are_there = state.tokens >= count as f64;
+        if are_there {
+            state.tokens -= count as f64;
+        }
+        are_there
+    }
+
+    fn refilled(&self) -> MutexGuard<'_, Budget> {
         let now = Instant::now();
         let mut state = self.state.lock();
         let idle = state.refilled.replace(now).map_or(0.0, |then| (now - then).as_secs_f64());
-        state.tokens = (state.tokens + idle * rate).min(BURST);
+        state.tokens = (state.tokens + idle * self.policy.retries_per_second).min(BURST);
+        state
+    }
+
+    /// Takes a token, and says how long until it is due. `None` if that is not within `left`.
+    fn reserve(&self, left: Duration) -> Option<Duration> {
+        let rate = self.policy.retries_per_second;
+        let mut state = self.refilled();
         let wait = if state.tokens >= 1.0 { 0.0 } else { (1.0 - state.tokens) / rate };
         let wait = Duration::try_from_secs_f64(wait).ok().filter(|wait| *wait < left)?;
         state.tokens -= 1.0;
@@ -155,7 +181,12 @@ impl Retries<'_> {
 
     /// Like [`attempt_deadline`](Self::attempt_deadline), but it leaves time to learn the outcome.
     pub fn settling_deadline(&self) -> Instant {
-        after((self.left() / 3).min(self.attempt_timeout()))
+        self.time_to_settle(self.deadline)
+    }
+
+    /// When to start on learning an attempt's outcome, which must be known by `deadline`.
+    pub fn time_to_settle(&self, deadline: Instant) -> Instant {
+        after((deadline.saturating_duration_since(Instant::now()) / 3).min(self.attempt_timeout()))
     }
 
     fn left(&self) -> Duration {
@@ -177,10 +208,15 @@ impl Retries<'_> {
             failure.code == Code::DeadlineExceeded
                 && matches!(failure.delivery, Delivery::Unanswered | Delivery::KnownNotApplied),
         );
-        // These two add no load to a service that is failing.
-        if matches!(class, FailureClass::NotSent | FailureClass::Contention) {
+        // What never left adds no load to a service that is failing.
+        if class == FailureClass::NotSent {
             return self.pause().await;
         }
+        self.pause_within_budget().await
+    }
+
+    /// Backs off, and waits for a turn in the retry budget. `false` if the deadline would pass.
+    pub async fn pause_within_budget(&mut self) -> bool {
         match self.retrier.reserve(self.left()) {
             Some(turn) => self.pause_at_least(turn).await,
             None => false,
@@ -190,14 +226,10 @@ impl Retries<'_> {
     /// Backs off if `error` says that another writer got there first, so that the caller can read
     /// again. Any other error is returned, and so is `Contention` once the time is up.
     pub async fn after_lost_race(&mut self, error: Error) -> Result<()> {
-        if !matches!(error.kind(), ErrorKind::Conflict | ErrorKind::AlreadyExists) {
+        if !is_lost_race(&error) {
             return Err(error);
         }
-        if self.pause().await {
-            return Ok(());
-        }
-        let context = "other writers kept winning until the call ran out of time";
-        Err(error.with_kind(ErrorKind::Contention).context(context))
+        if self.pause().await { Ok(()) } else { Err(kept_losing(error)) }
     }
 
     /// Backs off. `false` if the deadline would pass.

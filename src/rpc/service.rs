@@ -7,14 +7,17 @@ use tokio::time::Instant;
 use tracing::field::Empty;
 use tracing::{Span, info_span};
 
-use super::call::{RpcContext, RpcPurpose};
+use super::call::{RpcContext, RpcPurpose, Sender};
 use super::deadline::Answers;
+use super::dropped::DroppedWrites;
 use super::exactly_once::receipt::Receipts;
 use super::failure::{FailedRequest, FailureClass};
+use super::locks::Locks;
 use super::request::Request;
 use super::retry::{Retrier, Retries, RetryPolicy, after};
+use super::trouble::Trouble;
 use crate::status::Code;
-use crate::tasks::Tasks;
+use crate::tasks::{Tasks, in_task};
 use crate::traffic::Traffic;
 use crate::traffic::cost::Cost;
 use crate::transport::{Rpc, RpcFailure, Transport};
@@ -41,6 +44,9 @@ pub(crate) struct Service {
     pub traffic: Traffic,
     /// All that `close` waits for.
     pub tasks: Tasks,
+    pub trouble: Trouble,
+    pub locks: Locks,
+    pub dropped: DroppedWrites,
     pub(super) answers: Answers,
     pub(super) receipts: Receipts,
 }
@@ -61,6 +67,9 @@ impl Service {
             retrier: Retrier::new(policy, seed),
             traffic,
             tasks: Tasks::default(),
+            trouble: Trouble::default(),
+            locks: Locks::default(),
+            dropped: DroppedWrites::default(),
             answers: Answers::default(),
             receipts: Receipts::default(),
         }
@@ -88,10 +97,11 @@ impl Service {
             ..Cost::NOTHING
         });
         self.answers.note_sent(rpc, sent);
-        let failure = match self.transport.call(rpc, request.bytes.clone(), deadline).await {
+        let failure = match self.send(request, context.sender, deadline).await {
             Ok(reply) => {
                 self.answers.note_answered(rpc);
                 self.retrier.note_success();
+                self.trouble.note_success(rpc);
                 return Ok(reply);
             }
             Err(failure) => FailedRequest::new(failure, request.kind),
@@ -101,12 +111,33 @@ impl Service {
         } else {
             self.answers.note_unanswered(rpc, sent);
         }
-        if failure.is_push_back() {
+        self.trouble.note_failure(rpc, &failure);
+        if failure.is_push_back()
+            || (failure.code == Code::Aborted && self.trouble.aborts_everything())
+        {
             self.traffic.push_back();
         }
         span.record("db.response.status_code", tracing::field::debug(failure.code));
         span.record("otel.status_code", "ERROR");
         Err(failure)
+    }
+
+    async fn send(
+        &self,
+        request: &Request,
+        sender: Sender,
+        deadline: Instant,
+    ) -> Result<Bytes, RpcFailure> {
+        let rpc = request.kind.rpc;
+        let bytes = request.bytes.clone();
+        match sender {
+            Sender::Task => self.transport.call(rpc, bytes, deadline).await,
+            Sender::Caller => {
+                let transport = self.transport.clone();
+                let sent = in_task(async move { transport.call(rpc, bytes, deadline).await }).await;
+                sent.map_err(|ended| RpcFailure::unanswered(Code::Cancelled, ended.to_string()))?
+            }
+        }
     }
 
     /// Sends a request that can be repeated at will, until it is answered or the policy gives up.

@@ -5,15 +5,18 @@ use std::sync::Arc;
 use bytes::Bytes;
 use foldhash::HashSet;
 use parking_lot::Mutex;
-use tokio::sync::OwnedMutexGuard;
+use tokio::sync::Notify;
 
-use super::call::RpcContext;
+use super::call::{RpcContext, RpcPurpose};
+use super::dropped::DroppedSoFar;
 use super::failure::FailureClass;
+use super::locks::LockTarget;
 use super::reply;
 use super::request::{ReadRequest, Request};
 use super::service::{Backend, Service};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::pb;
+use crate::pb::transaction_options::Mode;
 use crate::tasks::Spawned;
 use crate::wire::time::Micros;
 
@@ -58,14 +61,21 @@ pub(crate) struct Session {
     options: pb::TransactionOptions,
     /// That of the whole transaction.
     pub context: RpcContext,
-    /// Held by the read that begins it, since two at once would begin two.
-    beginning: Arc<tokio::sync::Mutex<()>>,
+    /// The dropped writes that it must come after.
+    dropped: DroppedSoFar,
+    beginning_ended: Notify,
     state: Mutex<SessionState>,
 }
 
 #[derive(Default)]
 struct SessionState {
     id: Option<Bytes>,
+    /// Whether a request to begin it is on its way. A second would begin another.
+    is_beginning: bool,
+    /// What it has locked, or is about to.
+    locked: HashSet<LockTarget>,
+    /// What the library has read for it without a lock.
+    unlocked: HashSet<LockTarget>,
     /// The contention that ended it, which the closure may have swallowed.
     lost: Option<Error>,
     ended: bool,
@@ -74,17 +84,55 @@ struct SessionState {
     written_kinds: HashSet<String>,
 }
 
+enum Progress {
+    NotBegun,
+    Beginning,
+    Begun(Bytes),
+}
+
+impl SessionState {
+    /// Fails if the transaction can take no more reads.
+    fn check_open(&self) -> Result<()> {
+        if self.ended {
+            return Err(Error::misuse("this query's transaction has ended"));
+        }
+        self.lost.clone().map_or(Ok(()), Err)
+    }
+
+    /// The one caller who is told `NotBegun` must begin it.
+    fn progress(&mut self) -> Result<Progress> {
+        self.check_open()?;
+        Ok(match &self.id {
+            Some(id) => Progress::Begun(id.clone()),
+            None if std::mem::replace(&mut self.is_beginning, true) => Progress::Beginning,
+            None => Progress::NotBegun,
+        })
+    }
+}
+
+/// Lets the other reads go on, however the request that begins a session ends.
+struct Beginning(Arc<Session>);
+
+impl Drop for Beginning {
+    fn drop(&mut self) {
+        self.0.state.lock().is_beginning = false;
+        self.0.beginning_ended.notify_waiters();
+    }
+}
+
 impl Session {
     pub fn new(
         service: Arc<Service>,
-        mode: pb::transaction_options::Mode,
+        mode: Mode,
+        dropped: DroppedSoFar,
         context: RpcContext,
     ) -> Arc<Self> {
         Arc::new(Self {
             service,
             options: pb::TransactionOptions { mode: Some(mode) },
             context,
-            beginning: Arc::default(),
+            dropped,
+            beginning_ended: Notify::new(),
             state: Mutex::default(),
         })
     }
@@ -117,15 +165,56 @@ impl Session {
         Ok(())
     }
 
-    /// Its ID once it has begun. It fails if the transaction can take no more reads.
-    fn id(&self) -> Result<Option<Bytes>> {
-        let state = self.state.lock();
-        if state.ended {
-            return Err(Error::misuse("this query's transaction has ended"));
+    pub fn has_locked(&self, target: LockTarget) -> bool {
+        self.state.lock().locked.contains(&target)
+    }
+
+    pub fn note_unlocked_read(&self, target: LockTarget) {
+        self.state.lock().unlocked.insert(target);
+    }
+
+    pub fn has_read_unlocked(&self, target: LockTarget) -> bool {
+        self.state.lock().unlocked.contains(&target)
+    }
+
+    /// Waits for the dropped writes to `targets`, which a read is about to lock.
+    pub(super) async fn before_locking(&self, mut targets: Vec<LockTarget>) -> Result<()> {
+        if !self.takes_locks() {
+            return Ok(());
         }
-        match &state.lost {
-            Some(error) => Err(error.clone()),
-            None => Ok(state.id.clone()),
+        self.come_after_dropped(&targets).await?;
+        let mut state = self.state.lock();
+        state.check_open()?;
+        targets.retain(|target| state.locked.insert(*target));
+        self.service.locks.note_taken(targets.into_iter());
+        Ok(())
+    }
+
+    /// Waits for the dropped writes to `targets`. Those may be waiting for this transaction's
+    /// locks, so if it has any it gives them up first, and must run again.
+    pub async fn come_after_dropped(&self, targets: &[LockTarget]) -> Result<()> {
+        if !self.service.dropped.any_on(self.dropped, targets) {
+            return Ok(());
+        }
+        if !self.state.lock().locked.is_empty() {
+            let message = "the transaction gave way to an earlier write";
+            self.give_up(Error::new(ErrorKind::Contention, message));
+        }
+        self.service.dropped.wait_for(self.dropped, targets).await;
+        self.state.lock().check_open()
+    }
+
+    fn takes_locks(&self) -> bool {
+        matches!(self.options.mode, Some(Mode::ReadWrite(_)))
+    }
+
+    /// Frees its locks, unless it has ended. The closure then runs again, as after contention.
+    pub fn give_up(&self, reason: Error) {
+        let mut state = self.state.lock();
+        if !state.ended && self.takes_locks() {
+            state.lost.get_or_insert(reason);
+            drop(state);
+            self.release();
         }
     }
 
@@ -134,6 +223,9 @@ impl Session {
         mut request: ReadRequest,
         context: &RpcContext,
     ) -> Result<Bytes> {
+        if let Some(kind) = request.queried() {
+            self.before_locking(vec![kind]).await?;
+        }
         {
             let mut state = self.state.lock();
             state.secret |= request.kind().secret;
@@ -141,33 +233,39 @@ impl Session {
         }
         let context = RpcContext { deadline: self.context.deadline, ..context.clone() };
         loop {
-            let beginning = self.beginning.clone().lock_owned().await;
-            if let Some(id) = self.id()? {
-                drop(beginning);
-                return self.send(request.in_transaction(&id), &context).await;
+            let beginning_ended = self.beginning_ended.notified();
+            let progress = self.state.lock().progress()?;
+            match progress {
+                Progress::Begun(id) => {
+                    return self.send(request.in_transaction(&id), &context).await;
+                }
+                Progress::Beginning => beginning_ended.await,
+                Progress::NotBegun if self.can_begin_with_read() => {
+                    return self.begin(request.beginning(&self.options), context).await;
+                }
+                Progress::NotBegun => {
+                    let begin = Request::begin(&self.service.root, &self.options);
+                    self.begin(begin, context.clone()).await?;
+                }
             }
-            if self.service.backend != Backend::Emulator {
-                return self.begin(request.beginning(&self.options), beginning, context).await;
-            }
-            // The Firestore emulator leaks the locks of a read that begins a transaction.
-            let begin = Request::begin(&self.service.root, &self.options);
-            self.begin(begin, beginning, context.clone()).await?;
         }
+    }
+
+    /// That saves a round trip. But if its reply is lost, its locks stay until they expire, and
+    /// the Firestore emulator always leaks them.
+    fn can_begin_with_read(&self) -> bool {
+        self.service.backend != Backend::Emulator
+            && !(self.takes_locks() && self.service.trouble.is_unreliable())
     }
 
     /// Sends the request that begins the transaction. That is done in a task, so that the ID
     /// arrives and is rolled back even if the caller is dropped.
-    async fn begin(
-        self: &Arc<Self>,
-        request: Request,
-        beginning: OwnedMutexGuard<()>,
-        context: RpcContext,
-    ) -> Result<Bytes> {
-        let session = self.clone();
+    async fn begin(self: &Arc<Self>, request: Request, context: RpcContext) -> Result<Bytes> {
+        let beginning = Beginning(self.clone());
         let mut task = self.service.tasks.spawn(async move {
-            let _beginning = beginning;
+            let Beginning(session) = &beginning;
             let rpc = request.kind.rpc;
-            let reply = session.send(request, &context).await?;
+            let reply = session.send(request, &context.in_task()).await?;
             session.note_begun(reply::transaction_id(rpc, &reply)?);
             Ok(reply)
         });
@@ -187,9 +285,9 @@ impl Session {
     fn note_begun(&self, id: &[u8]) {
         let mut state = self.state.lock();
         state.id = Some(Bytes::copy_from_slice(id));
-        if state.ended {
+        if state.check_open().is_err() {
             drop(state);
-            self.abandon();
+            self.release();
         }
     }
 
@@ -202,7 +300,16 @@ impl Session {
 
     /// Ends it, and starts a rollback if it has begun and nobody has its ID.
     pub fn abandon(&self) {
-        if let Some(id) = self.end() {
+        self.state.lock().ended = true;
+        self.release();
+    }
+
+    fn release(&self) {
+        let mut state = self.state.lock();
+        let id = state.id.take();
+        self.service.locks.note_freed(state.locked.drain());
+        drop(state);
+        if let Some(id) = id {
             self.roll_back(&id);
         }
     }
@@ -210,7 +317,8 @@ impl Session {
     /// Its failure is ignored, since the service drops the locks by itself after a minute.
     pub fn roll_back(&self, id: &[u8]) -> Spawned<()> {
         let service = self.service.clone();
-        let context = service.background(&self.context);
+        let context = service.background(&self.context).in_task();
+        let context = RpcContext { purpose: RpcPurpose::Settling, ..context };
         let request = Request::rollback(&service.root, id);
         self.service.tasks.spawn(async move { _ = service.repeat(request, &context).await })
     }

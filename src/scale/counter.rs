@@ -76,7 +76,7 @@ impl Counter {
         self.0.add(Count { count: amount }).await
     }
 
-    /// [`add`](Self::add) in a transaction, which then contends for one shard.
+    /// [`add`](Self::add) in a transaction, as [`Sharded::add_in`] does.
     pub async fn add_in(&self, tx: &Transaction, amount: i64) -> Result<()> {
         self.0.add_in(tx, Count { count: amount }).await
     }

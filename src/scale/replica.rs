@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::piece::{self, IgnoredValue, Piece, PieceKind, ValueAddress};
 use crate::client::{Datastore, Transaction};
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::{Key, Root, Stored, Writable};
+use crate::model::{Key, Root, Stored};
 
 enum Replicas {}
 
@@ -81,8 +81,10 @@ impl<T: Root + Clone> Replicated<T> {
     /// that changes nothing brings the number of copies to this handle's.
     pub async fn update(&self, edit: impl FnMut(&mut T)) -> Result<T> {
         let edit = Mutex::new(edit);
-        let update =
-            self.db.transaction(async |tx| self.update_in(tx, |value| edit.lock()(value)).await);
+        let update = self.db.transaction(async |tx| {
+            let first = tx.get_unlocked(&self.key(0)).await?;
+            self.edit(tx, first, |value| edit.lock()(value)).await
+        });
         self.db.traced("replica.update", T::KIND, update).await
     }
 
@@ -100,23 +102,47 @@ impl<T: Root + Clone> Replicated<T> {
 
     /// [`put`](Self::put) in a transaction.
     pub async fn put_in(&self, tx: &Transaction, value: &T) -> Result<()> {
-        let width = self.width(tx).await?;
-        self.write(tx, &Replica::new(self.copies, value.clone()), width).await.map(drop)
+        self.require_same_partition(tx)?;
+        let old = tx.get_unlocked(&self.first_key()).await?;
+        let new = Replica::new(self.copies, value.clone());
+        match &old {
+            Some(old) => tx.put_if(&self.key(0), &new, old.version())?,
+            None => tx.insert(&self.key(0), new)?,
+        }
+        self.copy_first(tx, old.map_or(0, |old| old.width)).await.map(drop)
     }
 
-    /// [`update`](Self::update) in a transaction.
+    /// [`update`](Self::update) in a transaction. It reads the value as [`Transaction::update`]
+    /// does, so two at once make one of them run again.
     pub async fn update_in(&self, tx: &Transaction, edit: impl FnOnce(&mut T)) -> Result<T> {
         self.require_same_partition(tx)?;
-        let mut first = tx.get(&self.key(0)).await?.ok_or_else(not_found)?;
-        let width = std::mem::replace(&mut first.width, self.copies);
-        edit(&mut first.value.value);
-        self.write(tx, &first, width).await
+        self.edit(tx, tx.get(&self.key(0)).await?, edit).await
     }
 
     /// [`delete`](Self::delete) in a transaction.
     pub async fn delete_in(&self, tx: &Transaction) -> Result<()> {
-        let width = self.width(tx).await?;
-        tx.delete_all((0..width).map(|index| self.key(index)))
+        self.require_same_partition(tx)?;
+        let first = match tx.get_unlocked(&self.first_key()).await? {
+            // With nothing to write there is no version to check, so a lock must keep it absent.
+            None => tx.get(&self.first_key()).await?,
+            found => found,
+        };
+        let Some(first) = first else { return Ok(()) };
+        tx.delete_if(&self.key(0), first.version())?;
+        tx.delete_all((1..first.width).map(|index| self.key(index)))
+    }
+
+    async fn edit(
+        &self,
+        tx: &Transaction,
+        first: Option<Stored<Replica<T>>>,
+        edit: impl FnOnce(&mut T),
+    ) -> Result<T> {
+        let mut first = first.ok_or_else(not_found)?;
+        let width = std::mem::replace(&mut first.width, self.copies);
+        edit(&mut first.value.value);
+        tx.put_if(&self.key(0), &first, first.version())?;
+        self.copy_first(tx, width).await
     }
 
     async fn read<F>(&self, get: impl Fn(Key<Replica<T>>) -> F) -> Result<Option<T>>
@@ -133,13 +159,9 @@ impl<T: Root + Clone> Replicated<T> {
         Ok(found.map(|copy| copy.value))
     }
 
-    /// Writes `first` to every copy. `width` copies were stored before, and any extra ones are
-    /// deleted.
-    async fn write<V>(&self, tx: &Transaction, first: &V, width: u16) -> Result<T>
-    where
-        V: Writable<Entity = Replica<T>>,
-    {
-        tx.put(&self.key(0), first)?;
+    /// Makes every copy like the first, which has just been written. `width` copies were stored
+    /// before, and any extra ones are deleted.
+    async fn copy_first(&self, tx: &Transaction, width: u16) -> Result<T> {
         // Read back from the transaction's buffer, so that all copies get the same time stamps.
         let first = tx.get(&self.key(0)).await?.ok_or_else(not_found)?;
         tx.put_all((1..self.copies).map(|index| (self.key(index), &first)))?;
@@ -147,11 +169,9 @@ impl<T: Root + Clone> Replicated<T> {
         Ok(first.into_inner().value)
     }
 
-    /// How many copies are stored. The value is not decoded, so that a bad one can be replaced.
-    async fn width(&self, tx: &Transaction) -> Result<u16> {
-        self.require_same_partition(tx)?;
-        let first = tx.get(&self.address.key::<Replica<IgnoredValue>>(0)).await?;
-        Ok(first.map_or(0, |first| first.width))
+    /// To learn how many copies are stored. The value is not decoded, so a bad one can be replaced.
+    fn first_key(&self) -> Key<Replica<IgnoredValue>> {
+        self.address.key(0)
     }
 
     fn key(&self, index: u16) -> Key<Replica<T>> {

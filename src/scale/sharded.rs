@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use tokio::time::Instant;
 
@@ -10,6 +11,8 @@ use super::piece::{self, IgnoredValue, Piece, PieceKind, ValueAddress};
 use crate::client::{Datastore, Transaction, Writes};
 use crate::error::{ErrorKind, Result};
 use crate::model::{Key, Record, Root, Stored, ValueError};
+
+const RESETS_WITHOUT_LOCK: usize = 6;
 
 /// A model whose values can be folded into one, as a [`Sharded`] value needs.
 ///
@@ -86,10 +89,11 @@ impl<T: Merge> Sharded<T> {
         self.db.traced("sharded.add", T::KIND, combine::add(self, change)).await
     }
 
-    /// [`add`](Self::add) in a transaction, which then contends for one shard.
+    /// [`add`](Self::add) in a transaction. It takes no lock, but the transaction runs again if
+    /// another writes the same shard first.
     pub async fn add_in(&self, tx: &Transaction, change: T) -> Result<()> {
         tx.require_partition_of(&self.db, "this sharded value")?;
-        self.stage(tx, |key| async move { tx.get(&key).await }, &[&change]).await
+        self.stage(tx, |key| async move { tx.get_unlocked(&key).await }, &[&change]).await
     }
 
     /// The merge of all shards, from one snapshot. It is the default if nothing was added.
@@ -105,10 +109,17 @@ impl<T: Merge> Sharded<T> {
     pub async fn reset(&self) -> Result<()> {
         let db = self.db.exactly_once();
         let key = |index| self.address.key::<Shard<IgnoredValue>>(index);
+        let runs = AtomicUsize::new(0);
         let reset = db.transaction(async |tx| {
-            let Some(first) = tx.get(&key(0)).await? else { return Ok(()) };
+            // Only a lock gets it past a steady stream of adds.
+            let first = if runs.fetch_add(1, Relaxed) < RESETS_WITHOUT_LOCK {
+                tx.get_unlocked(&key(0)).await?
+            } else {
+                tx.get(&key(0)).await?
+            };
+            let Some(first) = first else { return Ok(()) };
             // The first shard stays, since writers rely on the width never shrinking.
-            tx.put(&self.key(0), &Shard::new(first.width, T::default()))?;
+            tx.put_if(&self.key(0), &Shard::new(first.width, T::default()), first.version())?;
             tx.delete_all((1..first.width).map(key))
         });
         self.db.traced("sharded.reset", T::KIND, reset).await

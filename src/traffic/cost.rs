@@ -57,6 +57,10 @@ impl Meter {
         Self(Arc::default())
     }
 
+    fn address(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
     /// The cost so far.
     pub fn cost(&self) -> Cost {
         *self.0.lock()
@@ -95,19 +99,31 @@ impl Meters {
     }
 
     fn is_same(&self, other: &Self) -> bool {
-        let address = |meter: &Meter| Arc::as_ptr(&meter.0);
-        self.0.iter().map(address).eq(other.0.iter().map(address))
+        self.0.iter().map(Meter::address).eq(other.0.iter().map(Meter::address))
+    }
+
+    /// Each meter that is in any of `sets`.
+    #[inline]
+    pub fn union<'a>(sets: impl IntoIterator<Item = &'a Self>) -> Self {
+        let mut meters = Vec::new();
+        let mut previous = &Self(Vec::new());
+        for set in sets {
+            if !set.is_empty() && !set.is_same(previous) {
+                meters.extend_from_slice(&set.0);
+                previous = set;
+            }
+        }
+        meters.sort_unstable_by_key(Meter::address);
+        meters.dedup_by_key(|meter| meter.address());
+        Self(meters)
     }
 
     pub fn add(&mut self, meter: &Meter) {
-        if !self.0.iter().any(|known| Arc::ptr_eq(&known.0, &meter.0)) {
-            self.0.push(meter.clone());
-        }
+        self.add_all(&Self(vec![meter.clone()]));
     }
 
-    #[inline]
     pub fn add_all(&mut self, other: &Self) {
-        other.0.iter().for_each(|meter| self.add(meter));
+        *self = Self::union([&*self, other]);
     }
 
     #[inline]

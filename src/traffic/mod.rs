@@ -4,6 +4,7 @@ pub(crate) mod cost;
 pub(crate) mod ramp;
 mod watch;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub use cost::{Cost, Meter};
@@ -11,6 +12,7 @@ pub use ramp::Ramp;
 use watch::Watch;
 pub use watch::{HotSpot, Pattern};
 
+use crate::tasks::in_task;
 use crate::wire::key::RawKey;
 use crate::wire::partition::Partition;
 
@@ -43,10 +45,23 @@ pub(crate) struct KindRamp {
     pub kind: String,
     pub ramp: Ramp,
     /// Lets one batch of long calls wait at the ramp at a time, so that short calls get between.
-    pub long_call_turn: tokio::sync::Mutex<()>,
+    long_call_turn: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl KindRamp {
+    /// Waits until `count` operations may start.
+    pub async fn acquire(&self, count: usize, gives_way: bool) {
+        if !gives_way {
+            return self.ramp.acquire(count).await;
+        }
+        let turn = self.long_call_turn.clone();
+        let ramp = self.ramp.clone();
+        let _ = in_task(async move {
+            let _turn = turn.lock().await;
+            ramp.acquire(count).await;
+        })
+        .await;
+    }
     /// How many of `operations` it applies to.
     pub fn count<'a>(&self, operations: impl Iterator<Item = Operation<'a>>) -> usize {
         operations.filter(|operation| operation.key.last().kind == self.kind).count()
@@ -70,12 +85,10 @@ impl Traffic {
     }
 
     /// For operations that must not wait, since they hold locks. Later ones wait longer instead.
-    pub fn admit_at_once<'a>(
-        &self,
-        operations: impl ExactSizeIterator<Item = Operation<'a>> + Clone,
-    ) {
+    pub fn admit_at_once<'a>(&self, operations: impl Iterator<Item = Operation<'a>> + Clone) {
         self.ramps.iter().for_each(|it| it.ramp.charge(it.count(operations.clone())));
-        self.observe(operations.len(), |at| operations.clone().nth(at));
+        let mut rest = operations.clone().enumerate();
+        self.observe(operations.count(), |at| Some(rest.find(|(position, _)| *position == at)?.1));
     }
 
     pub fn ramp_of(&self, kind: &str) -> Option<&KindRamp> {

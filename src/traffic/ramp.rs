@@ -8,6 +8,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep};
 
 use crate::error::{Error, Result};
+use crate::tasks::in_task;
 
 pub(crate) const START: f64 = 500.0;
 pub(crate) const GROWTH: f64 = 1.5;
@@ -139,8 +140,15 @@ impl Ramp {
     }
 
     /// Waits until `operations` more may start. Callers are served in order, and one that is
-    /// dropped uses nothing up.
+    /// dropped uses nothing up. One that is no longer polled holds up no other.
     pub async fn acquire(&self, operations: usize) {
+        if !self.try_acquire(operations) {
+            let ramp = self.clone();
+            let _ = in_task(async move { ramp.wait_in_turn(operations).await }).await;
+        }
+    }
+
+    async fn wait_in_turn(&self, operations: usize) {
         let _turn = self.0.turn.lock().await;
         {
             let mut bucket = self.bucket();
@@ -163,6 +171,12 @@ impl Ramp {
             bucket.used += operations as f64;
         }
         is_free
+    }
+
+    /// Gives back operations that were let through, and will not start after all.
+    pub(crate) fn refund(&self, operations: usize) {
+        let mut bucket = self.bucket();
+        bucket.tokens = (bucket.tokens + operations as f64).min(bucket.capacity());
     }
 
     /// Counts operations that did not wait, so that later ones wait for them.
@@ -271,8 +285,7 @@ struct Refund<'a> {
 impl Drop for Refund<'_> {
     fn drop(&mut self) {
         if self.operations > 0 {
-            let mut bucket = self.ramp.bucket();
-            bucket.tokens = (bucket.tokens + self.operations as f64).min(bucket.capacity());
+            self.ramp.refund(self.operations);
         }
     }
 }

@@ -48,6 +48,33 @@ fn a_million_puts_that_nobody_waits_for_stay_under_the_bound() {
     assert!(heap.bytes_max < BOUND && stored > 10_000);
 }
 
+#[test]
+fn reads_and_updates_that_nobody_waits_for_are_forgotten() {
+    let (runtime, _engine, db) = stalled();
+    let heap = allocation_counter::measure(|| {
+        runtime.block_on(async {
+            for id in 1..=100_000 {
+                let key = Key::<Event>::from_id(id).unwrap();
+                assert!(db.get(&key).now_or_never().is_none());
+                assert!(db.update(&key, |_| {}).now_or_never().is_none());
+            }
+        })
+    });
+    assert!(heap.bytes_max < BOUND / 8, "{}", heap.bytes_max);
+}
+
+#[test]
+fn a_bulk_write_of_large_entities_is_bounded_in_bytes() {
+    let (runtime, _engine, db) = stalled();
+    let event = |id| (Key::from_id(id).unwrap(), Event { body: "x".repeat(100_000) });
+    let heap = allocation_counter::measure(|| {
+        let job = db.bulk_write((1..20_000).map(event)).into_future();
+        assert!(runtime.block_on(async { timeout(Duration::from_secs(5), job).await }).is_err());
+    });
+    println!("a bulk write of 100 KB entities took {} bytes at most", heap.bytes_max);
+    assert!((BOUND..2 * BOUND).contains(&heap.bytes_max));
+}
+
 /// Here each caller also has its place in line, whose size does not depend on the entity's.
 #[test]
 fn puts_that_wait_hold_no_copy_and_all_end_on_recovery() {

@@ -1,18 +1,21 @@
 //! The random calls, and the log of what each reported.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
+use futures::future::join_all;
 use parking_lot::Mutex;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use typed_datastore::{Datastore, Entity, Error, ErrorKind, Key, Result, Stored, WriteStatus};
 
 use crate::history::{History, Moment, Operation, State, Step};
 
 const KEYS: usize = 4;
-/// Each is raised by one transform at most.
+/// Each is raised by the transforms of one burst at most.
 const TALLIES: usize = 12;
+const USUAL_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Entity, Clone)]
 struct Cell {
@@ -61,7 +64,7 @@ impl Told {
     }
 }
 
-/// How calls ended.
+/// How the calls ended that had the usual timeout, and were polled throughout.
 #[derive(Debug, Default)]
 pub struct Score {
     /// With success, or with a refusal that the data explains.
@@ -81,13 +84,17 @@ impl Score {
     }
 }
 
-#[derive(Default)]
 pub struct Log {
     history: History,
-    tallies: Mutex<Vec<Told>>,
+    /// What the callers were told who raised each tally.
+    tallies: Mutex<Vec<Vec<Told>>>,
+    longest_flight: Duration,
 }
 
 impl Log {
+    pub fn new(longest_flight: Duration) -> Self {
+        Self { history: History::default(), tallies: Mutex::default(), longest_flight }
+    }
     fn now(&self) -> Moment {
         self.history.now()
     }
@@ -96,7 +103,7 @@ impl Log {
         let end = match told {
             Told::Stored => self.now(),
             Told::NotStored => return,
-            Told::Nothing => (start.0 + crate::longest_flight(), 0),
+            Told::Nothing => (start.0 + self.longest_flight, 0),
         };
         let optional = optional || told == Told::Nothing;
         self.history.record(at as i64, Operation { step, start, end, optional });
@@ -111,10 +118,10 @@ impl Log {
         }
         self.history.check()?;
         for (told, found) in self.tallies.lock().iter().zip(&left[KEYS..]) {
-            match (told, state(found)) {
-                (Told::Stored | Told::Nothing, Some(1)) => {}
-                (Told::NotStored | Told::Nothing, Some(0)) => {}
-                (told, count) => return Err(format!("an increment, {told:?}, left {count:?}")),
+            let count = |wanted| told.iter().filter(|told| **told == wanted).count() as i64;
+            let possible = count(Told::Stored)..=count(Told::Stored) + count(Told::Nothing);
+            if !state(found).is_some_and(|raised| possible.contains(&raised)) {
+                return Err(format!("increments, {told:?}, left {:?}", state(found)));
             }
         }
         Ok(())
@@ -126,22 +133,24 @@ pub struct Worker {
     exactly_once: bool,
     log: Arc<Log>,
     rng: Rng,
+    /// That of the call at hand.
+    timeout: Duration,
     score: Score,
 }
 
 impl Worker {
     pub fn new(db: Datastore, exactly_once: bool, log: Arc<Log>, rng: Rng) -> Self {
-        Self { db, exactly_once, log, rng, score: Score::default() }
+        Self { db, exactly_once, log, rng, timeout: USUAL_TIMEOUT, score: Score::default() }
     }
 
     pub async fn run(mut self, calls: usize) -> Score {
-        let db = self.db.clone();
         for _ in 0..calls {
             let longest = if self.rng.u8(..10) == 0 { 3_000 } else { 20 };
             sleep(Duration::from_millis(self.rng.u64(..longest))).await;
+            let db = self.next_handle();
             let first = self.rng.usize(..KEYS);
             let pair = [first, (first + self.rng.usize(1..KEYS)) % KEYS];
-            match self.rng.u8(..20) {
+            match self.rng.u8(..21) {
                 0..4 => _ = self.get(&db, first).await,
                 4..6 => self.get_all(&db, pair).await,
                 6..10 => self.put_or_delete(&db, first).await,
@@ -149,29 +158,70 @@ impl Worker {
                 12 => self.insert(&db, first).await,
                 13..15 => self.update(&db, first).await,
                 15 => self.save(&db, pair).await,
-                16 => self.transform(&db).await,
+                16 => self.transform_together().await,
+                17 => self.write_together(first).await,
                 _ => self.transact(&db, pair).await,
             }
         }
         self.score
     }
 
-    /// Makes a call, and now and then drops it on its way.
+    /// A handle for the next call, which is now and then in a hurry.
+    fn next_handle(&mut self) -> Datastore {
+        self.timeout = match self.rng.u8(..6) {
+            0 => Duration::from_millis(self.rng.u64(20..5_000)),
+            _ => USUAL_TIMEOUT,
+        };
+        self.db.with_timeout(self.timeout)
+    }
+
+    /// Has a few more callers of this client each do `work`, all at once.
+    async fn together<T>(&mut self, work: impl AsyncFn(&mut Self, Datastore) -> T) -> Vec<T> {
+        let mut callers = Vec::new();
+        for _ in 0..self.rng.usize(2..6) {
+            let rng = self.rng.fork();
+            callers.push(Self::new(self.db.clone(), self.exactly_once, self.log.clone(), rng));
+        }
+        let mut calls = Vec::new();
+        for caller in &mut callers {
+            let db = caller.next_handle();
+            calls.push(work(caller, db));
+        }
+        let results = join_all(calls).await;
+        callers.iter().for_each(|caller| self.score.add(&caller.score));
+        results
+    }
+
+    /// Makes a call. Now and then it drops it on its way, or leaves it unpolled for a while.
     async fn call<T>(&mut self, call: impl Future<Output = Result<T>>) -> Option<Result<T>> {
-        let result = match self.rng.u8(..8) {
-            0 => timeout(Duration::from_millis(self.rng.u64(..60)), call).await.ok(),
+        let mut call = pin!(call);
+        let mut due = Instant::now() + self.timeout;
+        let mut counts = self.timeout == USUAL_TIMEOUT;
+        let moment = Duration::from_millis(self.rng.u64(..60));
+        let result = match self.rng.u8(..16) {
+            0 | 1 => timeout(moment, call).await.ok(),
+            2 => match timeout(moment, &mut call).await {
+                Ok(result) => Some(result),
+                Err(_) => {
+                    let longest = if self.rng.u8(..8) == 0 { 90_000 } else { 4_000 };
+                    sleep(Duration::from_millis(self.rng.u64(..longest))).await;
+                    (due, counts) = (due.max(Instant::now()), false);
+                    Some(call.await)
+                }
+            },
             _ => Some(call.await),
         };
+        assert!(Instant::now() <= due, "a call ended {:?} late", due.elapsed());
         use ErrorKind::*;
         *match result.as_ref().map(|result| result.as_ref().err().map(Error::kind)) {
             None => &mut self.score.cancelled,
             Some(None | Some(AlreadyExists | NotFound | Conflict)) => &mut self.score.answered,
             Some(Some(OutcomeUnknown)) => &mut self.score.unknown,
-            Some(Some(Timeout | Unavailable | Internal | Contention | PartlyStored)) => {
-                &mut self.score.failed
-            }
+            Some(Some(
+                Timeout | Unavailable | Internal | Contention | Exhausted | PartlyStored,
+            )) => &mut self.score.failed,
             Some(Some(kind)) => panic!("no fault explains {kind:?}"),
-        } += 1;
+        } += u64::from(counts);
         result
     }
 
@@ -265,14 +315,26 @@ impl Worker {
         self.log.record(at, step, start, told, false);
     }
 
-    async fn transform(&mut self, db: &Datastore) {
+    /// Updates, puts and deletes that meet on one key.
+    async fn write_together(&mut self, at: usize) {
+        let write = async move |caller: &mut Self, db| match caller.rng.u8(..3) {
+            0 => caller.put_or_delete(&db, at).await,
+            _ => caller.update(&db, at).await,
+        };
+        self.together(write).await;
+    }
+
+    async fn transform_together(&mut self) {
         let at = self.log.tallies.lock().len();
         if at == TALLIES {
-            return drop(self.get(db, 0).await);
+            return;
         }
-        self.log.tallies.lock().push(Told::Nothing);
-        let (key, raise) = (key(KEYS + at), Cell::fields().value().increment(1));
-        let told = Told::of(&self.call(db.transform(&key, [raise])).await);
+        self.log.tallies.lock().push(Vec::new());
+        let raise = async move |caller: &mut Self, db: Datastore| {
+            let raise = Cell::fields().value().increment(1);
+            Told::of(&caller.call(db.transform(&key(KEYS + at), [raise])).await)
+        };
+        let told = self.together(raise).await;
         self.log.tallies.lock()[at] = told;
     }
 

@@ -5,15 +5,18 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::batch::key_hash;
+use super::unlocked::UsersConditions;
+use crate::batch::Room;
+use crate::batch::writes::PendingWrite;
 use crate::client::Datastore;
 use crate::error::{Error, Result};
 use crate::model::stored::Revision;
 use crate::rpc::call::Call;
-use crate::rpc::commit::{OnUnclear, commit_error, unknown_outcome};
+use crate::rpc::commit::{OnUnclear, WRITES_WORTH_A_RECEIPT, commit_error, unknown_outcome};
 use crate::rpc::failure::{FailedRequest, FailureClass};
 use crate::rpc::mutation::Mutation;
 use crate::rpc::request::{CommitMode, CommitRequest};
+use crate::rpc::retry::after;
 use crate::rpc::session::Session;
 use crate::tasks::Spawned;
 
@@ -46,9 +49,23 @@ impl Datastore {
         id: Option<Bytes>,
         mutations: Vec<Mutation>,
     ) -> Result<Vec<Revision>, AttemptFailure> {
+        let db = self.with(|options| options.outlives_close = true);
+        let users_conditions = UsersConditions::among(&db, session, &mutations);
+        match (db.commit_once(call, session, id, mutations).await, users_conditions) {
+            (Err(failure), Some(users)) => Err(users.judge(&db, call, failure).await),
+            (committed, _) => committed,
+        }
+    }
+
+    async fn commit_once(
+        &self,
+        call: &Call,
+        session: &Arc<Session>,
+        id: Option<Bytes>,
+        mutations: Vec<Mutation>,
+    ) -> Result<Vec<Revision>, AttemptFailure> {
         let Some(id) = id else {
-            let db = self.with(|options| options.outlives_close = true);
-            return db
+            return self
                 .commit_atomic(call, mutations)
                 .await
                 .map(|written| written.into_iter().map(|written| written.revision).collect())
@@ -65,6 +82,7 @@ impl Datastore {
                 if committed.is_err() {
                     roll_back(&session, &id).await;
                 }
+                session.abandon();
                 committed
             }
         });
@@ -79,20 +97,22 @@ impl Datastore {
         mutations: &[Mutation],
     ) -> Result<Vec<Revision>, AttemptFailure> {
         let service = &self.shared.service;
+        let context = session.context.clone().in_task();
         let on_unclear = match mutations {
             [] => OnUnclear::Resend,
-            _ if self.options.exactly_once => OnUnclear::CheckReceipt,
+            _ if self.options.exactly_once || mutations.len() >= WRITES_WORTH_A_RECEIPT => {
+                OnUnclear::CheckReceipt { by: context.deadline, payers: &context.meters }
+            }
             _ => OnUnclear::Fail,
         };
         service.traffic.admit_at_once(mutations.iter().map(|it| it.operation(self.partition())));
         let mut retries = self.retries(session.context.deadline);
         loop {
             let request = self.commit_request(session, id, mutations);
-            let failure =
-                match service.commit(request, on_unclear, &session.context, &retries).await {
-                    Ok(revisions) => return Ok(revisions),
-                    Err(failure) => failure,
-                };
+            let failure = match service.commit(request, on_unclear, &context, &retries).await {
+                Ok(revisions) => return Ok(revisions),
+                Err(failure) => failure,
+            };
             let error = commit_error(mutations, &failure);
             match failure.class() {
                 // The transaction is still open, so the same commit can go again.
@@ -107,7 +127,11 @@ impl Datastore {
                 FailureClass::Unclear | FailureClass::Overloaded => {
                     return Err(AttemptFailure::Retry(error, failure));
                 }
-                FailureClass::Contention => return Err(AttemptFailure::Rerun(error)),
+                FailureClass::Contention => {
+                    let keys = mutations.iter().map(|mutation| &mutation.key);
+                    service.locks.note_held_up(&PendingWrite::hashes_of(self.partition(), keys));
+                    return Err(AttemptFailure::Rerun(error));
+                }
                 FailureClass::Refused => return Err(AttemptFailure::Final(error)),
             }
         }
@@ -130,7 +154,8 @@ impl Datastore {
 }
 
 pub(super) async fn roll_back(session: &Session, id: &[u8]) {
-    let _ = tokio::time::timeout(MAX_WAIT_FOR_ROLLBACK, session.roll_back(id).join()).await;
+    let until = after(MAX_WAIT_FOR_ROLLBACK).min(session.context.deadline);
+    let _ = tokio::time::timeout_at(until, session.roll_back(id).join()).await;
 }
 
 /// A commit on its way. If its caller goes away, later writes to its entities wait until it ends.
@@ -157,10 +182,12 @@ impl Drop for RunningCommit<'_> {
     fn drop(&mut self) {
         let Some(mut task) = self.task.take() else { return };
         let shared = &self.db.shared;
-        let lock = |it: &Mutation| shared.writes.lock_key(key_hash(self.db.partition(), &it.key));
-        let locks: Vec<_> = self.mutations.iter().map(lock).collect();
-        shared.dropped_writes.spawn(async move {
-            let _locks = locks;
+        let partition = self.db.partition();
+        let keys = || self.mutations.iter().map(|mutation| &mutation.key);
+        let places: Vec<_> = keys().map(|key| PendingWrite::hashes_of(partition, [key])).collect();
+        let reservation = (!places.is_empty()).then(|| shared.writes.reserve(places, Room::MAIN));
+        shared.service.note_dropped(partition, keys(), async move {
+            let _reservation = reservation;
             let _ = task.join().await;
         });
     }

@@ -4,6 +4,8 @@ mod buffer;
 mod commit;
 mod reads;
 mod run;
+mod unlocked;
+mod watchdog;
 mod writes;
 
 pub use reads::Transaction;

@@ -1,5 +1,6 @@
 //! Runs a transaction's closure until it commits, and always ends what it began.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -9,10 +10,14 @@ use tracing::Instrument;
 use super::Transaction;
 use super::buffer::RevisionReceivers;
 use super::commit::{AttemptFailure, roll_back};
+use super::watchdog::{Watchdog, closure_timeout};
 use crate::client::Datastore;
 use crate::error::{Error, Result};
 use crate::pb::transaction_options::{Mode, ReadOnly, ReadWrite};
 use crate::rpc::call::Call;
+use crate::rpc::dropped::DroppedSoFar;
+use crate::rpc::locks::LockTarget;
+use crate::rpc::mutation::Mutation;
 use crate::rpc::session::{Session, View};
 
 tokio::task_local! {
@@ -26,10 +31,6 @@ impl Drop for OpenSession {
     fn drop(&mut self) {
         self.0.abandon();
     }
-}
-
-fn closure_timeout() -> Error {
-    Error::timeout("in the transaction's closure")
 }
 
 impl Datastore {
@@ -80,19 +81,25 @@ impl Datastore {
     ) -> Result<T, E> {
         let call = self.call("transaction", "");
         call.end(self.check_direct_write())?;
-        let _running = self.shared.service.tasks.enter();
-        let dropped_writes = self.shared.dropped_writes.wait_for_running();
-        let waited = timeout_at(call.deadline, dropped_writes).await;
-        call.end(waited.map_err(|_| Error::timeout("behind earlier writes")))?;
-
+        let service = &self.shared.service;
+        let watchdog = Watchdog::start(service, call.deadline);
+        let dropped = service.dropped.so_far();
         let mut retries = self.retries(call.deadline);
         let mut previous_id = Bytes::new();
         loop {
-            let failure = match self.attempt(&call, body.clone(), &mut previous_id).await {
+            // Naming the last attempt that began keeps the transaction's place in line for locks.
+            let mode = Mode::ReadWrite(ReadWrite { previous_transaction: previous_id.to_vec() });
+            let (open, tx) = self.begin(&call, mode, dropped);
+            let attempt = pin!(self.attempt(&call, &open.0, tx, body.clone(), &mut previous_id));
+            let failure = match watchdog.watch(&open.0, attempt).await {
                 Ok(outcome) => return outcome,
                 Err(failure) => failure,
             };
+            open.0.abandon();
             let runs_again = match &failure {
+                AttemptFailure::Rerun(_) if service.trouble.aborts_everything() => {
+                    retries.pause_within_budget().await
+                }
                 AttemptFailure::Rerun(_) => retries.pause().await,
                 AttemptFailure::Retry(_, request) => retries.pause_after(request).await,
                 AttemptFailure::Final(_) => false,
@@ -105,16 +112,15 @@ impl Datastore {
 
     /// Runs `body` once, and commits or rolls back. The inner result is the closure's own.
     ///
-    /// `previous_id` is that of the last attempt that began. Naming it keeps the transaction's
-    /// place in line for locks.
+    /// If the transaction began, it leaves its ID in `previous_id`.
     async fn attempt<T, E>(
         &self,
         call: &Call,
+        session: &Arc<Session>,
+        tx: Transaction,
         body: impl AsyncFnOnce(&Transaction) -> Result<T, E>,
         previous_id: &mut Bytes,
     ) -> Result<Result<T, E>, AttemptFailure> {
-        let mode = Mode::ReadWrite(ReadWrite { previous_transaction: previous_id.to_vec() });
-        let (open, tx) = self.begin(call, mode);
         let run = IN_CLOSURE.scope((), body(&tx)).instrument(call.span.clone());
         let outcome = timeout_at(call.deadline, run).await;
         let outcome = match outcome {
@@ -127,7 +133,11 @@ impl Datastore {
             Err(_) => Err(closure_timeout()),
         };
 
-        let session = &open.0;
+        let outcome = match outcome {
+            Ok(Ok(done)) => self.wait_for_dropped(call, session, &done.1).await.map(|()| Ok(done)),
+            outcome => outcome,
+        };
+
         let id = session.end();
         if let Some(id) = &id {
             previous_id.clone_from(id);
@@ -154,6 +164,19 @@ impl Datastore {
         uncommitted
     }
 
+    /// Waits for the dropped writes to the entities that the transaction is about to write.
+    async fn wait_for_dropped(
+        &self,
+        call: &Call,
+        session: &Session,
+        mutations: &[Mutation],
+    ) -> Result<()> {
+        let target = |mutation: &Mutation| LockTarget::entity(self.partition(), &mutation.key);
+        let targets: Vec<_> = mutations.iter().map(target).collect();
+        let waited = timeout_at(call.deadline, session.come_after_dropped(&targets)).await;
+        waited.map_err(|_| Error::timeout("behind earlier writes"))?
+    }
+
     /// Runs `body` on one snapshot, which takes no locks and cannot conflict. Writes are refused,
     /// and so are calls through a handle, as in [`transaction`](Self::transaction).
     ///
@@ -164,19 +187,21 @@ impl Datastore {
     ) -> Result<T, E> {
         let call = self.call("read_only_transaction", "");
         call.end(self.check_open().and_then(|()| self.check_no_escape()))?;
-        let _running = self.shared.service.tasks.enter();
+        let service = &self.shared.service;
+        let _watchdog = Watchdog::start(service, call.deadline);
         let read_time = match self.options.view {
             View::At(time) => Some(time.to_pb()),
             _ => None,
         };
-        let (_open, tx) = self.read_only().begin(&call, Mode::ReadOnly(ReadOnly { read_time }));
+        let mode = Mode::ReadOnly(ReadOnly { read_time });
+        let (_open, tx) = self.read_only().begin(&call, mode, service.dropped.so_far());
         let run = IN_CLOSURE.scope((), body(&tx)).instrument(call.span.clone());
         let outcome = timeout_at(call.deadline, run).await;
         call.end(outcome.map_err(|_| closure_timeout()))?
     }
 
-    fn begin(&self, call: &Call, mode: Mode) -> (OpenSession, Transaction) {
-        let session = Session::new(self.shared.service.clone(), mode, call.context());
+    fn begin(&self, call: &Call, mode: Mode, dropped: DroppedSoFar) -> (OpenSession, Transaction) {
+        let session = Session::new(self.shared.service.clone(), mode, dropped, call.context());
         let db = self.with(|options| {
             options.view = View::Transaction(session.clone());
             options.outlives_close = true;

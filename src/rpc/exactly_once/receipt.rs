@@ -5,11 +5,15 @@
 //! can ever land, and the receipt shows which. `docs/guarantees.md` has the format.
 
 use std::collections::VecDeque;
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
 
+use crate::rpc::commit::WRITES_PER_COMMIT;
 use futures::future::join_all;
 use parking_lot::Mutex;
 use prost::Message;
+use tokio::time::{Instant, timeout_at};
 use uuid::Uuid;
 
 use crate::error::Result;
@@ -22,12 +26,12 @@ use crate::rpc::call::{RpcContext, RpcPurpose};
 use crate::rpc::failure::{FailedRequest, FailureClass};
 use crate::rpc::mutation::{Condition, Mutation};
 use crate::rpc::reply::{self, EntityResult, QueryReply};
-use crate::rpc::request::{CommitMode, CommitRequest, LookupMask, ReadRequest};
+use crate::rpc::request::{Commit, CommitMode, CommitRequest, LookupMask, ReadRequest};
 use crate::rpc::retry::Retries;
 use crate::rpc::service::Service;
 use crate::rpc::session::View;
 use crate::status::Code;
-use crate::traffic::Cost;
+use crate::traffic::cost::{Cost, Meters};
 use crate::transport::RpcFailure;
 use crate::wire::key::{Element, Id, RawKey};
 use crate::wire::protobuf::Malformed;
@@ -35,16 +39,21 @@ use crate::wire::raw::{self, Data, Flags, Slot};
 
 const KIND: &str = "TypedDatastoreReceipt";
 const TOKEN: &[u8] = b"token";
-/// More idle receipts than this are left for the sweep.
-const MAX_IDLE: usize = 256;
+
 /// Each new receipt has this many others looked at, so they are swept faster than they are made.
 const SWEPT: i32 = 4;
 const ABANDONED_AFTER_MICROS: i64 = 24 * 60 * 60 * 1_000_000;
 
-/// The receipts that no commit is using, longest idle first.
 #[derive(Default)]
-pub(in crate::rpc) struct Receipts(Mutex<VecDeque<Receipt>>);
+pub(in crate::rpc) struct Receipts {
+    /// Those that no commit is using, longest idle first.
+    idle: Mutex<VecDeque<Receipt>>,
+    /// How many the next sweep is to look at.
+    to_sweep: AtomicI32,
+    sweeping: tokio::sync::Mutex<()>,
+}
 
+#[derive(Clone)]
 struct Receipt {
     key: RawKey,
     version: Version,
@@ -61,14 +70,11 @@ enum Settled {
 
 impl Receipts {
     fn take(&self) -> Option<Receipt> {
-        self.0.lock().pop_front()
+        self.idle.lock().pop_front()
     }
 
     fn give_back(&self, receipt: Receipt) {
-        let mut idle = self.0.lock();
-        if idle.len() < MAX_IDLE {
-            idle.push_back(receipt);
-        }
+        self.idle.lock().push_back(receipt);
     }
 }
 
@@ -96,12 +102,16 @@ fn holds(receipt: &EntityResult, token: Uuid) -> bool {
 }
 
 impl Service {
+    /// A slow attempt is not given up. It races the settling, which starts in time to end `by` then.
     pub(in crate::rpc) async fn commit_with_receipt(
         self: &Arc<Self>,
         mut request: CommitRequest,
-        context: &RpcContext,
+        by: Instant,
+        payers: &Meters,
+        shared: &RpcContext,
         retries: &Retries<'_>,
     ) -> Result<Vec<Revision>, FailedRequest> {
+        let context = &RpcContext { meters: payers.clone(), ..shared.clone() };
         let receipt = match self.receipts.take() {
             Some(receipt) => receipt,
             None => self.new_receipt(context, retries).await.map_err(FailedRequest::not_applied)?,
@@ -109,33 +119,59 @@ impl Service {
         let token = Uuid::new_v4();
         request.push(&receipt.stamp(token), &self.root, &context.meters);
         let commit = request.finish();
-        let sent = self.send_commit(&commit, context, retries.settling_deadline(), retries).await;
-        let failure = match sent {
-            Ok(mut revisions) => {
-                let version = revisions.pop().unwrap_or_default().version;
-                self.receipts.give_back(Receipt { version, ..receipt });
-                return Ok(revisions);
+        let mut attempt = pin!(self.send_commit(&commit, shared, shared.deadline, retries));
+        let settling = pin!(self.settle(receipt.clone(), token, context));
+        let (failure, settled) = match timeout_at(retries.time_to_settle(by), &mut attempt).await {
+            Ok(Ok(revisions)) => return Ok(self.confirmed(receipt, revisions)),
+            Ok(Err(failure)) if failure.class() == FailureClass::Unclear => {
+                (failure, settling.await)
             }
-            Err(failure) => failure,
+            Ok(Err(failure)) => return Err(self.refused(receipt, failure, &commit, context).await),
+            Err(_) => {
+                let slow = RpcFailure::unanswered(Code::DeadlineExceeded, "no reply came in time");
+                // From here on a refusal may be the settling's doing, so only a success counts.
+                let settled = tokio::select! {
+                    biased;
+                    Ok(revisions) = &mut attempt => return Ok(self.confirmed(receipt, revisions)),
+                    settled = settling => settled,
+                };
+                self.traffic.push_back();
+                (FailedRequest::new(slow, commit.request.kind), settled)
+            }
         };
-        if failure.class() == FailureClass::Unclear {
-            return match self.settle(receipt, token, context).await {
-                Settled::Landed(revision) => {
-                    commit.bill.charge();
-                    Ok(self.revisions_left(&commit, revision, context).await)
-                }
-                Settled::NotLanded => Err(failure.not_applied()),
-                Settled::Unknown => Err(failure),
-            };
+        match settled {
+            Settled::Landed(revision) => {
+                commit.bill.charge();
+                Ok(self.revisions_left(&commit, revision, context).await)
+            }
+            Settled::NotLanded => Err(failure.not_applied()),
+            Settled::Unknown => Err(failure),
         }
+    }
+
+    /// Takes the receipt's own revision off those of a commit that was applied.
+    fn confirmed(&self, receipt: Receipt, mut revisions: Vec<Revision>) -> Vec<Revision> {
+        let version = revisions.pop().unwrap_or_default().version;
+        self.receipts.give_back(Receipt { version, ..receipt });
+        revisions
+    }
+
+    /// The failure to report for a commit that was clearly not applied.
+    async fn refused(
+        &self,
+        receipt: Receipt,
+        failure: FailedRequest,
+        commit: &Commit,
+        context: &RpcContext,
+    ) -> FailedRequest {
         // The check that failed may be the receipt's own, if that was swept.
         if failure.is_failed_check()
             && let Err(doubt) = self.check_unchanged(&receipt, context).await
         {
-            return Err(FailedRequest::new(doubt, commit.request.kind).not_applied());
+            return FailedRequest::new(doubt, commit.request.kind).not_applied();
         }
         self.receipts.give_back(receipt);
-        Err(failure)
+        failure
     }
 
     /// Finds out what became of the commit that carried `token`.
@@ -143,7 +179,9 @@ impl Service {
         let fence = Uuid::new_v4();
         let mut retries = self.retrier.start(context.deadline);
         loop {
-            let failure = match self.commit_one(&receipt.stamp(fence), context, &retries).await {
+            let stamp = receipt.stamp(fence);
+            let deadline = retries.settling_deadline();
+            let failure = match self.commit_one(&stamp, context, deadline, &retries).await {
                 Ok(version) => {
                     self.receipts.give_back(Receipt { version, ..receipt });
                     return Settled::NotLanded;
@@ -183,22 +221,35 @@ impl Service {
     ) -> Result<Receipt, FailedRequest> {
         let key = random_key();
         let insert = write_token(&key, Condition::Absent, Uuid::nil());
-        let version = self.commit_one(&insert, context, retries).await?;
+        let version =
+            self.commit_one(&insert, context, retries.attempt_deadline(), retries).await?;
+        self.sweep_soon(context);
+        Ok(Receipt { key, version })
+    }
+
+    /// Receipts that are made together share a sweep.
+    fn sweep_soon(self: &Arc<Self>, context: &RpcContext) {
+        self.receipts.to_sweep.fetch_add(SWEPT, SeqCst);
         let service = self.clone();
         let context = self.background(context);
-        self.tasks.spawn(async move { service.sweep_receipts(&context).await });
-        Ok(Receipt { key, version })
+        self.tasks.spawn(async move {
+            let _sweeping = service.receipts.sweeping.lock().await;
+            match service.receipts.to_sweep.swap(0, SeqCst) {
+                0 => Ok(()),
+                count => service.sweep_receipts(count, &context).await,
+            }
+        });
     }
 
     async fn commit_one(
         &self,
         mutation: &Mutation,
         context: &RpcContext,
+        deadline: Instant,
         retries: &Retries<'_>,
     ) -> Result<Version, FailedRequest> {
         let mut request = CommitRequest::new(&self.root, CommitMode::Atomic, mutation.size());
         request.push(mutation, &self.root, &context.meters);
-        let deadline = retries.settling_deadline();
         let revisions = self.send_commit(&request.finish(), context, deadline, retries).await?;
         Ok(revisions.first().copied().unwrap_or_default().version)
     }
@@ -230,8 +281,8 @@ impl Service {
         }
     }
 
-    /// Deletes those of a few receipts, picked at random, that the service last changed a day ago.
-    async fn sweep_receipts(&self, context: &RpcContext) -> Result<()> {
+    /// Deletes those of `count` receipts, picked at random, that the service last changed a day ago.
+    async fn sweep_receipts(&self, count: i32, context: &RpcContext) -> Result<()> {
         let start = pb::Key::decode(&*random_key().encode(&self.root)).map_err(|_| Malformed)?;
         let start = messages::of_type(pb::value::ValueType::KeyValue(start));
         let after_start =
@@ -239,7 +290,7 @@ impl Service {
         let query = pb::Query {
             kind: vec![pb::KindExpression { name: KIND.into() }],
             filter: Some(after_start),
-            limit: Some(SWEPT),
+            limit: Some(count),
             ..Default::default()
         };
         let request = ReadRequest::query(&self.root, &query, None).latest();
@@ -253,21 +304,30 @@ impl Service {
             if updated.is_some_and(|then| now.0.saturating_sub(then.0) > ABANDONED_AFTER_MICROS) {
                 let key = raw::key_of(&row.entity)?.ok_or(Malformed)?;
                 let key = RawKey::decode(key, &self.root, false)?;
-                self.delete_receipt(Receipt { key, version }, context).await;
+                self.delete_receipts(&[Mutation::delete(&key, Condition::At(version))], context)
+                    .await;
             }
         }
         Ok(())
     }
 
     /// A failure is ignored, since what is left is swept later.
-    async fn delete_receipt(&self, receipt: Receipt, context: &RpcContext) {
-        let delete = Mutation::delete(&receipt.key, Condition::At(receipt.version));
-        let _ = self.commit_one(&delete, context, &self.retrier.start(context.deadline)).await;
+    async fn delete_receipts(&self, deletes: &[Mutation], context: &RpcContext) {
+        let mut request = CommitRequest::new(&self.root, CommitMode::NonTransactional, 0);
+        for delete in deletes {
+            request.push(delete, &self.root, &context.meters);
+        }
+        let retries = self.retrier.start(context.deadline);
+        let _ = self.send_commit(&request.finish(), context, context.deadline, &retries).await;
     }
 
     pub async fn delete_idle_receipts(&self, context: &RpcContext) {
-        let idle = std::mem::take(&mut *self.receipts.0.lock());
+        let idle = std::mem::take(&mut *self.receipts.idle.lock());
+        let deletes: Vec<_> =
+            idle.iter().map(|it| Mutation::delete(&it.key, Condition::None)).collect();
         let context = self.background(context);
-        join_all(idle.into_iter().map(|receipt| self.delete_receipt(receipt, &context))).await;
+        let commits =
+            deletes.chunks(WRITES_PER_COMMIT).map(|it| self.delete_receipts(it, &context));
+        join_all(commits).await;
     }
 }

@@ -5,8 +5,6 @@ use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
 
-use typed_datastore::memory::Concurrency;
-
 use super::*;
 use crate::support::embedded;
 
@@ -34,8 +32,7 @@ pub(super) async fn frozen<T>(
 /// Two processes' handles on three customers.
 async fn two_processes() -> (Migration<NewKind>, Migration<NewKind>) {
     let (engine, db) = embedded();
-    // A frozen process would keep its locks, and the others could not go on.
-    engine.set_latency(Duration::from_millis(1)).set_concurrency(Concurrency::Optimistic);
+    engine.set_latency(Duration::from_millis(1));
     (start(&db, 3).await, open(&engine.datastore()).await)
 }
 

@@ -254,7 +254,16 @@ impl World {
                 self.insist(|| migration.enter(Phase::ParallelReads)).await;
             }
             self.insist(|| migration.roll_back()).await;
-            self.insist(|| migration.backfill()).await;
+            // A run that was killed may have finished, and then there is nothing left to clear.
+            let was_killed = &Cell::new(false);
+            let clear = || async move {
+                let is_repeat = was_killed.replace(true);
+                match migration.backfill().await {
+                    Err(error) if is_repeat && error.kind() == ErrorKind::Misuse => Ok(()),
+                    cleared => cleared.map(drop),
+                }
+            };
+            self.insist(clear).await;
         }
         self.insist(|| migration.enter(Phase::DualWrites)).await;
         self.grow(migration).await;

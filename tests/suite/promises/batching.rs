@@ -34,7 +34,7 @@ async fn no_commit_holds_a_key_twice_and_the_last_write_wins() {
     engine.inject(Rpc::Commit, Fault::Delay(SECOND));
     let written = join_all([(0, 1), (1, 2), (0, 3), (0, 4)].map(|(n, to)| put(&db, n, to))).await;
     assert!(written.iter().all(Result::is_ok));
-    assert!(commits(&engine).iter().map(|commit| commit.mutations.len()).eq([2, 1, 1]));
+    assert!(commits(&engine).iter().map(|commit| commit.mutations.len()).eq([2]));
     assert_eq!((balance(&db, 0).await, balance(&db, 1).await), (Some(4), Some(2)));
 }
 

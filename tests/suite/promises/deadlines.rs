@@ -20,10 +20,6 @@ async fn fails_after_one_timeout<T>(call: impl Future<Output = Result<T>>) -> Er
     error
 }
 
-fn accounts(count: i64) -> impl Iterator<Item = (Key<Account>, Account)> {
-    (0..count).map(|number| (key(number), account(0)))
-}
-
 #[tokio::test(start_paused = true)]
 async fn the_queries_and_lookups_of_a_sharded_page_share_one_deadline() {
     let (engine, db) = embedded();

@@ -15,6 +15,7 @@ pub const UNCLEAR: [Fault; 6] = [
 
 /// The ways to take account 0 from 0 to 1, and then two that add an account of 1.
 pub const WRITES: usize = 7;
+const CREATE: usize = 6;
 
 pub async fn write(db: &Datastore, way: usize) -> Result<()> {
     match way {
@@ -37,6 +38,10 @@ async fn an_unclear_write_with_no_version_check_is_sent_once_and_names_its_key()
     for (fault, way) in UNCLEAR.into_iter().flat_map(|it| (1..WRITES).map(move |way| (it, way))) {
         let (engine, db) = opened().await;
         engine.inject(Rpc::Commit, fault);
+        if way == CREATE {
+            // It would look for itself.
+            engine.inject(Rpc::Lookup, Fault::FailBefore(Code::PermissionDenied));
+        }
         let error = write(&db, way).await.unwrap_err();
         assert_eq!((error.kind(), commits(&engine).len()), (ErrorKind::OutcomeUnknown, 1));
         let found = db.get(&error.key().unwrap().cast::<Account>().unwrap()).await.unwrap();

@@ -9,7 +9,7 @@ async fn close_finishes_what_was_begun_and_refuses_the_rest() {
     engine.set_latency(SECOND);
     assert!(put(&db, 2, 1).now_or_never().is_none() && put(&db, 2, 2).now_or_never().is_none());
     let abandoned = db.transaction(async |tx| tx.get(&key(3)).await);
-    assert!(timeout(5 * SECOND / 2, abandoned).await.is_err());
+    assert!(timeout(3 * SECOND / 2, abandoned).await.is_err());
 
     let close = async {
         db.close().await;

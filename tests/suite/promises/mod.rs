@@ -7,17 +7,21 @@ mod deadlines;
 mod errors;
 mod exactly_once;
 mod faults;
+mod hot_keys;
 mod lifecycle;
+mod locks;
+mod overload;
 mod tenants;
 mod transactions;
 mod transforms;
+mod unpolled;
 
 use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::join_all;
 use prost::Message;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use typed_datastore::memory::{Code, Engine, Fault};
 use typed_datastore::{Datastore, Entity, Error, ErrorKind, Key, Result, RetryPolicy, Rpc};
 
@@ -62,6 +66,59 @@ async fn opened() -> (Engine, Datastore) {
     put(&db, 0, 0).await.unwrap();
     engine.record_calls();
     (engine, db)
+}
+
+const ROUND_TRIP: Duration = ms(20);
+
+/// Like [`opened`], a round trip away.
+async fn distant() -> (Engine, Datastore) {
+    let (engine, db) = opened().await;
+    engine.set_latency(ROUND_TRIP);
+    (engine, db)
+}
+
+fn accounts(count: i64) -> impl Iterator<Item = (Key<Account>, Account)> {
+    (0..count).map(|number| (key(number), account(0)))
+}
+
+#[derive(Entity, Debug)]
+struct Page {
+    #[datastore(unindexed)]
+    text: String,
+}
+
+fn page(bytes: usize) -> Page {
+    Page { text: "x".repeat(bytes) }
+}
+
+fn page_key(number: i64) -> Key<Page> {
+    Key::from_id(number + 1).unwrap()
+}
+
+async fn timed<T>(call: impl Future<Output = T>) -> (T, Duration) {
+    let start = Instant::now();
+    (call.await, start.elapsed())
+}
+
+/// How long a call takes to succeed.
+async fn time_of<T>(call: impl Future<Output = Result<T>>) -> Duration {
+    let (result, took) = timed(call).await;
+    result.map(drop).unwrap();
+    took
+}
+
+/// Starts numbered calls at a steady rate, however the earlier ones fare.
+async fn at_rate<T>(
+    per_second: u32,
+    count: u32,
+    call: impl AsyncFn(i64) -> T,
+) -> Vec<(T, Duration)> {
+    let start = Instant::now();
+    let on_time = async |number: u32| {
+        sleep_until(start + number * SECOND / per_second).await;
+        timed(call(number.into())).await
+    };
+    join_all((0..count).map(on_time)).await
 }
 
 /// Empties the engine's log, and returns its requests of one RPC.

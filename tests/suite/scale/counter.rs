@@ -110,6 +110,20 @@ async fn concurrent_adds_share_a_write_though_each_makes_its_own_counter() {
 }
 
 #[tokio::test]
+async fn each_of_very_many_meters_counts_a_shared_write_once() {
+    let (_, db) = embedded();
+    let (db, whole) = db.metered();
+    let add = async |db: &Datastore| db.counter("views")?.with_shards(1)?.add(1).await;
+    add(&db).await.unwrap();
+    tokio::time::sleep(Duration::from_millis(10)).await;
+    whole.take();
+    let (handles, meters): (Vec<_>, Vec<_>) = (0..20_000).map(|_| db.metered()).unzip();
+    try_join_all(handles.iter().map(add)).await.unwrap();
+    assert!(meters.iter().all(|meter| meter.cost().writes == 2));
+    assert!(whole.cost().writes < 1000);
+}
+
+#[tokio::test]
 async fn tenants_never_share_a_write() {
     let db = db().await;
     let tenants = ["a", "b"].map(|name| db.namespace(name).unwrap());

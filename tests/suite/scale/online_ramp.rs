@@ -54,7 +54,8 @@ async fn a_bulk_call_outlasts_its_timeout_and_holds_up_no_other_kind() {
     let (engine, db, _) = ramped(50);
     let others = async {
         sleep(Duration::from_secs(25)).await;
-        assert_eq!(engine.usage().writes, 1000);
+        // Two commits, each with a receipt, which was made once.
+        assert_eq!(engine.usage().writes, 1000 + 3);
         assert_eq!(seconds(db.put(&key!(Settled, "a"), &Settled {})).await, 0.0);
         assert!(seconds(db.get(&key!(Fresh, "a"))).await <= 10.0);
     };

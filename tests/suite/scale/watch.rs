@@ -89,7 +89,7 @@ async fn deletes_in_order_or_in_a_narrow_range() {
 
     let db = Datastore::in_memory();
     db.get_all((0..3000).map(scattered).map(id::<Bare>)).await.unwrap();
-    let narrow = (0..MANY).map(|number| id::<Bare>((1 << 49) + scattered(number) % 10_000));
+    let narrow = (0..MANY).map(|number| id::<Bare>((1 << 49) + scattered(number) % 10_000_000));
     db.delete_all(narrow).await.unwrap();
     assert_eq!(patterns(&db), [Pattern::NarrowDeletes]);
 }

@@ -1,0 +1,242 @@
+//! Commits writes of one class, and tells each caller the truth about its own.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::{BoxFuture, join_all};
+use tokio::time::Instant;
+
+use super::in_flight::Served;
+use super::inquiry::{confirm_created, fail_unmet};
+use super::queue::BatchItem;
+use super::rpc_batch::{RpcBatch, is_same_run, is_too_late};
+use super::runs::mutations_of;
+use super::waiting::timed_out;
+use super::writes::{EarlierAttempt, PendingWrite, Returning, WriteClass};
+use crate::error::{Error, ErrorKind};
+use crate::model::stored::Revision;
+use crate::rpc::commit::{OnUnclear, WRITES_WORTH_A_RECEIPT, commit_error};
+use crate::rpc::failure::{FailedRequest, FailureClass};
+use crate::rpc::locks::key_hash;
+use crate::rpc::mutation::{Condition, Mutation};
+use crate::rpc::request::{CommitMode, CommitRequest};
+use crate::rpc::retry::Retries;
+use crate::rpc::service::Service;
+use crate::status::Code;
+use crate::traffic::cost::Meters;
+
+type Writes = RpcBatch<PendingWrite>;
+
+/// A refused batch is split so many ways, which finds one bad write among 500 in three rounds.
+const SPLIT_WAYS: usize = 8;
+/// A commit may have waited for a lock if it took this long, and several times as long as is usual.
+const SLOW: Duration = Duration::from_millis(500);
+const SLOW_FACTOR: u32 = 4;
+
+/// Answers every write.
+pub(super) async fn commit<'a>(
+    service: &'a Arc<Service>,
+    mut batch: Writes,
+    mut retries: Retries<'a>,
+) -> Served {
+    let mut served = Served::Unanswered;
+    let mut has_inquired = false;
+    while !batch.items.is_empty() {
+        retries.deadline = batch.deadline;
+        let mode = mode_of(&batch);
+        let failure = match attempt(service, &batch, mode, &retries).await {
+            Ok(revisions) => {
+                succeed(&mut batch, revisions);
+                return Served::Answered;
+            }
+            Err(failure) => failure,
+        };
+        if failure.is_verdict() && failure.class() == FailureClass::Refused {
+            served = Served::Answered;
+        }
+
+        if failure.class() == FailureClass::Unclear {
+            note_attempt(&mut batch, EarlierAttempt::MaybeStillApplies);
+            Box::pin(confirm_created(&mut batch)).await;
+            fail_all(batch.items.iter().filter(|write| !can_be_resent(write)), &failure);
+        } else if matches!(mode, CommitMode::NonTransactional) && failure.may_have_applied_in_part()
+        {
+            note_attempt(&mut batch, EarlierAttempt::MaybeApplied);
+        }
+        batch.drop_answered();
+
+        // One write may be the cause, and it must not take the others with it.
+        if failure.may_be_one_writes_fault() {
+            if batch.runs().count() > SPLIT_WAYS
+                && !std::mem::replace(&mut has_inquired, true)
+                && Box::pin(fail_unmet(&batch, &failure)).await
+            {
+                retries.note_failure();
+                batch.drop_answered();
+                continue;
+            }
+            if should_split(service, &batch, &failure) {
+                retries.note_failure();
+                return commit_in_parts(service, batch, retries).await.max(served);
+            }
+        }
+
+        let give_up = |write: &PendingWrite| fail_all([write], &failure);
+        if batch.items.is_empty()
+            || !batch.waiting_for(retries.pause_after(&failure), give_up).await
+        {
+            fail_all(&batch.items, &failure);
+            break;
+        }
+        let now = Instant::now();
+        let is_late = |write: &&PendingWrite| {
+            is_too_late(write.reply.call(), batch.deadline_of(write), batch.latency, now)
+        };
+        fail_all(batch.items.iter().filter(is_late), &failure);
+        batch.drop_answered();
+    }
+    served
+}
+
+/// Alone, an unconditional write goes atomically too, so that a refusal means not applied.
+fn mode_of(batch: &Writes) -> CommitMode<'static> {
+    let is_unconditional = batch.items.iter().all(|it| it.class == WriteClass::Unconditional);
+    if is_unconditional && batch.runs().nth(1).is_some() {
+        CommitMode::NonTransactional
+    } else {
+        CommitMode::Atomic
+    }
+}
+
+fn on_unclear<'a>(batch: &'a Writes, mode: CommitMode<'_>, meters: &'a Meters) -> OnUnclear<'a> {
+    let writes = &batch.items;
+    if matches!(mode, CommitMode::NonTransactional) {
+        OnUnclear::Fail
+    } else if writes.iter().any(|write| write.class == WriteClass::ExactlyOnce) {
+        OnUnclear::CheckReceipt { by: batch.earliest, payers: meters }
+    } else if writes.iter().flat_map(|write| &write.mutations).count() >= WRITES_WORTH_A_RECEIPT {
+        // Nobody asked for it, so it must not count once for each caller.
+        OnUnclear::CheckReceipt {
+            by: batch.earliest,
+            payers: &writes[0].reply.call().options.meters,
+        }
+    } else if writes.iter().all(can_be_resent) {
+        OnUnclear::Resend
+    } else if writes.iter().all(|write| write.returning == Returning::Created) {
+        OnUnclear::Look
+    } else {
+        OnUnclear::Fail
+    }
+}
+
+fn can_be_resent(write: &PendingWrite) -> bool {
+    write.class == WriteClass::Conditional && write.mutations.iter().all(Mutation::lands_once)
+}
+
+/// Sends the batch once.
+async fn attempt(
+    service: &Arc<Service>,
+    batch: &Writes,
+    mode: CommitMode<'_>,
+    retries: &Retries<'_>,
+) -> Result<Vec<Revision>, FailedRequest> {
+    let request = request_for(service, mode, batch);
+    let context = batch.context();
+    let start = Instant::now();
+    let sent = service.commit(request, on_unclear(batch, mode, &context.meters), &context, retries);
+    let give_up = |write: &PendingWrite| {
+        write.fail_in_doubt(Error::timeout("while its commit was on its way"));
+    };
+    let result = batch.waiting_for(sent, give_up).await;
+
+    let operations = batch.items.iter().flat_map(PendingWrite::operations);
+    let hashes = operations.map(|it| key_hash(it.partition, it.key));
+    let code = result.as_ref().err().map(|failure| failure.code);
+    let least_slow = if code == Some(Code::DeadlineExceeded) { Duration::ZERO } else { SLOW };
+    if code == Some(Code::Aborted) || start.elapsed() > least_slow.max(SLOW_FACTOR * batch.latency)
+    {
+        service.locks.note_held_up(&hashes.collect::<Vec<_>>());
+    } else if result.is_ok() {
+        service.locks.note_prompt(hashes);
+    }
+    result
+}
+
+/// The one place where queued writes become a request.
+fn request_for(service: &Service, mode: CommitMode<'_>, batch: &Writes) -> CommitRequest {
+    let size = batch.runs().filter_map(<[_]>::last).map(PendingWrite::size).sum();
+    let mut request = CommitRequest::new(&service.root, mode, size);
+    for run in batch.runs() {
+        let options = &run[0].reply.call().options;
+        let shared_meters;
+        let meters = if run.len() == 1 {
+            &options.meters
+        } else {
+            shared_meters = Meters::union(run.iter().map(|it| &it.reply.call().options.meters));
+            &shared_meters
+        };
+        for mutation in mutations_of(run).iter() {
+            request.push(mutation, &options.partition, meters);
+        }
+    }
+    request
+}
+
+fn succeed(batch: &mut Writes, revisions: Vec<Revision>) {
+    let mut revisions = revisions.into_iter();
+    for run in batch.items.chunk_by_mut(is_same_run) {
+        let Some((last, replaced)) = run.split_last_mut() else { continue };
+        replaced.iter_mut().for_each(|it| it.succeed(std::iter::once(Revision::default())));
+        last.succeed(revisions.by_ref());
+    }
+}
+
+fn should_split(service: &Service, batch: &Writes, failure: &FailedRequest) -> bool {
+    let runs = batch.runs().count();
+    match failure.class() {
+        // It may be the service that is in trouble, so the parts count as retries.
+        FailureClass::Contention => runs > 1 && service.retrier.try_spend(runs.min(SPLIT_WAYS)),
+        // The writes of one run agree on whether their entity must exist.
+        _ => runs > 1 || (batch.items.len() > 1 && !failure.may_be_unmet(Condition::Present)),
+    }
+}
+
+/// Commits the runs in groups, side by side. A single run goes in halves, one after the other.
+fn commit_in_parts<'a>(
+    service: &'a Arc<Service>,
+    mut batch: Writes,
+    retries: Retries<'a>,
+) -> BoxFuture<'a, Served> {
+    Box::pin(async move {
+        let runs = batch.runs().count();
+        if runs == 1 {
+            let mut in_first_half = 0..batch.items.len() / 2;
+            let first_half = batch.extract(|_| in_first_half.next().is_some());
+            let first_half = commit(service, first_half, retries.clone());
+            let served = batch.waiting_for(first_half, |it| it.fail(timed_out())).await;
+            batch.drop_answered();
+            return commit(service, batch, retries).await.max(served);
+        }
+        let parts = batch.sort_into((0..runs).map(|at| at / runs.div_ceil(SPLIT_WAYS)).collect());
+        let commits = parts.into_iter().map(|part| commit(service, part, retries.clone()));
+        join_all(commits).await.into_iter().max().unwrap_or_default()
+    })
+}
+
+fn note_attempt(batch: &mut Writes, attempt: EarlierAttempt) {
+    batch.items.iter_mut().for_each(|write| write.earlier = write.earlier.max(attempt));
+}
+
+fn fail_all<'a>(writes: impl IntoIterator<Item = &'a PendingWrite>, failure: &FailedRequest) {
+    for write in writes.into_iter().filter(|write| !write.reply.is_sent()) {
+        let error = commit_error(&write.mutations, failure);
+        // What the service finds invalid on its own, it did not apply in company either.
+        let is_invalid =
+            error.kind() == ErrorKind::Rejected && failure.code == Code::InvalidArgument;
+        if is_invalid && write.earlier == EarlierAttempt::MaybeApplied {
+            write.reply.send(Err(error));
+        } else {
+            write.fail(error);
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! Passes an entity to the caller whose edit is next, and the edited one back.
+//!
+//! The edit is the caller's closure, and may borrow, so it can run only in the caller's future.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Waker};
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+
+use super::BatchQueue;
+use super::lookups::PendingLookup;
+use crate::rpc::reply::EntityResult;
+use crate::wire::key::RawKey;
+
+/// How long a caller has to be polled, once it is woken. That doubles each time that it loses its
+/// place, so that one which is only slow gets through.
+const PATIENCE: Duration = Duration::from_millis(50);
+const MAX_DOUBLINGS: u32 = 5;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum EditKind {
+    /// It may share its read and its commit with others.
+    Shared,
+    /// It depends on the stored version, so it goes alone.
+    Versioned,
+    /// It goes alone, and is first tried on an absent entity, with no read.
+    Insert,
+}
+
+/// Where a queued edit and its caller meet.
+pub(crate) struct Editor {
+    pub(super) key: RawKey,
+    pub(super) kind: EditKind,
+    pub(super) lookups: Arc<BatchQueue<PendingLookup>>,
+    patience: Duration,
+    state: Mutex<EditorState>,
+}
+
+#[derive(Default)]
+struct EditorState {
+    offer: Option<Offer>,
+    /// `None` before the caller is first polled, and from a wake until it is polled again.
+    caller: Option<Waker>,
+    is_gone: bool,
+    has_lost_place: bool,
+}
+
+/// The entity as the edits before this one have left it.
+pub(crate) struct Offer {
+    pub found: Option<EntityResult>,
+    /// Takes the new properties, or `None` if the edit changed nothing.
+    pub edited: oneshot::Sender<Option<Bytes>>,
+}
+
+impl Editor {
+    pub fn new(
+        key: &RawKey,
+        kind: EditKind,
+        lookups: &Arc<BatchQueue<PendingLookup>>,
+        places_lost: u32,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            key: key.clone(),
+            kind,
+            lookups: lookups.clone(),
+            patience: PATIENCE * (1 << places_lost.min(MAX_DOUBLINGS)),
+            state: Mutex::default(),
+        })
+    }
+
+    /// For the caller, on every poll.
+    pub fn poll_offer(&self, cx: &Context<'_>) -> Option<Offer> {
+        let mut state = self.state.lock();
+        state.caller = Some(cx.waker().clone());
+        state.offer.take()
+    }
+
+    /// The caller has ended, or was dropped.
+    pub fn leave(&self) {
+        let mut state = self.state.lock();
+        state.is_gone = true;
+        state.offer = None;
+    }
+
+    /// Whether its edit was passed over, and must be queued again.
+    pub fn has_lost_place(&self) -> bool {
+        self.state.lock().has_lost_place
+    }
+
+    pub(super) fn is_gone(&self) -> bool {
+        self.state.lock().is_gone
+    }
+
+    /// Has the caller edit `found`. `None` if it is gone, or was not polled in time.
+    pub(super) async fn ask(&self, found: Option<EntityResult>) -> Option<Option<Bytes>> {
+        let (edited, mut answer) = oneshot::channel();
+        {
+            let mut state = self.state.lock();
+            if state.is_gone || state.has_lost_place {
+                return None;
+            }
+            state.offer = Some(Offer { found, edited });
+        }
+        self.wake();
+        if let Ok(answer) = timeout(self.patience, Pin::new(&mut answer)).await {
+            return answer.ok();
+        }
+        tokio::task::yield_now().await;
+        {
+            // An edit that has started is waited for, however long it takes.
+            let mut state = self.state.lock();
+            state.has_lost_place = state.offer.take().is_some();
+        }
+        answer.await.ok()
+    }
+
+    /// Takes their places from those of `editors` that are not being polled, all in one wait.
+    pub(super) async fn roll_call(editors: &[&Self]) {
+        editors.iter().for_each(|editor| editor.wake());
+        let Some(patience) = editors.iter().map(|editor| editor.patience).max() else { return };
+        tokio::time::sleep(patience).await;
+        tokio::task::yield_now().await;
+        for editor in editors {
+            let mut state = editor.state.lock();
+            state.has_lost_place |= state.caller.is_none();
+        }
+    }
+
+    fn wake(&self) {
+        let caller = self.state.lock().caller.take();
+        caller.into_iter().for_each(Waker::wake);
+    }
+}

@@ -1,0 +1,239 @@
+//! Serves a run of edits with one read and one version-checked write.
+//!
+//! Each edit sees what those before it made. Until the write is confirmed that is only a guess, so
+//! no caller is answered before then, not even one whose edit refused. If another writer came
+//! between, all of them run again.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use smallvec::smallvec;
+use tokio::time::Instant;
+
+use super::editor::{EditKind, Editor};
+use super::in_flight::Served;
+use super::lookups::PendingLookup;
+use super::queue::{BatchItem, Placement};
+use super::rpc_batch::RpcBatch;
+use super::waiting::timed_out;
+use super::writes::{PendingWrite, Returning, Written};
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::stored::Revision;
+use crate::rpc::call::{Call, HandleOptions, Length};
+use crate::rpc::commit::WRITES_WORTH_A_RECEIPT;
+use crate::rpc::mutation::{Condition, Mutation};
+use crate::rpc::reply::EntityResult;
+use crate::rpc::retry::{is_lost_race, kept_losing};
+use crate::traffic::cost::Meters;
+
+type Run = RpcBatch<PendingWrite>;
+
+/// Answers every write of the run, of which one at least is an edit.
+pub(super) async fn serve_edits(mut run: Run) -> Served {
+    let Some(editor) = run.items.iter().find_map(|write| write.editor.clone()) else {
+        return Served::Unanswered;
+    };
+    let service = run.service();
+    let mut retries = service.retrier.start(run.deadline);
+    let mut served = Served::Unanswered;
+    let mut skips_read = editor.kind == EditKind::Insert;
+    let mut most_sharing = usize::MAX;
+    let mut time_up = None;
+    while !run.items.is_empty() {
+        let round = Round {
+            run: &run,
+            sharing: &run.items[..most_sharing.min(run.items.len())],
+            editor: &editor,
+            start: Instant::now(),
+            time_up: time_up.as_ref(),
+        };
+        let has_read = !std::mem::take(&mut skips_read);
+        let found = if has_read { round.read().await } else { Ok(None) };
+        let failure = match found {
+            Ok(found) => {
+                served = Served::Answered;
+                round.edit_and_write(found).await.err()
+            }
+            Err(error) => {
+                round.sharing.iter().for_each(|write| write.fail(error.clone()));
+                None
+            }
+        };
+        match failure {
+            Some(WriteFailure::LostRace(error)) if has_read => {
+                let error = time_up.insert(kept_losing(error));
+                retries.deadline = run.deadline;
+                if !run.waiting_for(retries.pause(), |write| write.fail(error.clone())).await {
+                    run.items.iter().for_each(|write| write.fail(error.clone()));
+                }
+            }
+            Some(WriteFailure::OneAtFault) => most_sharing = round.sharing.len().div_ceil(2),
+            Some(WriteFailure::LostRace(_)) => {}
+            None => most_sharing = most_sharing.saturating_mul(2),
+        }
+        run.drop_answered();
+    }
+    served
+}
+
+/// Why a round's write was not stored, with its callers still unanswered.
+enum WriteFailure {
+    LostRace(Error),
+    /// The service refused the value, and it is not known whose edit made it so.
+    OneAtFault,
+}
+
+/// One read, the edits on it, and their write.
+struct Round<'a> {
+    run: &'a Run,
+    /// The writes that take part, which are the first of the run.
+    sharing: &'a [PendingWrite],
+    editor: &'a Editor,
+    start: Instant,
+    /// The error for a caller whose time runs out, if races have been lost.
+    time_up: Option<&'a Error>,
+}
+
+/// What the writes of a round have made of the entity.
+struct Draft {
+    entity: Option<EntityResult>,
+    /// The positions of the writes that changed it.
+    changers: Vec<usize>,
+}
+
+impl Round<'_> {
+    fn give_up(&self, write: &PendingWrite) {
+        write.fail(self.time_up.cloned().unwrap_or_else(timed_out));
+    }
+
+    /// The call for a read or a write on behalf of all.
+    fn step(&self, changes: usize) -> Call {
+        let first = self.sharing[0].reply.call();
+        let options = || self.sharing.iter().map(|write| &write.reply.call().options);
+        let shared = || HandleOptions {
+            meters: Meters::union(options().map(|it| &it.meters)),
+            exactly_once: changes >= WRITES_WORTH_A_RECEIPT || options().any(|it| it.exactly_once),
+            ..HandleOptions::clone(&first.options)
+        };
+        Call {
+            options: if self.sharing.len() == 1 {
+                first.options.clone()
+            } else {
+                Arc::new(shared())
+            },
+            deadline: self.run.deadline,
+            length: Length::Step,
+            span: first.span.clone(),
+        }
+    }
+
+    async fn read(&self) -> Result<Option<EntityResult>> {
+        let pending = |key, reply| PendingLookup { key, reply };
+        let key = std::iter::once(self.editor.key.clone());
+        let replies = self.editor.lookups.push(&self.step(0), Placement::default(), key, pending);
+        let mut results = self.run.waiting_for(replies, |write| self.give_up(write)).await;
+        results.pop().flatten().unwrap_or_else(|| Err(Error::runtime_ended()))
+    }
+
+    /// Answers those whose outcome it settles. Any others take part in the next round.
+    async fn edit_and_write(&self, found: Option<EntityResult>) -> Result<(), WriteFailure> {
+        let stored = found.as_ref().map(EntityResult::revision);
+        let Draft { entity, changers } =
+            self.run.waiting_for(self.edit(found), |write| self.give_up(write)).await;
+        // One that has been told "not stored" meanwhile must not be.
+        if changers.iter().any(|&at| self.sharing[at].reply.is_sent()) {
+            return Ok(());
+        }
+        let key = &self.editor.key;
+        let condition = stored.map_or(Condition::Absent, |stored| Condition::At(stored.version));
+        let mutation = match entity {
+            _ if changers.is_empty() => None,
+            Some(entity) => Some(Mutation::write(key, condition, entity.entity.into())),
+            None => stored.map(|_| Mutation::delete(key, condition)),
+        };
+        let written = match mutation {
+            Some(mutation) => self.write(mutation, &changers).await,
+            None => Ok(stored.unwrap_or_default()),
+        };
+        match written {
+            Ok(revision) => self.succeed(revision, changers.last().copied().unwrap_or(0)),
+            Err(error) if is_lost_race(&error) => return Err(WriteFailure::LostRace(error)),
+            Err(error) if error.kind() == ErrorKind::Rejected && changers.len() > 1 => {
+                return Err(WriteFailure::OneAtFault);
+            }
+            Err(error) => changers.iter().for_each(|&at| self.sharing[at].fail(error.clone())),
+        }
+        Ok(())
+    }
+
+    async fn edit(&self, found: Option<EntityResult>) -> Draft {
+        let mut draft = Draft { entity: found, changers: Vec::new() };
+        // The write will take about as long as the read did, unless that was a fluke.
+        let needed = self.start.elapsed().min(self.run.latency);
+        for (position, write) in self.sharing.iter().enumerate() {
+            if self.run.deadline_of(write) <= Instant::now() + needed {
+                self.give_up(write);
+            }
+            if write.reply.is_sent() {
+                continue;
+            }
+            let properties = match &write.editor {
+                None => write.mutations[0].properties.as_deref().map(Bytes::copy_from_slice),
+                Some(editor) => match editor.ask(draft.entity.clone()).await {
+                    Some(Some(properties)) => Some(properties),
+                    Some(None) => continue,
+                    None => {
+                        self.pass_over(position, editor).await;
+                        continue;
+                    }
+                },
+            };
+            draft.entity = properties.map(EntityResult::unsaved);
+            draft.changers.push(position);
+        }
+        draft
+    }
+
+    /// Takes an edit out of the run, as its caller is gone or is not polled.
+    async fn pass_over(&self, position: usize, editor: &Editor) {
+        self.give_up(&self.sharing[position]);
+        if !editor.has_lost_place() {
+            return;
+        }
+        // Where one caller is not polled, others of its stream will not be either.
+        let later = self.sharing[position..].iter().filter(|write| !write.reply.is_sent());
+        let later: Vec<_> = later.filter_map(|it| Some((it, it.editor.as_deref()?))).collect();
+        Editor::roll_call(&later.iter().map(|(_, editor)| *editor).collect::<Vec<_>>()).await;
+        for (write, _) in later.iter().filter(|(_, editor)| editor.has_lost_place()) {
+            self.give_up(write);
+        }
+    }
+
+    async fn write(&self, mutation: Mutation, changers: &[usize]) -> Result<Revision> {
+        let pending =
+            |mutation, reply| PendingWrite::new(smallvec![mutation], Returning::Revision, reply);
+        let step = self.step(changers.len());
+        let replies =
+            self.run.queue.push(&step, Placement::default(), std::iter::once(mutation), pending);
+        let give_up = |write: &PendingWrite| {
+            if changers.iter().any(|&at| std::ptr::eq(write, &self.sharing[at])) {
+                write.fail_in_doubt(Error::timeout("while its commit was on its way"));
+            } else {
+                self.give_up(write);
+            }
+        };
+        let result = self.run.waiting_for(replies, give_up).await.pop().flatten();
+        let written =
+            result.unwrap_or_else(|| Err(Error::outcome_unknown(Error::runtime_ended())))?;
+        Ok(written.first().map(|written| written.revision).unwrap_or_default())
+    }
+
+    /// Only those who saw the value that is now stored get its version.
+    fn succeed(&self, revision: Revision, last_changer: usize) {
+        let replaced = Revision { created: revision.created, ..Revision::default() };
+        for (position, write) in self.sharing.iter().enumerate() {
+            let revision = if position >= last_changer { revision } else { replaced };
+            write.reply.send(Ok(smallvec![Written { revision, properties: Vec::new() }]));
+        }
+    }
+}

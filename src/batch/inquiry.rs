@@ -1,0 +1,115 @@
+//! Looks up the entities of a failed commit, to learn what its reply did not say.
+
+use prost::Message;
+
+use super::queue::BatchItem;
+use super::rpc_batch::RpcBatch;
+use super::waiting::timed_out;
+use super::writes::{PendingWrite, Returning};
+use crate::pb;
+use crate::rpc::failure::FailedRequest;
+use crate::rpc::lookup::WantedKey;
+use crate::rpc::mutation::{Condition, Mutation};
+use crate::rpc::reply::EntityResult;
+use crate::rpc::request::LookupMask;
+use crate::rpc::session::View;
+use crate::status::Status;
+use crate::traffic::cost::Meters;
+use crate::wire::key::RawKey;
+use crate::wire::partition::Partition;
+
+/// Fails the writes whose conditions do not hold, and says whether there were any.
+///
+/// The service names no culprit, and splitting would take an RPC or more for each.
+pub(super) async fn fail_unmet(batch: &RpcBatch<PendingWrite>, failure: &FailedRequest) -> bool {
+    let is_checked = |_: &PendingWrite, it: &Mutation| it.condition != Condition::None;
+    let mut mutations = batch.items.iter().flat_map(|write| &write.mutations);
+    if !mutations.any(|mutation| failure.may_be_unmet(mutation.condition)) {
+        return false;
+    }
+    let mut any_failed = false;
+    for (at, found) in look_up(batch, LookupMask::KeysOnly, is_checked).await {
+        let write = &batch.items[at];
+        let Mutation { key, condition, .. } = &write.mutations[0];
+        if !condition.holds_for(found.map(|found| found.revision().version)) {
+            // The service's text may be about another caller's entity.
+            let status = failure.may_be_unmet(*condition).then(|| Status::new(failure.code, ""));
+            write.fail(condition.unmet().with_status(status).with_key(key));
+            any_failed = true;
+        }
+    }
+    any_failed
+}
+
+/// Answers the `create`s that are found under their IDs. Each was sent once, so that attempt has
+/// landed and no other is on its way.
+///
+/// One that is not found is not sent again: its first attempt could still land after a delete.
+pub(super) async fn confirm_created(batch: &mut RpcBatch<PendingWrite>) {
+    let is_created = |write: &PendingWrite, _: &Mutation| write.returning == Returning::Created;
+    for (at, found) in look_up(batch, LookupMask::Whole, is_created).await {
+        let write = &mut batch.items[at];
+        // Someone may have chosen the same ID by hand.
+        let sent = write.mutations[0].properties.as_deref().and_then(properties_of);
+        if let Some(found) = found
+            && sent.is_some()
+            && sent == properties_of(&found.entity)
+        {
+            write.succeed(std::iter::once(found.revision()));
+        }
+    }
+}
+
+fn properties_of(entity: &[u8]) -> Option<pb::Entity> {
+    Some(pb::Entity { key: None, ..pb::Entity::decode(entity).ok()? })
+}
+
+/// What is stored for some of the writes that have one mutation, by their positions. Those that
+/// could not be read are left out.
+async fn look_up(
+    batch: &RpcBatch<PendingWrite>,
+    mask: LookupMask,
+    is_wanted: impl Fn(&PendingWrite, &Mutation) -> bool,
+) -> Vec<(usize, Option<EntityResult>)> {
+    let mut questions = Vec::new();
+    for (position, write) in batch.items.iter().enumerate() {
+        if let [only] = &write.mutations[..]
+            && is_wanted(write, only)
+            && !write.reply.is_sent()
+        {
+            questions.push(Question { position, write, answer: None });
+        }
+    }
+    let service = &batch.queue.service;
+    let lookup = service.lookup(&mut questions, mask, &View::Latest, |_| batch.context());
+    let _ = batch.waiting_for(lookup, |write| write.fail(timed_out())).await;
+    questions.into_iter().filter_map(|it| Some((it.position, it.answer?))).collect()
+}
+
+struct Question<'a> {
+    position: usize,
+    write: &'a PendingWrite,
+    answer: Option<Option<EntityResult>>,
+}
+
+impl WantedKey for Question<'_> {
+    fn partition(&self) -> &Partition {
+        self.write.partition()
+    }
+
+    fn key(&self) -> &RawKey {
+        &self.write.mutations[0].key
+    }
+
+    fn meters(&self) -> &Meters {
+        &self.write.reply.call().options.meters
+    }
+
+    fn is_answered(&self) -> bool {
+        self.answer.is_some()
+    }
+
+    fn answer(&mut self, found: Option<EntityResult>) {
+        self.answer = Some(found);
+    }
+}

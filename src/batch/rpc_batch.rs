@@ -1,0 +1,168 @@
+//! Items that travel together, each with a deadline of its own.
+
+use std::collections::BTreeMap;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout_at};
+
+use super::queue::{BatchItem, BatchQueue};
+use super::waiting::Taken;
+use crate::rpc::call::{Call, RpcContext};
+use crate::rpc::service::Service;
+
+/// Dropping it lets the next items on its keys go.
+pub(crate) struct RpcBatch<I: BatchItem> {
+    /// Those of one run are next to each other, in order.
+    pub(super) items: Vec<I>,
+    /// When the most hurried of its calls ends.
+    pub(super) earliest: Instant,
+    /// When the last of them does.
+    pub(super) deadline: Instant,
+    /// How long batches had been taking when it left.
+    pub(super) latency: Duration,
+    pub(super) queue: Arc<BatchQueue<I>>,
+}
+
+/// The first and the last of some deadlines.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Deadlines(Option<(Instant, Instant)>);
+
+impl Deadlines {
+    #[inline]
+    pub fn add(&mut self, deadline: Instant) {
+        let (earliest, latest) = self.0.unwrap_or((deadline, deadline));
+        self.0 = Some((earliest.min(deadline), latest.max(deadline)));
+    }
+
+    /// Those that lie within `slack` count as one, so that their calls end together.
+    fn rounded(self, slack: Duration) -> Option<(Instant, Instant)> {
+        let (earliest, latest) = self.0?;
+        Some((earliest, if latest - earliest <= slack { earliest } else { latest }))
+    }
+}
+
+/// Whether a call that must end by `deadline` had better fail unsent, given that batches take
+/// `latency`. One that has hardly waited always goes, as `latency` may be out of date.
+pub(super) fn is_too_late(call: &Call, deadline: Instant, latency: Duration, now: Instant) -> bool {
+    deadline.saturating_duration_since(now) <= (2 * latency).min(call.options.timeout / 4 * 3)
+}
+
+impl<I: BatchItem> RpcBatch<I> {
+    /// `None` if nothing was taken.
+    pub(super) fn new(
+        queue: &Arc<BatchQueue<I>>,
+        taken: Taken<I>,
+        latency: Duration,
+    ) -> Option<Self> {
+        let (earliest, deadline) = taken.deadlines.rounded(Call::slack_of(taken.timeout))?;
+        Some(Self { items: taken.items, earliest, deadline, latency, queue: queue.clone() })
+    }
+
+    pub(super) fn service(&self) -> Arc<Service> {
+        self.queue.service.clone()
+    }
+
+    pub(super) fn deadline_of(&self, item: &I) -> Instant {
+        self.queue.service.renewed_deadline(item.reply().call(), I::RPC)
+    }
+
+    /// For an RPC that serves it.
+    pub(super) fn context(&self) -> RpcContext {
+        RpcContext::of(self.items.iter().map(|item| item.reply().call()), self.deadline).in_task()
+    }
+
+    /// Its items, in groups of those that are sent as one.
+    #[inline]
+    pub(super) fn runs(&self) -> impl Iterator<Item = &[I]> + Clone {
+        self.items.chunk_by(is_same_run)
+    }
+
+    /// Takes its deadlines from the calls that are left in it, but not past `limit`.
+    pub(super) fn renew_deadlines(&mut self, limit: Option<Instant>) {
+        let mut deadlines = Deadlines::default();
+        let mut slack = Duration::MAX;
+        for items in self.items.chunk_by(|a, b| a.reply().same_call(b.reply())) {
+            let deadline = self.deadline_of(&items[0]);
+            deadlines.add(limit.map_or(deadline, |limit| limit.min(deadline)));
+            slack = slack.min(items[0].reply().call().slack());
+        }
+        if let Some(rounded) = deadlines.rounded(slack) {
+            (self.earliest, self.deadline) = rounded;
+        }
+    }
+
+    fn part(&self, items: Vec<I>) -> Self {
+        let mut part = Self { items, queue: self.queue.clone(), ..*self };
+        part.renew_deadlines(Some(self.deadline));
+        part
+    }
+
+    /// Moves some items to a batch of their own. Of a run, that must be all or the first ones.
+    pub(super) fn extract(&mut self, mut is_wanted: impl FnMut(&I) -> bool) -> Self {
+        let items = self.items.extract_if(.., |item| is_wanted(item)).collect();
+        self.part(items)
+    }
+
+    /// Lets go of the items that have been answered.
+    pub(super) fn drop_answered(&mut self) {
+        if self.items.iter().any(|item| item.reply().is_sent()) {
+            drop(self.extract(|item| item.reply().is_sent()));
+            self.renew_deadlines(Some(self.deadline));
+        }
+    }
+
+    /// Makes a batch for each group that `groups` names, which has one entry for each run.
+    pub(super) fn sort_into<G: Ord + Copy>(mut self, groups: Vec<G>) -> Vec<Self> {
+        let lengths: Vec<_> = self.runs().map(<[I]>::len).collect();
+        let mut items = std::mem::take(&mut self.items).into_iter();
+        let mut sorted = BTreeMap::<_, Vec<_>>::new();
+        for (group, length) in groups.into_iter().zip(lengths) {
+            sorted.entry(group).or_default().extend(items.by_ref().take(length));
+        }
+        sorted.into_values().map(|items| self.part(items)).collect()
+    }
+
+    /// Waits for `work`, which ends by the batch's deadline. Meanwhile `give_up` answers each item
+    /// whose own deadline comes before that.
+    #[inline]
+    pub(super) async fn waiting_for<T>(
+        &self,
+        work: impl Future<Output = T>,
+        give_up: impl Fn(&I),
+    ) -> T {
+        let mut work = pin!(work);
+        let mut next = self.earliest;
+        while next < self.deadline {
+            if let Ok(output) = timeout_at(next, &mut work).await {
+                return output;
+            }
+            let now = Instant::now();
+            next = self.deadline;
+            for item in self.items.iter().filter(|item| !item.reply().is_sent()) {
+                match self.deadline_of(item) {
+                    deadline if deadline >= self.deadline => {}
+                    deadline if deadline <= now + item.reply().call().slack() => give_up(item),
+                    deadline => next = next.min(deadline),
+                }
+            }
+        }
+        work.await
+    }
+}
+
+/// Two items have one key at the same time only if they form a run.
+#[inline]
+pub(super) fn is_same_run<I: BatchItem>(a: &I, b: &I) -> bool {
+    matches!((a.key_hashes(), b.key_hashes()), ([a], [b]) if a == b)
+}
+
+impl<I: BatchItem> Drop for RpcBatch<I> {
+    fn drop(&mut self) {
+        // Only items with keys have anything to release.
+        if self.items.iter().any(|item| !item.key_hashes().is_empty()) {
+            self.queue.change(|waiting| self.items.iter().for_each(|item| waiting.release(item)));
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Lets the writes that have queued up on one key go as one.
+//!
+//! Puts and deletes form a run, of which only the last is sent. So do transforms, whose changes are
+//! sent in order. Edits do too, with any puts and deletes among them; see `edits`. A write that
+//! names a version, or needs its key to be free, always goes alone.
+
+use std::borrow::Cow;
+
+use super::editor::EditKind;
+use super::queue::BatchItem;
+use super::writes::PendingWrite;
+use crate::pb::property_transform::TransformType;
+use crate::rpc::mutation::{Condition, Mutation, Patch};
+
+/// The service's limit for one entity in one commit. Each element of an array counts.
+const MAX_TRANSFORMS: usize = 500;
+/// Edits run one after another, between a read and a write that another client could come between.
+const MAX_EDITS: usize = 1000;
+
+#[derive(Clone, Copy)]
+enum Shareable<'a> {
+    Replacement,
+    Transform(&'a Patch),
+    Edit,
+}
+
+fn shareable(write: &PendingWrite) -> Option<Shareable<'_>> {
+    if let Some(editor) = &write.editor {
+        return (editor.kind == EditKind::Shared).then_some(Shareable::Edit);
+    }
+    match &write.mutations[..] {
+        [only] if only.is_unconditional() => Some(Shareable::Replacement),
+        [Mutation { condition: Condition::Present, patch: Some(patch), .. }]
+            if sets_only_untransformed(patch) =>
+        {
+            Some(Shareable::Transform(patch))
+        }
+        _ => None,
+    }
+}
+
+/// The service writes the masked properties before any transform. So those of a later write can
+/// stand for an earlier one's, as long as no transform touches them.
+fn sets_only_untransformed(patch: &Patch) -> bool {
+    patch.mask.as_ref().is_some_and(|mask| {
+        !patch.transforms.iter().any(|transform| mask.contains(&transform.property))
+    })
+}
+
+fn transform_count(patch: &Patch) -> usize {
+    let counts = patch.transforms.iter().map(|transform| match &transform.transform_type {
+        Some(TransformType::AppendMissingElements(it) | TransformType::RemoveAllFromArray(it)) => {
+            it.values.len().max(1)
+        }
+        _ => 1,
+    });
+    counts.sum()
+}
+
+/// Follows a run as it grows.
+pub(super) struct RunSizer<'a> {
+    first: &'a PendingWrite,
+    kind: Option<Shareable<'a>>,
+    bytes: usize,
+    /// Its transforms, or its edits.
+    count: usize,
+}
+
+impl<'a> RunSizer<'a> {
+    pub fn new(first: &'a PendingWrite) -> Self {
+        let kind = shareable(first);
+        let count = if let Some(Shareable::Transform(it)) = kind { transform_count(it) } else { 1 };
+        Self { first, kind, bytes: first.size(), count }
+    }
+
+    /// Adds `next` if it can join, and returns the most bytes that the run can then send.
+    pub fn with(&mut self, next: &PendingWrite) -> Option<usize> {
+        // Different keys can have one hash.
+        if next.only_key()?.path() != self.first.only_key()?.path()
+            || next.partition().namespace != self.first.partition().namespace
+        {
+            return None;
+        }
+        match (self.kind?, shareable(next)?) {
+            (Shareable::Replacement, Shareable::Replacement) => {
+                self.bytes = self.bytes.max(next.size());
+            }
+            (Shareable::Transform(first), Shareable::Transform(next_patch))
+                if first.mask == next_patch.mask
+                    && self.count + transform_count(next_patch) <= MAX_TRANSFORMS =>
+            {
+                self.count += transform_count(next_patch);
+                self.bytes += next.size();
+            }
+            (Shareable::Edit, Shareable::Edit | Shareable::Replacement)
+                if self.count < MAX_EDITS =>
+            {
+                self.count += 1;
+            }
+            _ => return None,
+        }
+        Some(self.bytes)
+    }
+}
+
+/// The mutations that do the work of a run without edits.
+#[inline]
+pub(super) fn mutations_of(run: &[PendingWrite]) -> Cow<'_, [Mutation]> {
+    let Some((last, earlier)) = run.split_last() else { return Cow::Borrowed(&[]) };
+    if earlier.is_empty() || last.mutations.iter().all(|it| it.patch.is_none()) {
+        return Cow::Borrowed(&last.mutations);
+    }
+    let patches = run.iter().flat_map(|write| &write.mutations).filter_map(|it| it.patch.as_ref());
+    let transforms: Vec<_> = patches.flat_map(|patch| patch.transforms.iter().cloned()).collect();
+    let mut mutations = last.mutations.to_vec();
+    if let Some(Mutation { patch: Some(patch), .. }) = mutations.first_mut() {
+        patch.transforms = transforms;
+    }
+    Cow::Owned(mutations)
+}
