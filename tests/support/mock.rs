@@ -76,6 +76,7 @@ struct Shared {
     max_streams: u32,
     orders: watch::Sender<Option<Order>>,
     connections: AtomicUsize,
+    closed: AtomicUsize,
     calls: AtomicUsize,
 }
 
@@ -110,6 +111,7 @@ impl Mock {
             max_streams: options.max_streams,
             orders: watch::Sender::new(None),
             connections: AtomicUsize::new(0),
+            closed: AtomicUsize::new(0),
             calls: AtomicUsize::new(0),
         });
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -135,6 +137,11 @@ impl Mock {
     /// How many connections it has accepted.
     pub fn connections(&self) -> usize {
         self.shared.connections.load(SeqCst)
+    }
+
+    /// How many of those are open.
+    pub fn open_connections(&self) -> usize {
+        self.connections() - self.shared.closed.load(SeqCst)
     }
 
     /// How many requests have reached the handler.
@@ -204,10 +211,12 @@ async fn listen(listener: TcpListener, shared: Arc<Shared>) {
         socket.set_nodelay(true).unwrap();
         let shared = shared.clone();
         connections.spawn(async move {
-            match &shared.tls {
+            let served = match &shared.tls {
                 Some(tls) => serve(tls.accept(socket).await.ok()?, &shared).await,
                 None => serve(socket, &shared).await,
-            }
+            };
+            shared.closed.fetch_add(1, SeqCst);
+            served
         });
     }
 }

@@ -67,7 +67,7 @@ impl Connection {
 
         let pings = h2.ping_pong().ok_or_else(|| io::Error::other("cannot send pings"))?;
         let health = Arc::new(health);
-        health.note_reply();
+        health.note_alive();
         let watched = health.clone();
         let driver = AbortOnDropHandle::new(tokio::spawn(async move {
             tokio::select! {

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout, timeout_at};
 
-/// How long a connection has to answer a ping before it is retired, and takes no new calls.
+/// How long a connection has to answer a ping before another is dialled in its place.
 pub(super) const PING_GRACE: Duration = Duration::from_secs(1);
 /// The longest that the calls already on it wait for that answer. It is far longer, since giving up
 /// makes their outcome unknown.
@@ -28,8 +28,11 @@ pub(super) enum Usability {
     Usable,
     /// Not until it has answered a ping.
     NeedsPing,
-    /// Never again. The calls that it carries go on.
-    Retired,
+    /// Not unless it answers after all. The calls that it carries go on.
+    Silent,
+    /// Only if no other can be had. It answered its last ping, but may not be pinged again until
+    /// it has carried a reply.
+    OutOfPings,
 }
 
 pub(super) struct Health {
@@ -44,6 +47,8 @@ struct HealthState {
     last_heard: Instant,
     ping_wanted_since: Option<Instant>,
     pings_since_reply: u8,
+    is_out_of_pings: bool,
+    has_carried_reply: bool,
     calls: usize,
     retired: bool,
 }
@@ -54,6 +59,8 @@ impl Health {
             last_heard: Instant::now(),
             ping_wanted_since: None,
             pings_since_reply: 0,
+            is_out_of_pings: false,
+            has_carried_reply: false,
             calls: 0,
             retired: false,
         });
@@ -64,8 +71,9 @@ impl Health {
     pub fn usability(&self, now: Instant) -> Usability {
         let state = self.state.lock();
         match state.ping_wanted_since {
-            _ if state.retired => Usability::Retired,
-            Some(since) if now >= since + PING_GRACE => Usability::Retired,
+            _ if state.retired => Usability::Silent,
+            _ if state.is_out_of_pings => Usability::OutOfPings,
+            Some(since) if now >= since + PING_GRACE => Usability::Silent,
             None if now < state.last_heard + self.keepalive => Usability::Usable,
             _ => Usability::NeedsPing,
         }
@@ -73,6 +81,10 @@ impl Health {
 
     pub fn calls(&self) -> usize {
         self.state.lock().calls
+    }
+
+    pub fn has_carried_reply(&self) -> bool {
+        self.state.lock().has_carried_reply
     }
 
     pub fn call_started(&self) {
@@ -86,7 +98,13 @@ impl Health {
 
     /// Part of a reply arrived.
     pub fn note_reply(&self) {
-        self.state.lock().pings_since_reply = 0;
+        let mut state = self.state.lock();
+        state.pings_since_reply = 0;
+        state.has_carried_reply = true;
+        if std::mem::take(&mut state.is_out_of_pings) {
+            self.ping_requested.notify_one();
+        }
+        drop(state);
         self.note_alive();
     }
 
@@ -101,7 +119,7 @@ impl Health {
         self.changed.notify_waiters();
     }
 
-    fn note_alive(&self) {
+    pub fn note_alive(&self) {
         let now = Instant::now();
         let mut state = self.state.lock();
         state.last_heard = now;
@@ -116,8 +134,9 @@ impl Health {
         loop {
             self.until_ping_wanted().await;
             if !self.try_count_ping() {
-                self.retire();
-                return std::future::pending().await;
+                self.changed.notify_waiters();
+                self.ping_requested.notified().await;
+                continue;
             }
             if !self.answers(&mut pings).await {
                 return;
@@ -147,8 +166,9 @@ impl Health {
 
     fn try_count_ping(&self) -> bool {
         let mut state = self.state.lock();
-        state.pings_since_reply += 1;
-        state.pings_since_reply <= MAX_PINGS
+        state.is_out_of_pings = state.pings_since_reply >= MAX_PINGS;
+        state.pings_since_reply += u8::from(!state.is_out_of_pings);
+        !state.is_out_of_pings
     }
 
     async fn answers(&self, pings: &mut PingPong) -> bool {

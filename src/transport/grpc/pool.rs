@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::connection::Connection;
@@ -14,8 +14,10 @@ use super::dial::{DIAL_TIMEOUT, Dialer};
 use super::health::{PING_GRACE, Usability};
 use crate::transport::RpcFailure;
 
-/// After a failed dial, how long the pool makes do with the connections that it has.
-const GROWTH_PAUSE: Duration = Duration::from_secs(1);
+/// The pause before a dial, after one that failed or whose connection ended unused. It doubles
+/// each time, up to the longest.
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) struct ConnectionPool {
     dialer: Arc<Dialer>,
@@ -24,12 +26,38 @@ pub(super) struct ConnectionPool {
     changed: Arc<Notify>,
 }
 
+#[derive(Default)]
 struct PoolState {
+    /// All that count against the limit. One that the server has told to go away does not.
     connections: Vec<Arc<Connection>>,
     /// The one dial under way, and its start.
     dial: Option<(AbortOnDropHandle<()>, Instant)>,
     /// Why the last dial failed, if it did, and when.
     failed: Option<(RpcFailure, Instant)>,
+    /// The last pause, and when it ends.
+    pause: Option<(Duration, Instant)>,
+}
+
+impl PoolState {
+    /// Closes the connections that can take no call and carry none.
+    fn prune(&mut self, now: Instant) {
+        let is_spent = |connection: &mut Arc<Connection>| {
+            let usability = connection.health.usability(now);
+            let is_useless = matches!(usability, Usability::Silent | Usability::OutOfPings);
+            (is_useless && connection.health.calls() == 0) || !connection.is_open()
+        };
+        let spent: Vec<_> = self.connections.extract_if(.., is_spent).collect();
+        if spent.iter().any(|connection| connection.health.has_carried_reply()) {
+            self.pause = None;
+        } else if !spent.is_empty() {
+            self.back_off(now);
+        }
+    }
+
+    fn back_off(&mut self, now: Instant) {
+        let pause = self.pause.map_or(FIRST_PAUSE, |(last, _)| (2 * last).min(LONGEST_PAUSE));
+        self.pause = Some((pause, now + pause.mul_f64(0.5 + fastrand::f64() / 2.0)));
+    }
 }
 
 /// Room for one call on a connection.
@@ -54,9 +82,12 @@ impl Drop for CallSlot {
 
 impl ConnectionPool {
     pub fn new(dialer: Dialer, max_connections: usize) -> Self {
-        let state = PoolState { connections: Vec::new(), dial: None, failed: None };
-        let state = Arc::new(Mutex::new(state));
-        Self { dialer: Arc::new(dialer), max_connections, state, changed: Arc::default() }
+        Self {
+            dialer: Arc::new(dialer),
+            max_connections,
+            state: Arc::default(),
+            changed: Arc::default(),
+        }
     }
 
     pub fn dialer(&self) -> &Dialer {
@@ -83,20 +114,26 @@ impl ConnectionPool {
 
     fn try_acquire(&self, asked: Instant, now: Instant) -> Result<Option<CallSlot>, RpcFailure> {
         let mut state = self.state.lock();
-        state
-            .connections
-            .retain(|it| it.health.usability(now) != Usability::Retired && it.is_open());
+        state.prune(now);
 
         // Filling connections in order lets light traffic share one, and so share system calls.
         let mut least_busy: Option<(&Arc<Connection>, usize)> = None;
         let mut needs_ping = None;
+        let mut last_resort = None;
+        let mut any_is_usable = false;
         for connection in &state.connections {
-            if connection.health.usability(now) != Usability::Usable {
-                needs_ping.get_or_insert(connection);
-                continue;
-            }
             let calls = connection.health.calls();
             let capacity = connection.capacity();
+            let usability = connection.health.usability(now);
+            match usability {
+                Usability::NeedsPing => needs_ping = needs_ping.or(Some(connection)),
+                Usability::OutOfPings if calls < capacity => last_resort = Some(connection),
+                _ => {}
+            }
+            if usability != Usability::Usable {
+                continue;
+            }
+            any_is_usable = true;
             if calls < capacity.div_ceil(2) {
                 return Ok(Some(CallSlot::new(connection)));
             }
@@ -111,11 +148,12 @@ impl ConnectionPool {
             connection.health.request_ping();
             return Ok(slot);
         }
-        match (&state.failed, state.connections.len()) {
-            (Some((failure, at)), 0) if *at > asked => return Err(failure.clone()),
-            (Some((_, at)), 1..) if now < *at + GROWTH_PAUSE => {}
-            (_, open) if open < self.max_connections => self.start_dial(state, now),
-            _ => {}
+        if state.connections.len() >= self.max_connections {
+            return Ok(slot.or_else(|| last_resort.map(CallSlot::new)));
+        }
+        match &state.failed {
+            Some((failure, at)) if !any_is_usable && *at > asked => return Err(failure.clone()),
+            _ => self.start_dial(state, now),
         }
         Ok(slot)
     }
@@ -132,7 +170,11 @@ impl ConnectionPool {
         let dialer = self.dialer.clone();
         let changed = self.changed.clone();
         let pool = Arc::downgrade(&self.state);
+        let start = state.pause.map_or(now, |(_, end)| end.max(now));
         let task = AbortOnDropHandle::new(tokio::spawn(async move {
+            if start > now {
+                sleep_until(start).await;
+            }
             let dialed = dialer.dial(changed.clone()).await;
             let Some(pool) = pool.upgrade() else { return };
             let mut state = pool.lock();
@@ -142,10 +184,13 @@ impl ConnectionPool {
                     state.connections.push(Arc::new(connection));
                     None
                 }
-                Err(failure) => Some((failure, Instant::now())),
+                Err(failure) => {
+                    state.back_off(Instant::now());
+                    Some((failure, Instant::now()))
+                }
             };
             changed.notify_waiters();
         }));
-        state.dial = Some((task, now));
+        state.dial = Some((task, start));
     }
 }

@@ -192,6 +192,62 @@ async fn a_timeout_keeps_the_next_write_off_a_dead_connection() {
 }
 
 #[tokio::test]
+async fn dials_back_off_in_an_outage() {
+    let mock = engine_server(false).await;
+    let proxy = Proxy::start(mock.address(), 0).await;
+    let db = &builder(proxy.url()).connect().await.unwrap();
+    proxy.set_odds(Odds { cut: 1.0, black_hole: 0.0 });
+    proxy.cut();
+    let start = Instant::now();
+    let caller = async |n: u32| {
+        sleep(5 * MILLISECOND * n).await;
+        count(db).await
+    };
+    let outage = async {
+        sleep(SECOND).await;
+        proxy.set_odds(Odds::default());
+        (proxy.faults(), start.elapsed())
+    };
+    let (counts, (dials, lasted)) = tokio::join!(join_all((0..200).map(caller)), outage);
+    assert!(counts.iter().all(Result::is_ok));
+    assert!(dials as u64 <= 8 + 2 * lasted.as_secs(), "{dials} dials in {lasted:?}");
+}
+
+#[tokio::test]
+async fn the_limit_on_connections_holds_in_a_stall() {
+    let (mock, gate) = gated(100).await;
+    let db = &builder(mock.url()).max_connections(2).connect().await.unwrap();
+    let hurried = &db.with_timeout(BRIEF / 10);
+    // Each patient call keeps its connection open, and each timeout casts doubt on one.
+    let caller = async |n: u32| {
+        sleep(10 * MILLISECOND * n).await;
+        tokio::join!(count(db), count(hurried)).0
+    };
+    let stall = async {
+        until(|| mock.calls() >= 60).await;
+        let open = mock.open_connections();
+        gate.close();
+        open
+    };
+    let (counts, open) = tokio::join!(join_all((0..60).map(caller)), stall);
+    assert!(counts.iter().all(Result::is_ok));
+    assert!(open <= 2, "{open}");
+    count(db).await.unwrap();
+}
+
+#[tokio::test]
+async fn queries_that_are_not_polled_keep_no_connection_busy() {
+    let (mock, gate) = gated(4).await;
+    let db = builder(mock.url()).max_connections(1).connect().await.unwrap();
+    let mut unpolled = Box::pin(join_all((0..10).map(|_| count(&db))));
+    tokio::select! {
+        _ = &mut unpolled => panic!("the gate is shut"),
+        () = until(|| mock.calls() == 4) => gate.close(),
+    }
+    timeout(AMPLE, put(&db, 0, 1)).await.unwrap().unwrap();
+}
+
+#[tokio::test]
 async fn under_random_cuts_no_write_arrives_twice() {
     let (mock, calls) = recording(false).await;
     let proxy = Proxy::start(mock.address(), 7).await;
