@@ -14,6 +14,7 @@ use crate::error::{Error, ErrorKind, Result};
 #[cfg(feature = "memory")]
 use crate::memory::Engine;
 use crate::model::{Entity, Kind, names};
+use crate::query::token::TokenSeal;
 use crate::rpc::retry::RetryPolicy;
 use crate::rpc::service::Backend;
 use crate::tasks::check_runtime;
@@ -46,6 +47,8 @@ pub struct Builder {
     requires_namespace: bool,
     ramps: BTreeMap<String, Ramp>,
     watches_hot_spots: bool,
+    page_token_key: Option<[u8; 32]>,
+    other_page_token_keys: Vec<[u8; 32]>,
 }
 
 #[derive(Debug, Clone)]
@@ -85,6 +88,8 @@ impl Datastore {
             requires_namespace: false,
             ramps: BTreeMap::new(),
             watches_hot_spots: true,
+            page_token_key: None,
+            other_page_token_keys: Vec::new(),
         }
     }
 
@@ -194,6 +199,21 @@ impl Builder {
         Self { retry, ..self }
     }
 
+    /// Encrypts and authenticates page tokens, so that whoever holds one can neither read it nor
+    /// make another. Paging needs this wherever a token could show a `secret_key`.
+    ///
+    /// The key is 32 random bytes, which every process that serves the same tokens must share.
+    /// Tokens that were made without it are refused. The cipher is AES-256-GCM-SIV.
+    pub fn page_token_key(self, key: [u8; 32]) -> Self {
+        Self { page_token_key: Some(key), ..self }
+    }
+
+    /// Also accepts the page tokens of this key, and of others so given, while a key is replaced.
+    pub fn other_page_token_key(mut self, key: [u8; 32]) -> Self {
+        self.other_page_token_keys.push(key);
+        self
+    }
+
     /// Sets the clock behind `created`, `updated` and `expires`.
     pub fn clock(self, clock: Clock) -> Self {
         Self { clock: Some(clock), ..self }
@@ -297,6 +317,9 @@ impl Builder {
             let message = "a `Record` has no kind to ramp: use `ramp_kind`";
             return Err(Error::config(message));
         }
+        if self.page_token_key.is_none() && !self.other_page_token_keys.is_empty() {
+            return Err(Error::config("`other_page_token_key` needs a `page_token_key`"));
+        }
         self.retry.check()
     }
 
@@ -307,6 +330,10 @@ impl Builder {
             clock: self.clock.unwrap_or(clock),
             requires_namespace: self.requires_namespace,
             traffic: Traffic::new(self.ramps, self.watches_hot_spots),
+            token_seal: match self.page_token_key {
+                Some(key) => TokenSeal::Encrypted { key, other_keys: self.other_page_token_keys },
+                None => TokenSeal::Checksum,
+            },
             seed,
         }
     }

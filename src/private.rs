@@ -6,6 +6,7 @@ pub use std::result::Result::Ok;
 pub use std::string::String;
 pub use std::vec::Vec;
 
+pub use inventory;
 pub use typed_datastore_derive::checked_key;
 
 pub use crate::model::codec::read::EntityReader;
@@ -13,6 +14,8 @@ pub use crate::model::codec::write::EntityWriter;
 pub use crate::model::companion::{Companion, CompanionKind};
 pub use crate::model::entity::{Codec, FieldInfo, Index, Schema, Stamp};
 pub use crate::model::form::rules;
+pub use crate::model::key::secret::SecretKind;
+pub use crate::model::key::text::is_path_of;
 pub use crate::model::save::draft::Draft;
 pub use crate::model::types::value::recast;
 pub use crate::model::variants::{OnlyIn, Variants};

@@ -16,6 +16,7 @@ use crate::batch::writes::PendingWrite;
 use crate::clock::Clock;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{Key, names};
+use crate::query::token::TokenSeal;
 use crate::rpc::call::{Call, HandleOptions, Length};
 use crate::rpc::commit::WRITES_PER_COMMIT;
 use crate::rpc::retry::{RetryPolicy, after};
@@ -25,6 +26,7 @@ use crate::tasks::{Tasks, check_runtime};
 use crate::traffic::cost::{Meter, Meters};
 use crate::traffic::{HotSpot, Traffic};
 use crate::transport::Transport;
+use crate::wire::key::Tie;
 use crate::wire::partition::Partition;
 use crate::wire::time::Micros;
 
@@ -64,6 +66,7 @@ pub(super) struct Client {
     pub dropped_writes: Tasks,
     pub clock: Clock,
     pub locals: Locals,
+    pub token_seal: TokenSeal,
     requires_namespace: bool,
     closed: AtomicBool,
 }
@@ -75,12 +78,14 @@ pub(crate) struct Settings {
     pub clock: Clock,
     pub requires_namespace: bool,
     pub traffic: Traffic,
+    pub token_seal: TokenSeal,
     pub seed: u64,
 }
 
 impl Datastore {
     pub(crate) fn on(transport: Arc<dyn Transport>, backend: Backend, settings: Settings) -> Self {
-        let Settings { root, retry, clock, requires_namespace, traffic, seed } = settings;
+        let Settings { root, retry, clock, requires_namespace, traffic, token_seal, seed } =
+            settings;
         let options = HandleOptions {
             partition: Arc::new(root.clone()),
             view: View::Latest,
@@ -103,6 +108,7 @@ impl Datastore {
             dropped_writes: Tasks::default(),
             clock,
             locals: Locals::default(),
+            token_seal,
             requires_namespace,
             closed: AtomicBool::new(false),
         };
@@ -115,11 +121,25 @@ impl Datastore {
         Self { shared: self.shared.clone(), options: Arc::new(options) }
     }
 
-    /// A handle on another namespace. `""` is the default one, whatever this handle's is.
+    /// A handle on another namespace.
     ///
-    /// It fails if the name is not 100 or fewer ASCII letters, digits, `.`, `_` and `-`, or is
-    /// reserved; and for `""` if the builder made a namespace mandatory.
+    /// It fails if the name is not 1 to 100 ASCII letters, digits, `.`, `_` and `-`, or is reserved.
     pub fn namespace(&self, name: &str) -> Result<Self> {
+        if name.is_empty() {
+            let message =
+                "a namespace's name cannot be empty: for the default one, use `default_namespace`";
+            return Err(Error::new(ErrorKind::InvalidName, message));
+        }
+        self.listed_namespace(name)
+    }
+
+    /// A handle on the default namespace. It fails if the builder made a namespace mandatory.
+    pub fn default_namespace(&self) -> Result<Self> {
+        self.listed_namespace("")
+    }
+
+    /// A handle on a namespace as the service names it, where the default one is empty.
+    pub(crate) fn listed_namespace(&self, name: &str) -> Result<Self> {
         names::require(names::namespace(name))?;
         if name.is_empty() && self.shared.requires_namespace {
             return Err(no_namespace());
@@ -130,14 +150,47 @@ impl Datastore {
         }))
     }
 
-    /// A handle on the namespace that a stored reference points to, and the key as it is known there.
+    /// A reference to this handle's entity with that key, which can be stored in any namespace and
+    /// [followed](Self::follow) from there. It fails if the key belongs to another namespace.
     ///
-    /// A reference to another project or database can only be followed from a handle on that one.
+    /// ```
+    /// # use typed_datastore::{Datastore, Entity, Key};
+    /// # #[derive(Entity)] struct Plan {}
+    /// # #[derive(Entity)] struct Account { plan: Key<Plan> }
+    /// # #[tokio::main] async fn main() -> typed_datastore::Result<()> {
+    /// let db = Datastore::in_memory();
+    /// let tenant = db.namespace("acme")?;
+    /// let plan = db.create(Plan {}).await?;
+    /// assert!(tenant.create(Account { plan: plan.key().clone() }).await.is_err());
+    ///
+    /// let account = tenant.create(Account { plan: db.absolute_key(plan.key())? }).await?;
+    /// let (there, key) = tenant.follow(&account.plan)?;
+    /// assert!(there.get(&key).await?.is_some());
+    /// # Ok(()) }
+    /// ```
+    pub fn absolute_key<T>(&self, key: &Key<T>) -> Result<Key<T>> {
+        self.check_usable()?;
+        key.raw.require_usable(self.partition())?;
+        let mut key = key.relative();
+        key.raw.tie_to(self.partition().clone(), Tie::Absolute);
+        Ok(key)
+    }
+
+    /// A handle on the namespace that a reference points to, and the key as it is known there.
+    ///
+    /// Only an [absolute](Self::absolute_key) key leads to another namespace, so a key string from
+    /// a caller never does. One to another project or database can only be followed from a handle
+    /// on that one.
     pub fn follow<T>(&self, key: &Key<T>) -> Result<(Self, Key<T>)> {
+        let db = match key.raw.absolute_home() {
+            Some(home) => self.listed_namespace(&home.namespace)?,
+            None => self.clone(),
+        };
         let mut key = key.clone();
-        let Some(home) = key.raw.home.take() else { return Ok((self.clone(), key)) };
-        let db = self.namespace(&home.namespace)?;
-        db.partition().require_same(&home, format_args!("the key {key:?}"))?;
+        if let Some((home, _)) = key.raw.home() {
+            db.partition().require_same(home, format_args!("the key {:?}", key.relative()))?;
+            key.raw.tie_to(db.partition().clone(), Tie::Guard);
+        }
         Ok((db, key))
     }
 

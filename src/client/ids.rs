@@ -17,7 +17,7 @@ use crate::rpc::request::{IncompleteKey, Request};
 use crate::rpc::service::Service;
 use crate::traffic::Cost;
 use crate::transport::Rpc;
-use crate::wire::key::{Element, Id, RawKey};
+use crate::wire::key::{Element, Id, RawKey, Tie};
 use crate::wire::protobuf::Malformed;
 
 const IDS_PER_RPC: usize = 500;
@@ -197,7 +197,7 @@ impl Datastore {
         let service = &self.shared.service;
         let context = || RpcContext::of([call], service.renewed_deadline(call, Rpc::AllocateIds));
         let ids = allocate(service, &self.incomplete_key(parent, kind)?, count, context).await?;
-        Ok(ids.into_iter().map(|id| numbered(parent, kind, id)).collect())
+        Ok(ids.into_iter().map(|id| self.numbered(parent, kind, id)).collect())
     }
 
     /// One key, from the pool.
@@ -221,7 +221,7 @@ impl Datastore {
             let service = service.clone();
             self.spawn(async move { _ = pool.fill(&service, &mut fetch_size, &context).await });
         }
-        Ok(numbered(parent, T::KIND, id))
+        Ok(self.numbered(parent, T::KIND, id))
     }
 
     fn incomplete_key(&self, parent: Option<&RawKey>, kind: &str) -> Result<IncompleteKey> {
@@ -231,10 +231,9 @@ impl Datastore {
         }
         Ok(IncompleteKey::new(self.partition(), parent, kind))
     }
-}
-
-fn numbered<T: Entity>(parent: Option<&RawKey>, kind: &str, id: i64) -> Key<T> {
-    let mut key = RawKey::new(parent, Element { kind, id: Id::Number(id) });
-    key.home = None;
-    Key::from_raw(key)
+    fn numbered<T: Entity>(&self, parent: Option<&RawKey>, kind: &str, id: i64) -> Key<T> {
+        let mut key = RawKey::new(parent, Element { kind, id: Id::Number(id) });
+        key.tie_to(self.partition().clone(), Tie::Guard);
+        Key::from_raw(key)
+    }
 }

@@ -13,6 +13,7 @@ use super::{Datastore, Writes};
 use crate::batch::writes::Returning;
 use crate::error::Result;
 use crate::model::{Entity, Key, Writable};
+use crate::query::token::TokenSeal;
 pub(crate) use crate::rpc::mutation::Condition;
 use crate::rpc::retry::{Retries, after};
 use crate::rpc::service::Backend;
@@ -30,6 +31,11 @@ impl Datastore {
             locals.push(new.clone());
             new
         })
+    }
+
+    /// What protects the page tokens that callers get.
+    pub(crate) fn token_seal(&self) -> &TokenSeal {
+        &self.shared.token_seal
     }
 
     /// Whether this is the hosted service, and not an emulator or the embedded engine.

@@ -4,12 +4,13 @@ use super::Datastore;
 use crate::error::{Error, Result};
 use crate::model::key::text::app_engine;
 use crate::model::{Entity, Key};
+use crate::wire::key::Tie;
 
 impl Datastore {
     /// Reads a key string: ours, App Engine's (as NDB writes it), Go's or Java's.
     ///
-    /// It fails with [`InvalidKey`](crate::ErrorKind::InvalidKey) if the text is damaged or for another
-    /// kind, and with [`WrongPartition`](crate::ErrorKind::WrongPartition) if it names another project,
+    /// It fails with [`InvalidKey`](crate::ErrorKind::InvalidKey) if the text is damaged, or for another
+    /// kind or other ancestors than the model's, and with [`WrongPartition`](crate::ErrorKind::WrongPartition) if it names another project,
     /// database or namespace.
     ///
     /// ```
@@ -26,11 +27,12 @@ impl Datastore {
     /// # Ok(()) }
     /// ```
     pub fn parse_key<T: Entity>(&self, text: &str) -> Result<Key<T>> {
-        let key: Key<T> = text.parse()?;
-        if let Some(home) = &key.raw.home {
+        let mut key: Key<T> = text.parse()?;
+        if let Some(home) = key.raw.points_to() {
             self.partition().require_same(home, "this key string")?;
+            key.raw.tie_to(self.partition().clone(), Tie::Guard);
         }
-        Ok(key.local())
+        Ok(key)
     }
 
     /// The key in App Engine's URL-safe format, which NDB's `Key(urlsafe=..)` reads.
@@ -45,7 +47,7 @@ impl Datastore {
             let message = "a location prefix is letters and a `~`, such as \"s~\"";
             return Err(Error::misuse(message));
         }
-        let home = key.raw.home.as_ref().map(|home| home.seen_from(self.partition()));
+        let home = key.raw.home().map(|(home, _)| home.seen_from(self.partition()));
         let partition = home.as_ref().unwrap_or(self.partition());
         Ok(app_engine::encode(&key.raw, partition, location_prefix.unwrap_or_default()))
     }

@@ -96,7 +96,11 @@ impl Datastore {
         references: impl FnMut(&'a R) -> I,
     ) -> BoxFuture<'a, Result<HashMap<Key<U>, Stored<U>>>> {
         let mut seen = foldhash::HashSet::default();
-        let found = self.get_all(rows.iter().flat_map(references).filter(|key| seen.insert(*key)));
+        // A key from another namespace can equal one from this, and must not pass as its repeat.
+        let is_wanted = |key: &&'a Key<U>| {
+            seen.insert(*key) || key.raw.require_usable(self.partition()).is_err()
+        };
+        let found = self.get_all(rows.iter().flat_map(references).filter(is_wanted));
         Box::pin(async {
             Ok(found.await?.into_iter().flatten().map(|it| (it.key.clone(), it)).collect())
         })
@@ -131,7 +135,7 @@ impl Datastore {
         let results = if matches!(view, View::Latest) {
             let queue = &self.shared.lookups;
             let turn = queue.wait_for_room(call).await.map_err(|error| with_first(error, keys))?;
-            let pending = |key: &K, reply| PendingLookup { key: key.as_raw().clone(), reply };
+            let pending = |key: &K, reply| PendingLookup { key: key.as_raw().local(), reply };
             let replies = queue.push(call, bytes, keys.iter(), pending);
             drop(turn);
             replies.await
@@ -191,7 +195,12 @@ impl Datastore {
         key: &Key<T>,
         found: &EntityResult,
     ) -> Result<Stored<T>> {
-        Stored::decode_kept(key.local(), found.entity_to_keep(), found.revision(), self.partition())
+        Stored::decode_kept(
+            key.relative(),
+            found.entity_to_keep(),
+            found.revision(),
+            self.partition(),
+        )
     }
 }
 

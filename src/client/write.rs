@@ -185,7 +185,7 @@ impl Datastore {
         value: T,
         written: Written,
     ) -> Stored<T> {
-        Stored::written(key.local(), value, self.origin_of(written.properties), written.revision)
+        Stored::written(key.relative(), value, self.origin_of(written.properties), written.revision)
     }
 
     /// Moves `stored` on to the state that its save left.

@@ -11,6 +11,7 @@ use super::{Batch, Flaw, Job, Scan, Summary};
 use crate::client::Datastore;
 use crate::error::{Error, Result};
 use crate::model::{Entity, Key, Record, Stored};
+use crate::wire::key::Tie;
 use crate::wire::time::Micros;
 
 const EXAMPLES: usize = 5;
@@ -130,8 +131,9 @@ impl Findings {
     /// Adds a row that was read through `db`, for a report to the user of `home`.
     fn inspect<T: Entity>(&mut self, row: Result<Stored<T>>, db: &Datastore, home: &Datastore) {
         let example = |mut key: Key<Record>| {
-            let is_elsewhere = db.namespace_name() != home.namespace_name();
-            key.raw.home = is_elsewhere.then(|| db.partition().clone());
+            if db.namespace_name() != home.namespace_name() {
+                key.raw.tie_to(db.partition().clone(), Tie::Absolute);
+            }
             key
         };
         let now = Micros::of(db.clock().now());

@@ -149,7 +149,7 @@ impl JobContext {
     /// `None` for a namespace that no call can use: the service's own, and the default one for a
     /// client that requires another.
     fn enter(&self, namespace: &str) -> Option<Datastore> {
-        self.db.namespace(namespace).ok()
+        self.db.listed_namespace(namespace).ok()
     }
 }
 

@@ -19,7 +19,7 @@ pub(super) async fn cuts(db: &Datastore, kind: &str, tasks: u32) -> Result<Vec<K
     sample.sort_unstable();
     let longest = sample.iter().map(|key| key.raw.len_in(db.partition()) + 64).max();
     let ranges = ranges.min(sample.len() + 1).min(MAX_BYTES / longest.unwrap_or(1));
-    let cut = |at: usize| sample.get(at * (sample.len() + 1) / ranges - 1).cloned();
+    let cut = |at: usize| sample.get(at * (sample.len() + 1) / ranges - 1).map(Key::relative);
     Ok((1..ranges).filter_map(cut).collect())
 }
 
@@ -40,7 +40,10 @@ pub(super) fn range<T: Entity, R: Row<Entity = T>>(
     cuts: &[Key<Record>],
     index: usize,
 ) -> Result<Query<T, R>> {
-    let cut = |at: Option<usize>| at.and_then(|at| cuts.get(at)).map(Key::cast::<T>).transpose();
+    // The cuts of every namespace are stored in that of the job's handle.
+    let cut = |at: Option<usize>| {
+        at.and_then(|at| cuts.get(at)).map(|cut| cut.relative().cast::<T>()).transpose()
+    };
     let from = cut(index.checked_sub(1))?;
     let to = cut(Some(index))?;
     let key = Field::key();

@@ -204,7 +204,8 @@ impl Sweeper<'_> {
         let entries =
             self.entries::<T>(db, &[prefix, after].concat(), &[prefix, until].concat())?;
         let in_order = entries.clone().order(Record::field(&self.property).asc());
-        let page = context.with_retries(|| in_order.page(context.next_batch_size(), None)).await?;
+        let page =
+            context.with_retries(|| in_order.bounded_page(context.next_batch_size(), None)).await?;
         let rows = page.items.len();
         let has_more = page.next.is_some();
         if !run.is_counted {

@@ -144,7 +144,10 @@ pub(crate) fn scope_prefix(
         Data::Geo(_) | Data::Entity(_) | Data::Array(_) | Data::Unknown => return Ok(None),
         Data::Key(key) => {
             let key = RawKey::decode(key, partition, false)?;
-            let home = key.home.iter().flat_map(|it| [&it.project, &it.database, &it.namespace]);
+            let home = key
+                .absolute_home()
+                .into_iter()
+                .flat_map(|it| [&it.project, &it.database, &it.namespace]);
             let path = key.digest();
             hash::digest([b"key", &path[..]].into_iter().chain(home.map(String::as_bytes)))
         }

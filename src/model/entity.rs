@@ -64,6 +64,9 @@ type Validate<T> = fn(&T) -> Result<(), Box<dyn StdError + Send + Sync>>;
 pub struct Schema<T> {
     pub shared: bool,
     pub secret: bool,
+    pub is_root: bool,
+    /// For each parent, its `is_path_of`.
+    pub parents: &'static [fn(&[&str]) -> bool],
     pub companions: &'static [Companion<'static>],
     /// The field that says when the entity expires.
     pub expires: Option<&'static FieldInfo>,
@@ -80,6 +83,8 @@ impl<T> Schema<T> {
     pub(crate) const PLAIN: Self = Self {
         shared: false,
         secret: false,
+        is_root: true,
+        parents: &[],
         companions: &[],
         expires: None,
         variant_expires: None,

@@ -17,6 +17,8 @@ pub struct Form {
     pub(crate) variants: Option<&'static Variants>,
     /// Set for a struct or an enum with data. It is a function, since a type can hold itself.
     pub(crate) fields: Option<fn() -> &'static [FieldInfo]>,
+    /// Set for a key: whether its model's keys are secret. A model can hold its own keys.
+    secret_key: Option<fn() -> bool>,
     /// Whether the stored bytes sort unlike the values.
     is_opaque: bool,
     /// Whether indexing it indexes timestamps that no attribute of their own asked for.
@@ -47,6 +49,7 @@ impl Form {
             nullable: false,
             variants: None,
             fields: None,
+            secret_key: None,
             is_opaque: false,
             holds_time: matches!(base, Base::Time),
             holds_unshared: false,
@@ -106,6 +109,14 @@ impl Form {
 
     pub(crate) const fn is_embedded(self) -> bool {
         matches!(self.base, Base::Embedded)
+    }
+
+    pub(crate) const fn of_key(is_secret: fn() -> bool) -> Self {
+        Self { secret_key: Some(is_secret), ..Self::of(Base::Other) }
+    }
+
+    pub(crate) fn is_secret_key(self) -> bool {
+        self.secret_key.is_some_and(|is_secret| is_secret())
     }
 
     pub(crate) const fn is_shared(self) -> bool {

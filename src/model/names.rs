@@ -133,6 +133,11 @@ pub(crate) fn database(name: &str) -> Check {
          not end in `-` and is not a UUID")
 }
 
+/// As much of a property's name as an error may show. A map's key can be of any length.
+pub(crate) fn clipped(name: &[u8]) -> &[u8] {
+    name.get(..MAX_BYTES).unwrap_or(name)
+}
+
 /// Turns a check into the error that a constructor returns. It never quotes the name, which may
 /// be a secret.
 pub(crate) fn require(check: Check) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::error::Error as StdError;
 use std::fmt;
 
-use super::{Form, ValueReader, ValueWriter};
+use super::{Form, ValueReader, ValueWriter, names};
 use crate::error::{Error, ErrorKind};
 use crate::wire::key::RawKey;
 use crate::wire::protobuf::Malformed;
@@ -73,18 +73,25 @@ pub struct ValueError(Box<PathAndReason>);
 struct PathAndReason {
     path: String,
     reason: Box<dyn StdError + Send + Sync>,
+    /// Set if it is not the kind that a failed read or write usually has.
+    kind: Option<ErrorKind>,
 }
 
 impl ValueError {
     /// An error from a message, or from another error.
     pub fn custom(reason: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
-        Self(Box::new(PathAndReason { path: String::new(), reason: reason.into() }))
+        Self(Box::new(PathAndReason { path: String::new(), reason: reason.into(), kind: None }))
+    }
+
+    pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {
+        self.0.kind = Some(kind);
+        self
     }
 
     /// Puts a property's name in front of the path.
     #[cold]
     pub(crate) fn in_property(self, name: &[u8]) -> Self {
-        self.below(&String::from_utf8_lossy(name))
+        self.below(&String::from_utf8_lossy(names::clipped(name)))
     }
 
     #[cold]
@@ -106,7 +113,7 @@ impl ValueError {
 
     #[cold]
     pub(crate) fn into_keyless_error(self, kind: ErrorKind) -> Error {
-        let error = Error::new(kind, self.to_string());
+        let error = Error::new(self.0.kind.unwrap_or(kind), self.to_string());
         if self.0.path.is_empty() { error } else { error.with_property(self.0.path) }
     }
 }

@@ -83,11 +83,12 @@ impl<T: Entity> Stored<T> {
     /// Like `decode`, without a copy. So it keeps alive the whole buffer that `entity` is a slice
     /// of.
     pub(crate) fn decode_kept(
-        key: Key<T>,
+        mut key: Key<T>,
         entity: Bytes,
         revision: Revision,
         partition: &Arc<Partition>,
     ) -> Result<Self> {
+        key.raw.guard(partition);
         let mut value = T::read_fields(ReadContext::new(partition).entity(&entity))
             .map_err(|error| error.into_error(ErrorKind::Decode, &key.raw))?;
         if let Some(after_read) = T::SCHEMA.after_read {
@@ -98,7 +99,8 @@ impl<T: Entity> Stored<T> {
     }
 
     /// The state after `entity`, the encoding of `value`, was written.
-    pub(crate) fn written(key: Key<T>, value: T, origin: Origin, revision: Revision) -> Self {
+    pub(crate) fn written(mut key: Key<T>, value: T, origin: Origin, revision: Revision) -> Self {
+        key.raw.guard(&origin.partition);
         let mut stored = Self::new(key, value, origin, revision);
         stored.show_written();
         stored

@@ -9,6 +9,7 @@ pub(crate) mod path;
 pub(crate) mod plan;
 pub(crate) mod prefix;
 pub(crate) mod row;
+mod secrecy;
 pub(crate) mod sort_key;
 pub(crate) mod token;
 mod transform;

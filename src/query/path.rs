@@ -258,7 +258,7 @@ fn read_field(
     visit: &mut dyn FnMut(Raw<'_>) -> Result<bool, ValueError>,
 ) -> Result<bool, ValueError> {
     let nowhere = Partition::default();
-    let reading = ReadContext::new(&nowhere);
+    let reading = ReadContext::detached();
     let reader = reading.entity(entity);
     if let Some(only_in) = &info.only_in
         && !reader.tag(only_in.tag, only_in.variants).is_ok_and(|it| only_in.owners.contains(&it))

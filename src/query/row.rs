@@ -45,7 +45,9 @@ impl RawRow<'_> {
     #[inline]
     fn key<T: Entity>(&self) -> Result<Key<T>> {
         let key = raw::key_of(self.entity)?.ok_or(Malformed)?;
-        Ok(Key::from_raw(RawKey::decode(key, self.partition, false)?))
+        let mut key = RawKey::decode(key, self.partition, false)?;
+        key.guard(self.partition);
+        Ok(Key::from_raw(key))
     }
 }
 

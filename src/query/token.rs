@@ -3,12 +3,15 @@
 use std::fmt;
 use std::str::FromStr;
 
+use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
+use aws_lc_rs::error::Unspecified;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use bytes::Bytes;
 use prost::Message;
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::model::key::text::as_written;
 use crate::wire::hash;
 
 const CHECKSUM_BYTES: usize = 8;
@@ -38,7 +41,8 @@ impl<R> Page<R> {
 
 /// A position in one query's rows, in one namespace. Its text form is safe in a URL.
 ///
-/// It is checked, not encrypted: whoever decodes it can see the last row's key and sort values.
+/// Whoever decodes it can see the last row's key and sort values, unless the client has a
+/// [`page_token_key`](crate::Builder::page_token_key).
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct PageToken(Vec<u8>);
 
@@ -67,22 +71,63 @@ pub(crate) fn invalid_token() -> Error {
     )
 }
 
-impl PageToken {
-    pub(crate) fn new(fingerprint: &[u8], position: &Position) -> Self {
-        Self::sealed(fingerprint, position.encode_to_vec())
+/// What protects the position in a token, and ties it to the fingerprint of one query.
+pub(crate) enum TokenSeal {
+    /// It catches damage and mix-ups, and hides nothing.
+    Checksum,
+    /// A token is a random nonce and the encrypted position. The other keys only open.
+    Encrypted { key: [u8; 32], other_keys: Vec<[u8; 32]> },
+}
+
+fn cipher(key: &[u8; 32]) -> Result<RandomizedNonceKey, Unspecified> {
+    RandomizedNonceKey::new(&AES_256_GCM_SIV, key)
+}
+
+impl TokenSeal {
+    pub fn seal(&self, fingerprint: &[u8], position: &Position) -> Result<PageToken> {
+        self.seal_bytes(fingerprint, position.encode_to_vec())
     }
 
-    pub(crate) fn sealed(fingerprint: &[u8], mut bytes: Vec<u8>) -> Self {
-        bytes.extend(checksum(fingerprint, &bytes));
-        Self(bytes)
-    }
-
-    pub(crate) fn open(&self, fingerprint: &[u8]) -> Result<Position> {
-        match self.0.split_last_chunk::<CHECKSUM_BYTES>() {
-            Some((position, found)) if *found == *checksum(fingerprint, position) => {
-                Position::decode(position).map_err(|_| invalid_token())
+    pub fn seal_bytes(&self, fingerprint: &[u8], mut bytes: Vec<u8>) -> Result<PageToken> {
+        match self {
+            Self::Checksum => bytes.extend(checksum(fingerprint, &bytes)),
+            Self::Encrypted { key, .. } => {
+                let nonce = cipher(key)
+                    .and_then(|cipher| {
+                        cipher.seal_in_place_append_tag(Aad::from(fingerprint), &mut bytes)
+                    })
+                    .map_err(|_| {
+                        Error::new(ErrorKind::Internal, "a page token could not be encrypted")
+                    })?;
+                bytes.splice(..0, *nonce.as_ref());
             }
-            _ => Err(invalid_token()),
+        }
+        Ok(PageToken(bytes))
+    }
+
+    pub fn open(&self, fingerprint: &[u8], token: &PageToken) -> Result<Position> {
+        let position = self.open_bytes(fingerprint, &token.0).ok_or_else(invalid_token)?;
+        Position::decode(&*position).map_err(|_| invalid_token())
+    }
+
+    fn open_bytes(&self, fingerprint: &[u8], token: &[u8]) -> Option<Vec<u8>> {
+        match self {
+            Self::Checksum => {
+                let (position, found) = token.split_last_chunk::<CHECKSUM_BYTES>()?;
+                (*found == *checksum(fingerprint, position)).then(|| position.to_vec())
+            }
+            Self::Encrypted { key, other_keys } => {
+                let (nonce, encrypted) = token.split_first_chunk::<NONCE_LEN>()?;
+                [key].into_iter().chain(other_keys).find_map(|key| {
+                    let mut bytes = encrypted.to_vec();
+                    let position = cipher(key).ok()?.open_in_place(
+                        Nonce::from(nonce),
+                        Aad::from(fingerprint),
+                        &mut bytes,
+                    );
+                    position.ok().map(|position| position.to_vec())
+                })
+            }
         }
     }
 }
@@ -100,7 +145,7 @@ impl FromStr for PageToken {
         if text.len() > MAX_TEXT {
             return Err(invalid_token());
         }
-        match URL_SAFE_NO_PAD.decode(text) {
+        match URL_SAFE_NO_PAD.decode(as_written(text).trim_end_matches('=')) {
             Ok(bytes) if bytes.len() > CHECKSUM_BYTES => Ok(Self(bytes)),
             _ => Err(invalid_token()),
         }

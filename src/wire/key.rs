@@ -124,12 +124,26 @@ pub(crate) fn elements(path: &[u8]) -> impl Iterator<Item = Element<'_>> {
     Fields(path).repeated(ELEMENT).filter_map(|element| Element::parse(element.ok()?).ok())
 }
 
+/// What it means that a key has a partition.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Tie {
+    /// It was read or created there, and cannot be used or stored elsewhere. In all else it is a
+    /// relative key.
+    Guard,
+    /// A key string named it. That is a guard too, but the key's text keeps it.
+    Text,
+    /// It is a reference to there, which can be stored anywhere and followed.
+    Absolute,
+}
+
 /// A complete key, whose path has one element or more.
 #[derive(Clone)]
 pub(crate) struct RawKey {
     path: Arc<[u8]>,
-    /// The partition that the key points to, if that is not the handle's.
-    pub home: Option<Arc<Partition>>,
+    /// `None` for a key that is relative to whichever handle uses it.
+    home: Option<Arc<Partition>>,
+    /// It says nothing without a `home`. The two are apart so that a key is four words.
+    tie: Tie,
     /// Whether its names and IDs must stay out of `Debug` and errors.
     pub secret: bool,
 }
@@ -143,14 +157,44 @@ impl RawKey {
         Self {
             path: path.into(),
             home: parent.and_then(|parent| parent.home.clone()),
+            tie: parent.map_or(Tie::Guard, |parent| parent.tie),
             secret: parent.is_some_and(|parent| parent.secret),
         }
     }
 
-    /// Reads a `Key` message, relative to `handle`.
+    /// Reads a `Key` message. It is relative if it is in `handle`, and absolute otherwise.
     pub fn decode(key: &[u8], handle: &Partition, secret: bool) -> Result<Self, Malformed> {
         let (partition, path) = split(key)?;
-        Ok(Self { path: Arc::from(&*path), home: handle.elsewhere(partition)?, secret })
+        let home = handle.elsewhere(partition)?;
+        Ok(Self { path: Arc::from(&*path), home, tie: Tie::Absolute, secret })
+    }
+
+    pub fn home(&self) -> Option<(&Partition, Tie)> {
+        Some((self.home.as_deref()?, self.tie))
+    }
+
+    /// The partition that is a part of its text, if one is.
+    pub fn points_to(&self) -> Option<&Partition> {
+        self.home.as_deref().filter(|_| self.tie != Tie::Guard)
+    }
+
+    /// The partition that is a part of its identity, if one is.
+    pub fn absolute_home(&self) -> Option<&Partition> {
+        self.home.as_deref().filter(|_| self.tie == Tie::Absolute)
+    }
+
+    #[inline]
+    pub fn tie_to(&mut self, partition: Arc<Partition>, tie: Tie) {
+        self.home = Some(partition);
+        self.tie = tie;
+    }
+
+    /// Makes a relative key remember that it was read or created in `partition`.
+    #[inline]
+    pub fn guard(&mut self, partition: &Arc<Partition>) {
+        if self.home.is_none() {
+            self.tie_to(partition.clone(), Tie::Guard);
+        }
     }
 
     /// The `path` fields of its `Key` message.
@@ -171,7 +215,7 @@ impl RawKey {
     pub fn parent(&self) -> Option<Self> {
         let above = self.path.len().checked_sub(bytes_len(ELEMENT, self.last().len()))?;
         let path = self.path.get(..above).filter(|path| !path.is_empty())?;
-        Some(Self { path: path.into(), home: self.home.clone(), secret: self.secret })
+        Some(Self { path: path.into(), home: self.home.clone(), ..*self })
     }
 
     /// The size of the `Key` message that [`put_in`](Self::put_in) writes.
@@ -198,7 +242,7 @@ impl RawKey {
     /// The same path, relative to the handle. For a key that has passed `require_usable`.
     #[inline]
     pub fn local(&self) -> Self {
-        Self { path: self.path.clone(), home: None, secret: self.secret }
+        Self { path: self.path.clone(), home: None, ..*self }
     }
 
     /// The `Key` message for a reference, which may point away from `handle`.
@@ -213,11 +257,24 @@ impl RawKey {
     /// Refuses a key that `handle` cannot address.
     #[inline]
     pub fn require_usable(&self, handle: &Partition) -> Result<()> {
-        if let Some(home) = &self.home {
-            handle.require_same(home, format_args!("the key {self:?}"))?;
+        if let Some(home) = self.home.as_deref().filter(|home| !handle.is_same(home)) {
+            return Err(self.wrong_partition(home, handle));
         }
         // No path this short can break a limit.
         if self.path.len() < 7 * MAX_ELEMENTS { Ok(()) } else { self.require_small(handle) }
+    }
+
+    #[cold]
+    fn wrong_partition(&self, home: &Partition, handle: &Partition) -> Error {
+        let remedy = match self.tie {
+            Tie::Guard => ": to mean the entity with that path here, use `relative()`",
+            Tie::Text => "",
+            Tie::Absolute => ": to go there, use `follow`",
+        };
+        let key = self.local();
+        let message =
+            format!("the key {key:?} belongs to {home}, but this handle is for {handle}{remedy}");
+        Error::new(ErrorKind::WrongPartition, message)
     }
 
     fn require_small(&self, handle: &Partition) -> Result<()> {
@@ -256,7 +313,7 @@ pub(crate) fn storage_size(namespace: &str, path: &[u8]) -> usize {
 
 impl PartialEq for RawKey {
     fn eq(&self, other: &Self) -> bool {
-        self.path == other.path && self.home == other.home
+        self.path == other.path && self.absolute_home() == other.absolute_home()
     }
 }
 
@@ -270,7 +327,9 @@ impl Hash for RawKey {
 
 impl Ord for RawKey {
     fn cmp(&self, other: &Self) -> Ordering {
-        self.home.cmp(&other.home).then_with(|| self.elements().cmp(other.elements()))
+        self.absolute_home()
+            .cmp(&other.absolute_home())
+            .then_with(|| self.elements().cmp(other.elements()))
     }
 }
 
@@ -290,6 +349,6 @@ impl fmt::Debug for RawKey {
                 Id::Name(name) => write!(f, "({name:?})")?,
             }
         }
-        self.home.as_ref().map_or(Ok(()), |home| write!(f, " in {home}"))
+        self.points_to().map_or(Ok(()), |home| write!(f, " in {home}"))
     }
 }

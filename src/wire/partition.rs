@@ -77,9 +77,15 @@ impl Partition {
         }
     }
 
+    /// Whether `other` is this partition, for a handle on this one.
+    #[inline]
+    pub fn is_same(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other) || other.encoded == self.encoded || other.seen_from(self) == *self
+    }
+
     /// Refuses something that belongs to `other`, unless that is this partition.
     pub fn require_same(&self, other: &Self, what: impl fmt::Display) -> Result<()> {
-        if other == self || other.seen_from(self) == *self {
+        if self.is_same(other) {
             return Ok(());
         }
         let message = format!("{what} belongs to {other}, but this handle is for {self}");

@@ -28,7 +28,8 @@ const NOTES: u32 = 100;
 const ALIAS: u32 = 101;
 const TYPE_TAG: u32 = 102;
 /// The notes of a value from a `rest` field, encoded. They come last, after the value as it was read.
-const UNDECLARED_NOTE: [u8; 3] = [(NOTES << 3) as u8 | 0x80, (NOTES >> 4) as u8, note::UNDECLARED];
+const UNDECLARED_NOTE: [u8; 3] =
+    [(NOTES << 3) as u8 | 0x80, (NOTES >> 4) as u8, note::UNDECLARED as u8];
 
 /// The `meaning` numbers that change how a value is read or written.
 pub(crate) mod meaning {
@@ -45,21 +46,25 @@ pub(crate) mod meaning {
 /// The bits that tell the merge what the model knows of a value, beyond its wire form.
 pub(crate) mod note {
     /// The field says `unindexed` or `sharded`, as opposed to saying nothing.
-    pub const UNINDEXED: u8 = 1;
+    pub const UNINDEXED: u16 = 1;
     /// The field holds embedded entities, so it may be stored under dotted names.
-    pub const EMBEDDED: u8 = 2;
+    pub const EMBEDDED: u16 = 2;
     /// The field holds a list of embedded entities.
-    pub const LIST: u8 = 4;
+    pub const LIST: u16 = 4;
     /// The field asks for dotted names.
-    pub const DOTTED: u8 = 8;
+    pub const DOTTED: u16 = 8;
     /// The name is allowed only if it is stored already.
-    pub const LEGACY_NAME: u8 = 16;
+    pub const LEGACY_NAME: u16 = 16;
     /// It is a key whose names stay out of `Debug`.
-    pub const SECRET: u8 = 32;
+    pub const SECRET: u16 = 32;
     /// It comes from a `rest` field, and is to be written as it is.
-    pub const UNDECLARED: u8 = 64;
+    pub const UNDECLARED: u16 = 64;
     /// It is the text of a `Json` value, perhaps compressed.
-    pub const JSON: u8 = 128;
+    pub const JSON: u16 = 128;
+    /// It is a key that was read or created in its partition.
+    pub const GUARDED: u16 = 256;
+    /// It is a key whose partition a key string named.
+    pub const FROM_TEXT: u16 = 512;
 }
 
 /// A value's content. Messages inside it are still encoded.
@@ -157,7 +162,7 @@ impl Flags {
 pub(crate) struct Raw<'a> {
     pub data: Data<'a>,
     pub flags: Flags,
-    pub notes: u8,
+    pub notes: u16,
     pub bytes: &'a [u8],
 }
 
@@ -180,7 +185,7 @@ impl<'a> Raw<'a> {
                 (ENTITY, Payload::Bytes(bytes)) => raw.data = Data::Entity(bytes),
                 (ARRAY, Payload::Bytes(bytes)) => raw.data = Data::Array(bytes),
                 (MEANING, Payload::Varint(meaning)) => raw.flags.meaning = meaning as i32,
-                (NOTES, Payload::Varint(notes)) => raw.notes = notes as u8,
+                (NOTES, Payload::Varint(notes)) => raw.notes = notes as u16,
                 _ => {}
             }
         }
@@ -433,7 +438,7 @@ impl Container {
     }
 }
 
-pub(crate) fn encode_notes(notes: u8, aliases: &[&str], type_tag: Option<u64>) -> Vec<u8> {
+pub(crate) fn encode_notes(notes: u16, aliases: &[&str], type_tag: Option<u64>) -> Vec<u8> {
     let mut out = Vec::new();
     if let Some(tag) = type_tag {
         out.put_number(TYPE_TAG, tag);

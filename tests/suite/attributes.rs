@@ -4,7 +4,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use typed_datastore::jobs::Flaw;
 use typed_datastore::memory::{Code, Fault};
-use typed_datastore::{Clock, Entity, ErrorKind, Key, KeyId, Property, Record, Rpc, Value, key};
+use typed_datastore::{
+    Clock, Entity, ErrorKind, Key, KeyId, Kind, Property, Record, Rpc, Value, key,
+};
 
 use crate::existing_data::*;
 
@@ -267,7 +269,7 @@ async fn a_read_only_handle_sends_no_write() {
     let mut stored = writer.insert(&key, value.clone()).await.unwrap();
     let commits = engine.count(Rpc::Commit);
 
-    let db = writer.read_only().namespace("").unwrap().exactly_once();
+    let db = writer.read_only().default_namespace().unwrap().exactly_once();
     let kinds = [
         kind_of(db.create(value.clone()).await),
         kind_of(db.create_all([value.clone()]).await),
@@ -291,21 +293,30 @@ const SECRET: &str = "hunter2";
 
 #[derive(Entity, Debug, Clone)]
 #[datastore(secret_key)]
-struct Session {
+struct Credential {
     text: String,
 }
 
 #[derive(Entity, Debug, Clone)]
-#[datastore(parent = Session)]
+#[datastore(parent = Credential)]
 struct Visit {
-    session: Key<Session>,
+    session: Key<Credential>,
 }
+
+#[derive(Entity)]
+#[datastore(secret_key)]
+struct NeverUsed {}
+
+#[derive(Entity, Debug)]
+#[datastore(kind = "Credential")]
+struct Unmarked {}
 
 #[tokio::test]
 async fn a_secret_key_is_in_no_error_and_no_debug_output() {
     let fixture = Fixture::new().await;
-    let (db, key) = (&fixture.db, Key::<Session>::from_name(SECRET).unwrap());
-    let (session, huge) = (Session { text: "".into() }, Session { text: "x".repeat(1 << 20) });
+    let (db, key) = (&fixture.db, Key::<Credential>::from_name(SECRET).unwrap());
+    let (session, huge) =
+        (Credential { text: "".into() }, Credential { text: "x".repeat(1 << 20) });
     let child: Key<Visit> = key.child(KeyId::from_id(1).unwrap());
     let mut stale = db.insert(&key, session.clone()).await.unwrap();
     db.update(&key, |it| it.text.push('!')).await.unwrap();
@@ -316,12 +327,19 @@ async fn a_secret_key_is_in_no_error_and_no_debug_output() {
 
     let shown = [
         format!("{:?}", (&key, key.untyped(), key.key_id(), &stale, &record, Value::of(&key))),
-        format!("{:?}", (child.parent::<Session>(), Vec::from_iter(child.ancestors()))),
+        format!("{:?}", (child.parent::<Credential>(), Vec::from_iter(child.ancestors()))),
         format!("{:?}", db.commit(writes).await.unwrap()),
+        format!("{:?}", db.query::<Unmarked>().first().await.unwrap()),
         format!("{:?}", (db.get(&child).await.unwrap(), stale.read_as::<Record>())),
-        format!("{:?}", db.query::<Session>().keys().page(1, None).await.unwrap()),
-        format!("{:?}", db.query::<Visit>().ancestor(&key).page(1, None).await.unwrap()),
-        format!("{:?}", db.parse_key::<Session>(&link).unwrap()),
+        format!("{:?}", collect(db.query::<Credential>().keys().stream()).await),
+        format!("{:?}", collect(db.records(&Kind::new("Credential").unwrap()).stream()).await),
+        format!("{:?}", collect(db.records(&Kind::new("Visit").unwrap()).stream()).await),
+        format!(
+            "{:?}",
+            (link.parse::<Key<Record>>(), Kind::new("NeverUsed").unwrap().key(key.key_id()))
+        ),
+        format!("{:?}", db.query::<Visit>().ancestor(&key).first().await.unwrap()),
+        format!("{:?}", db.parse_key::<Credential>(&link).unwrap()),
     ];
     let mut errors = vec![
         db.insert(&key, session.clone()).await.unwrap_err(),
@@ -332,13 +350,13 @@ async fn a_secret_key_is_in_no_error_and_no_debug_output() {
         db.put(&key, &huge).await.unwrap_err(),
         tenant.save(&mut stale).await.unwrap_err(),
         tenant.update(&key, |_| {}).await.unwrap_err(),
-        tenant.get(&link.parse::<Key<Session>>().unwrap()).await.unwrap_err(),
-        tenant.parse_key::<Session>(&link).unwrap_err(),
+        tenant.get(&link.parse::<Key<Credential>>().unwrap()).await.unwrap_err(),
+        tenant.parse_key::<Credential>(&link).unwrap_err(),
         key.cast::<Visit>().unwrap_err(),
     ];
     fixture.put_raw(&key, [("text", int(1))]).await;
     errors.push(db.get(&key).await.unwrap_err());
-    errors.push(db.query::<Session>().first().await.unwrap_err());
+    errors.push(db.query::<Credential>().first().await.unwrap_err());
 
     let errors = errors.iter().map(|it| format!("{it} {it:?} {:?} {:?}", it.key(), it.outcomes()));
     for text in shown.into_iter().chain(errors) {
@@ -346,12 +364,67 @@ async fn a_secret_key_is_in_no_error_and_no_debug_output() {
     }
 }
 
+#[cfg(feature = "serde")]
+#[tokio::test]
+async fn no_error_quotes_a_stored_value() {
+    use std::collections::BTreeMap;
+
+    use typed_datastore::{Compressed, Json};
+
+    #[derive(Entity)]
+    struct One<V> {
+        v: V,
+    }
+    #[derive(Property, serde::Serialize, serde::Deserialize)]
+    enum Level {
+        Low,
+    }
+    #[derive(serde::Serialize, serde::Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Strict {}
+
+    async fn error_of<V: Property + Send + Sync + 'static>(stored: pb::Value) -> String {
+        let error = Existing::<One<V>>::new([("v", stored)]).await.read().await.err().unwrap();
+        assert_eq!(
+            (error.kind(), error.property().map(|it| &it[..1])),
+            (ErrorKind::Decode, Some("v"))
+        );
+        format!("{error:?}")
+    }
+    let quoted = format!("{SECRET:?}");
+    let huge = meaning(22, zlib(format!("\"{}\"", SECRET.repeat(3 << 20)).as_bytes()));
+    let other_kind = Fixture::new().await.raw_key(&Kind::new(SECRET).unwrap().key(KeyId::random()));
+    let messages = [
+        error_of::<Level>(text(SECRET)).await,
+        error_of::<Payment>(entity([("via", text(SECRET))])).await,
+        error_of::<uuid::Uuid>(text(&format!("{SECRET}§"))).await,
+        error_of::<Key<User>>(value(ValueType::KeyValue(other_kind))).await,
+        error_of::<Json<i64>>(blob(quoted.clone())).await,
+        error_of::<Json<Level>>(blob(quoted.clone())).await,
+        error_of::<Json<Strict>>(blob(format!("{{{quoted}:1}}"))).await,
+        error_of::<Compressed<Json<i64>>>(huge).await,
+    ];
+    for message in messages {
+        assert!(
+            !message.contains(SECRET) && !message.contains("`h`") && message.len() < 200,
+            "{message:.200}"
+        );
+    }
+
+    let long_name = "x".repeat(1 << 20);
+    let errors = [
+        Record::new().set(&long_name, 1).unwrap_err(),
+        db().await.create(One { v: BTreeMap::from([(long_name, 1)]) }).await.err().unwrap(),
+    ];
+    assert!(errors.iter().all(|error| error.to_string().len() < 2000));
+}
+
 /// The service quotes keys in its messages, and one request serves many callers.
 #[tokio::test(start_paused = true)]
 async fn the_services_words_are_withheld_from_all_who_shared_a_request_with_a_secret() {
     let (engine, db) = embedded();
-    let (secret, plain) = (key!(Session, "hunter2"), key!(User, 1));
-    let session = Session { text: "".into() };
+    let (secret, plain) = (key!(Credential, "hunter2"), key!(User, 1));
+    let session = Credential { text: "".into() };
     for rpc in [Rpc::Lookup, Rpc::Commit, Rpc::RunQuery] {
         engine.inject_times(rpc, Fault::FailBefore(Code::PermissionDenied), 10);
     }
@@ -359,7 +432,7 @@ async fn the_services_words_are_withheld_from_all_who_shared_a_request_with_a_se
     assert_eq!(engine.count(Rpc::Lookup), 1);
     let c = db.put(&secret, &session).await;
     let d = db.transaction(async |tx| tx.put(&secret, &session)).await;
-    let e = db.query::<Session>().first().await;
+    let e = db.query::<Credential>().first().await;
     for error in [a.err(), b.err(), c.err(), d.err(), e.err()].map(Option::unwrap) {
         assert!(error.to_string().contains("withheld"), "{error}");
     }
@@ -392,6 +465,14 @@ async fn stored_values_and_pages_go_straight_into_json() {
     let back: (Key<Shop>, Version, PageToken, GeoPoint) = from_value(json!(sent)).unwrap();
     assert_eq!(back, sent);
     assert!(from_value::<Key<User>>(json!(twin)).is_err());
+
+    #[derive(Entity, serde::Serialize)]
+    #[datastore(secret_key)]
+    struct Invitation {
+        seats: i64,
+    }
+    let invitation = db.insert(&key!(Invitation, "hunter2"), Invitation { seats: 2 }).await;
+    assert_eq!(to_value(invitation.unwrap()).unwrap(), json!({ "seats": 2 }));
 
     #[derive(Entity, serde::Serialize)]
     struct Clash {

@@ -25,8 +25,8 @@ async fn only_a_database_that_is_known_to_be_empty_is_accepted() {
     assert!(refusal(&db).await.unwrap().contains("cannot be read"));
     assert_eq!(engine.count(Rpc::Commit), 0);
 
-    for namespace in ["", "tenant"] {
-        put(&db.namespace(namespace).unwrap(), 0, 1).await.unwrap();
+    for namespace in [db.default_namespace(), db.namespace("tenant")] {
+        put(&namespace.unwrap(), 0, 1).await.unwrap();
         assert!(refusal(&db).await.unwrap().contains("not empty"));
         delete_everything(&db).await.unwrap();
         assert_eq!(refusal(&db).await, None);

@@ -28,7 +28,8 @@ fn the_key() -> Key<B> {
 }
 
 fn handle(project: &str, namespace: &str) -> Datastore {
-    Datastore::builder(project).in_memory(&Engine::new()).unwrap().namespace(namespace).unwrap()
+    let db = Datastore::builder(project).in_memory(&Engine::new()).unwrap();
+    if namespace.is_empty() { db } else { db.namespace(namespace).unwrap() }
 }
 
 #[test]
@@ -89,9 +90,59 @@ async fn another_tenants_string_is_refused_however_it_is_parsed() {
 async fn a_parsed_key_works_on_the_handle_that_it_names() {
     let db = db().await.namespace("ns").unwrap();
     let parsed: Key<B> = GO.parse().unwrap();
+    assert_eq!(parsed, the_key());
     db.put(&parsed, &B { link: Some(parsed.clone()) }).await.unwrap();
     let found = db.get(&parsed).await.unwrap().unwrap();
     assert_eq!((found.key(), &found.link), (&the_key(), &Some(the_key())));
+}
+
+#[test]
+fn a_string_is_read_as_urls_and_people_deliver_it() {
+    let db = handle("demo", "ns");
+    let decoded_java =
+        JAVA.replace('+', " ").replace("%0A", "\n").replace("%7B", "{").replace("%7D", "}");
+    let decoded_java = decoded_java.replace("%3A", ":").replace("%22", "\"");
+    let padded = [format!("{APP_ENGINE}%3D%3d"), format!("{NDB}%3D")];
+    for text in [OURS, APP_ENGINE, NDB, GO, JAVA, &decoded_java, &padded[0], &padded[1]] {
+        for (before, after) in [("", ""), (" ", " "), ("\t", "\r\n"), ("\u{a0}", "\n")] {
+            assert_eq!(
+                db.parse_key(&format!("{before}{text}{after}")).ok(),
+                Some(the_key()),
+                "{text}"
+            );
+        }
+    }
+    for text in [OURS, APP_ENGINE, GO, JAVA] {
+        assert_eq!(db.parse_key::<B>(&format!("%20{text}%0D%0A")).unwrap(), the_key());
+    }
+}
+
+#[test]
+fn the_ancestors_must_be_the_models() {
+    #[derive(Entity)]
+    #[datastore(parent = Self, parent = B)]
+    struct Tree {}
+    #[derive(Entity)]
+    #[datastore(shared)]
+    struct Theirs {}
+
+    fn accepts<T: Entity>(kinds: &[&str]) -> bool {
+        let mut kinds = kinds.iter().map(|kind| Kind::new(*kind).unwrap());
+        let id = || KeyId::from_name("admin").unwrap();
+        let root = kinds.next().unwrap().key(id());
+        let text = kinds.fold(root, |key, kind| kind.key_below(&key, id())).to_string();
+        let parsed = handle("demo", "").parse_key::<T>(&text);
+        #[cfg(feature = "serde")]
+        assert_eq!(serde_json::from_value::<Key<T>>(text.into()).is_ok(), parsed.is_ok());
+        parsed.inspect_err(|error| assert_eq!(error.kind(), ErrorKind::InvalidKey)).is_ok()
+    }
+    assert!(accepts::<A>(&["A"]) && !accepts::<A>(&["Junk", "A"]) && !accepts::<A>(&["A", "A"]));
+    assert!(
+        accepts::<B>(&["A", "B"]) && !accepts::<B>(&["B"]) && !accepts::<B>(&["Junk", "A", "B"])
+    );
+    assert!(accepts::<Tree>(&["Tree", "Tree"]) && accepts::<Tree>(&["A", "B", "Tree", "Tree"]));
+    assert!(!accepts::<Tree>(&["B", "Tree", "Tree"]));
+    assert!(accepts::<Theirs>(&["Junk", "Theirs"]) && accepts::<Record>(&["Junk", "A"]));
 }
 
 #[tokio::test]
@@ -122,7 +173,7 @@ fn a_bad_string_is_an_error_that_does_not_repeat_it() {
         let kind = Kind::new("B").unwrap();
         (1..levels).fold(kind.key(id.clone()), |key, _| kind.key_below(&key, id.clone()))
     };
-    assert!(nested(100, name("x")).to_string().parse::<Key<B>>().is_ok());
+    assert!(nested(100, name("x")).to_string().parse::<Key<Record>>().is_ok());
     let cases = [
         (String::new(), "no known format"),
         ("hunter2".into(), "no known format"),
@@ -139,6 +190,7 @@ fn a_bad_string_is_an_error_that_does_not_repeat_it() {
         (Kind::new("hunter2").unwrap().key(name("hunter2")).to_string(), "kind is not \"B\""),
         (nested(101, name("x")).to_string(), "100 levels"),
         (nested(5, name(&"x".repeat(1500))).to_string(), "6 KiB"),
+        (JAVA.replace("demo", &"hunter2".repeat(20)), "project or database is longer"),
         ("k".repeat(1 << 20), "longer"),
     ];
     for (text, reason) in cases {

@@ -27,6 +27,7 @@ mod layouts;
 mod manual;
 mod meaning;
 mod migration;
+mod page_tokens;
 mod paging;
 mod promises;
 mod queries;

@@ -141,7 +141,8 @@ pub async fn delete_everything(db: &Datastore) -> Result<()> {
 async fn every_kind(db: &Datastore) -> Result<Vec<(Datastore, Query<Record>)>> {
     let mut all = Vec::new();
     for namespace in db.namespaces().stream().try_collect::<Vec<_>>().await? {
-        let db = db.namespace(&namespace)?;
+        let db =
+            if namespace.is_empty() { db.default_namespace() } else { db.namespace(&namespace) }?;
         for kind in db.kinds().stream().try_collect::<Vec<_>>().await? {
             if !(kind.starts_with("__") && kind.ends_with("__")) {
                 all.push((db.clone(), db.records(&Kind::legacy(kind)?)));

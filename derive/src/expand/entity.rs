@@ -27,9 +27,7 @@ pub fn expand(target: &ImplTarget) -> TokenStream {
         /// A handle for each field, to filter and sort by.
         #visibility fn fields() -> <Self as __td::Entity>::Fields { <Self as __td::Entity>::fields() }
     });
-    // A model that can be its own parent is a root too, since the top of its tree has no parent.
-    let is_root = model.parents.is_empty() || model.parents.iter().any(|it| is_self(target, it));
-    let root = is_root.then(|| target.implement(quote!(__td::Root for), quote!()));
+    let root = is_root(target).then(|| target.implement(quote!(__td::Root for), quote!()));
     let parents =
         model.parents.iter().map(|it| target.implement(quote!(__td::ChildOf<#it> for), quote!()));
     let writable = (!model.shared).then(|| {
@@ -42,7 +40,14 @@ pub fn expand(target: &ImplTarget) -> TokenStream {
             },
         )
     });
-    quote!(#entity #inherent #root #(#parents)* #writable)
+    let secret = model.secret.then(|| quote!(__td::inventory::submit!(__td::SecretKind(#kind));));
+    quote!(#entity #inherent #root #(#parents)* #writable #secret)
+}
+
+/// A model that can be its own parent is a root too, since the top of its tree has no parent.
+fn is_root(target: &ImplTarget) -> bool {
+    let parents = &target.model.parents;
+    parents.is_empty() || parents.iter().any(|parent| is_self(target, parent))
 }
 
 fn is_self(target: &ImplTarget, parent: &TokenStream) -> bool {
@@ -55,6 +60,8 @@ fn schema(target: &ImplTarget) -> TokenStream {
     let model = target.model;
     let shared = model.shared;
     let secret = model.secret;
+    let is_root = is_root(target);
+    let all_parents = &model.parents;
     let parents = model.parents.iter().filter(|parent| !is_self(target, parent));
     let companions = target.fields.iter().flat_map(|field| companions(target, field));
     let expiring = target.fields.iter().find(|field| field.expires.is_some());
@@ -70,6 +77,8 @@ fn schema(target: &ImplTarget) -> TokenStream {
         __td::Schema {
             shared: #shared,
             secret: #secret #(|| <#parents as __td::Entity>::SCHEMA.secret)*,
+            is_root: #is_root,
+            parents: &[#(__td::is_path_of::<#all_parents>),*],
             companions: &[#(#companions),*],
             expires: #expires,
             variant_expires: #variant_expires,

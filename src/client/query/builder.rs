@@ -7,6 +7,7 @@ use super::cursor::Runner;
 use crate::client::Datastore;
 use crate::error::{Error, Result};
 use crate::model::form::rules;
+use crate::model::key::secret::is_secret_kind;
 use crate::model::{Entity, Key, Kind, Property, Record, Stored};
 use crate::query::field::require;
 use crate::query::index::Indexes;
@@ -185,7 +186,9 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
                  add `including_expired()`, or read whole entities",
             ));
         }
-        let secret = T::SCHEMA.secret || self.spec.ancestor.as_ref().is_some_and(|key| key.secret);
+        let secret = T::SCHEMA.secret
+            || is_secret_kind(&self.spec.kind)
+            || self.spec.ancestor.as_ref().is_some_and(|key| key.secret);
         Ok((Runner { db: self.db.clone(), secret }, self.plan(select)?))
     }
 }

@@ -17,7 +17,8 @@ use crate::wire::key::{Element, Id, RawKey};
 pub struct Name(String);
 
 impl Datastore {
-    /// The namespaces that hold any entity. The default one is `""`.
+    /// The namespaces that hold any entity. The default one is `""`, and is reached with
+    /// [`default_namespace`](Self::default_namespace).
     pub fn namespaces(&self) -> Query<Record, Name> {
         let root = std::sync::Arc::new(self.shared.service.root.clone());
         let db = self.with(|options| {

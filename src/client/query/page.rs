@@ -1,10 +1,12 @@
 //! Reads a page of a query.
 
+use bytes::Bytes;
+
 use super::Query;
 use super::reader::Reader;
 use crate::error::{Error, Result};
 use crate::model::Entity;
-use crate::query::token::Position;
+use crate::query::token::{Position, TokenSeal};
 use crate::query::{Page, PageToken, Row};
 use crate::rpc::call::Call;
 
@@ -12,25 +14,41 @@ const MAX_PAGE: usize = 10_000;
 /// About the most bytes in a page of a job, which holds one for each of its ranges.
 const JOB_PAGE_BYTES: usize = 4 << 20;
 
+/// Whom a page is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum PageFor {
+    /// Its token may leave the program.
+    Caller,
+    /// Its token goes no further than a checkpoint, which must outlast any key.
+    Job,
+}
+
+fn unencrypted_secret() -> Error {
+    Error::config(
+        "a page token of this query would show a secret key: give the builder a `page_token_key`, or use `stream`",
+    )
+}
+
 impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     /// Up to `size` rows (1 to 10,000), from the start or from where an earlier page's
     /// [`next`](Page::next) points.
     ///
     /// It reads one more row than that, to know whether any follows. A row that does not decode
-    /// fails the page; [`fallible`](Self::fallible) goes on past it.
+    /// fails the page; [`fallible`](Self::fallible) goes on past it. Where a token could show a
+    /// `secret_key`, the client needs a [`page_token_key`](crate::Builder::page_token_key).
     pub async fn page(&self, size: usize, token: Option<&PageToken>) -> Result<Page<R>> {
         let call = self.db.call("page", &self.spec.kind);
-        call.end(self.read_page(size, None, token, &call).await)
+        call.end(self.read_page(size, PageFor::Caller, token, &call).await)
     }
 
-    /// Like [`page`](Self::page), but it has fewer rows if they are large.
+    /// A page for a job. It has fewer rows if they are large, and its token is never encrypted.
     pub(crate) async fn bounded_page(
         &self,
         size: usize,
         token: Option<&PageToken>,
     ) -> Result<Page<R>> {
         let call = self.db.call("page", &self.spec.kind);
-        call.end(self.read_page(size, Some(JOB_PAGE_BYTES), token, &call).await)
+        call.end(self.read_page(size, PageFor::Job, token, &call).await)
     }
 
     /// The first row, if there is one.
@@ -49,13 +67,13 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     #[doc(hidden)]
     pub fn forge_token(&self, position: &[u8]) -> Result<PageToken> {
         let (_, plan) = self.runner(R::select())?;
-        Ok(PageToken::sealed(&plan.fingerprint(self.db.partition()), position.to_vec()))
+        self.db.token_seal().seal_bytes(&plan.fingerprint(self.db.partition()), position.to_vec())
     }
 
     async fn read_page(
         &self,
         size: usize,
-        max_bytes: Option<usize>,
+        page_for: PageFor,
         token: Option<&PageToken>,
         call: &Call,
     ) -> Result<Page<R>> {
@@ -65,15 +83,24 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
             )));
         }
         let (runner, plan) = self.runner(R::select())?;
+        let (seal, max_bytes) = match page_for {
+            PageFor::Caller => (self.db.token_seal(), None),
+            PageFor::Job => (&TokenSeal::Checksum, Some(JOB_PAGE_BYTES)),
+        };
+        let is_exposed = page_for == PageFor::Caller && matches!(seal, TokenSeal::Checksum);
+        if is_exposed && (runner.secret || self.spec.reads_secret_field(&R::select())) {
+            return Err(unencrypted_secret());
+        }
         let fingerprint = plan.fingerprint(self.db.partition());
         let mut position =
-            token.map(|token| token.open(&fingerprint)).transpose()?.unwrap_or_default();
+            token.map(|token| seal.open(&fingerprint, token)).transpose()?.unwrap_or_default();
         let mut reader = Reader::new::<T>((runner, plan), &position);
         if let Some(bytes) = max_bytes {
             reader = reader.within_bytes(bytes);
         }
         let mut items = Vec::new();
         let mut bytes = 0;
+        let mut last_entity = Bytes::new();
         let has_room =
             |rows: usize, bytes: usize| rows < size && max_bytes.is_none_or(|most| bytes < most);
         loop {
@@ -84,10 +111,16 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
             }
             for fetched in rows {
                 if !has_room(items.len(), bytes) {
-                    return Ok(Page { items, next: Some(PageToken::new(&fingerprint, &position)) });
+                    if is_exposed && self.spec.is_at_secret(&last_entity)? {
+                        return Err(unencrypted_secret());
+                    }
+                    return Ok(Page { items, next: Some(seal.seal(&fingerprint, &position)?) });
                 }
                 items.push(fetched.decode(reader.constants(), &self.db)?);
                 bytes += fetched.row.entity.len();
+                if !has_room(items.len(), bytes) {
+                    last_entity = fetched.row.entity.clone();
+                }
                 fetched.advance(&mut position)?;
             }
         }

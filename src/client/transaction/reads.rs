@@ -91,7 +91,7 @@ impl Transaction {
                 {
                     let revision = Revision { version, ..Revision::default() };
                     let mut stored =
-                        Stored::decode(key.local(), &entity, revision, db.partition())?;
+                        Stored::decode(key.relative(), &entity, revision, db.partition())?;
                     stored.awaited = Some(receiver);
                     Ok(Some(stored))
                 }

@@ -1,6 +1,7 @@
 //! Writes that wait for a commit.
 
 use std::fmt;
+use std::sync::Arc;
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
@@ -16,6 +17,7 @@ use crate::rpc::commit::check_size;
 use crate::rpc::mutation::{Condition, Mutation};
 use crate::rpc::session::View;
 use crate::wire::key::RawKey;
+use crate::wire::partition::Partition;
 
 /// Writes that are applied together or not at all.
 ///
@@ -45,12 +47,16 @@ pub struct Writes {
 
 /// The versions that a [`commit`](Datastore::commit) left.
 #[derive(Debug, Clone, Default)]
-pub struct Committed(foldhash::HashMap<RawKey, Version>);
+pub struct Committed {
+    partition: Arc<Partition>,
+    versions: foldhash::HashMap<RawKey, Version>,
+}
 
 impl Committed {
     /// The new version of an entity that was written.
     pub fn version<T>(&self, key: &Key<T>) -> Option<Version> {
-        self.0.get(&key.raw.local()).copied()
+        key.raw.require_usable(&self.partition).ok()?;
+        self.versions.get(&key.raw.local()).copied()
     }
 }
 
@@ -81,7 +87,7 @@ impl Datastore {
             let written = db.commit_atomic(&call, mutations).await?;
             let versions = written.into_iter().map(|written| written.revision.version);
             let versions = keys.into_iter().zip(versions).filter_map(|(key, it)| Some((key?, it)));
-            Ok(Committed(versions.collect()))
+            Ok(Committed { partition: db.partition().clone(), versions: versions.collect() })
         };
         call.end(committed.await)
     }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::mapping::{KeyPair, Side, has_one_kind, keep_secret};
+use super::mapping::{KeyPair, Side, has_one_kind};
 use super::state::MigrationState;
 use super::verify::FoundRecord;
 use super::{Mapping, Migration, Phase};
@@ -88,10 +88,7 @@ impl<M: Mapping> Migration<M> {
             // The end of the first scan cleared the estimate, so its rows are added again.
             context.tracker.expect((all.rows > 0).then_some(all.rows), 0);
             let name = scan_name(name, side);
-            let handle = |mut batch: Batch<Key<Record>>| {
-                batch.rows.iter_mut().for_each(keep_secret::<M>);
-                handle(batch)
-            };
+
             all.add(Scanner::new(context, &name, "migrate", self.keys(side)?).run(&handle).await?);
         }
         Ok(all)

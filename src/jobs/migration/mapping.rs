@@ -83,6 +83,8 @@ pub(super) fn has_one_kind<M: Mapping>() -> bool {
 
 impl<M: Mapping> Migration<M> {
     pub(super) fn pair_of_new(&self, new: &Key<M::New>) -> Result<KeyPair<M>> {
+        // The mapping builds its key anew, so that one knows nothing of where this is from.
+        new.raw.require_usable(self.db.partition())?;
         let old = self.mapping.old_key(new).ok_or_else(|| bad_key(new, "it has no old key"))?;
         if self.mapping.new_key(&old).as_ref() != Some(new) {
             return Err(bad_key(new, format!("its old key, {old:?}, does not map back to it")));
@@ -129,7 +131,9 @@ impl<M: Mapping> Migration<M> {
 
     /// An old entity as the application sees it.
     pub(super) fn row_of(&self, old: &Stored<M::Old>) -> Result<(Key<M::New>, M::New)> {
-        Ok((self.pair_of_old(old.key())?.new, self.value_of(old)?))
+        let mut key = self.pair_of_old(old.key())?.new;
+        key.raw.guard(self.db.partition());
+        Ok((key, self.value_of(old)?))
     }
 
     pub(super) fn value_of(&self, old: &Stored<M::Old>) -> Result<M::New> {
@@ -187,9 +191,4 @@ fn bad_key<T>(key: &Key<T>, reason: impl std::fmt::Display) -> Error {
 
 fn unconverted<T>(kind: ErrorKind, method: &str, reason: ConversionError, key: &Key<T>) -> Error {
     Error::new(kind, format!("`{method}` failed: {reason}")).with_key(&key.raw)
-}
-
-/// Marks a key that was read without its model, if either model keeps its keys out of errors.
-pub(super) fn keep_secret<M: Mapping>(key: &mut Key<Record>) {
-    key.raw.secret |= M::Old::SCHEMA.secret || M::New::SCHEMA.secret;
 }

@@ -1,6 +1,6 @@
 //! Changes of the phase and the cohort.
 
-use super::mapping::{Side, keep_secret};
+use super::mapping::Side;
 use super::state::{EVERYONE, MigrationState};
 use super::{Mapping, Migration, Phase};
 use crate::client::Query;
@@ -117,8 +117,7 @@ impl<M: Mapping> Migration<M> {
 
     async fn require_empty(&self, side: Side, reason: &str) -> Result<()> {
         let mut keys = self.keys(side)?.stream();
-        while let Some(mut key) = keys.try_next().await? {
-            keep_secret::<M>(&mut key);
+        while let Some(key) = keys.try_next().await? {
             if self.side_of(&key) == side {
                 return Err(Error::misuse(reason).with_key(&key.raw));
             }

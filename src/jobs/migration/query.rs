@@ -8,7 +8,7 @@ use super::{Mapping, Migration, Phase};
 use crate::client::Query;
 use crate::error::{Error, Result};
 use crate::model::{Entity, Key, Record, Stored};
-use crate::query::token::{Position, invalid_token};
+use crate::query::token::{Position, TokenSeal, invalid_token};
 use crate::query::{Page, PageToken};
 
 /// One question, put to each model; see [`Migration::query`].
@@ -136,7 +136,8 @@ impl<M: Mapping> MigrationQuery<M> {
         {
             return Err(mixed("a limit or `distinct`"));
         }
-        let token = token.map(|token| unwrap_token(side, token)).transpose()?;
+        let seal = self.migration.db.token_seal();
+        let token = token.map(|token| unwrap_token(seal, side, token)).transpose()?;
         let page = query.clone().fallible().page(size, token.as_ref()).await?;
         let is_own = |key: &Key<Record>| self.migration.side_of(key) == side;
         let found = page.items.into_iter().filter(|found| match found {
@@ -145,7 +146,7 @@ impl<M: Mapping> MigrationQuery<M> {
             Err(error) => error.key().is_none_or(is_own),
         });
         let items = found.map(|found| found.and_then(&row)).collect();
-        Ok(Page { items, next: page.next.map(|next| wrap_token(side, &next)) })
+        Ok(Page { items, next: page.next.map(|next| wrap_token(seal, side, &next)).transpose()? })
     }
 }
 
@@ -166,13 +167,14 @@ fn mixed(what: &str) -> Error {
 
 /// Ties a token to its side. If the sides share a kind, the two queries can be equal, and would
 /// otherwise accept each other's tokens.
-fn wrap_token(side: Side, token: &PageToken) -> PageToken {
+fn wrap_token(seal: &TokenSeal, side: Side, token: &PageToken) -> Result<PageToken> {
     let position = Position { cursors: vec![token.to_string().into()], ..Position::default() };
-    PageToken::new(side.name().as_bytes(), &position)
+    seal.seal(side.name().as_bytes(), &position)
 }
 
-fn unwrap_token(side: Side, token: &PageToken) -> Result<PageToken> {
-    let inner = token.open(side.name().as_bytes())?.cursors.pop().ok_or_else(invalid_token)?;
+fn unwrap_token(seal: &TokenSeal, side: Side, token: &PageToken) -> Result<PageToken> {
+    let inner =
+        seal.open(side.name().as_bytes(), token)?.cursors.pop().ok_or_else(invalid_token)?;
     str::from_utf8(&inner).map_err(|_| invalid_token())?.parse()
 }
 

@@ -96,7 +96,7 @@ impl<M: Mapping> Migration<M> {
         let mut token = None;
         loop {
             let page = context
-                .with_retries(|| query.page(context.next_batch_size(), token.as_ref()))
+                .with_retries(|| query.bounded_page(context.next_batch_size(), token.as_ref()))
                 .await?;
             let keys = page.items.iter().filter(|key| {
                 self.side_of(&key.untyped()) == Side::Old && self.mapping.user(key) == user

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::cell::Cell;
 use std::io::Read;
+use std::sync::Arc;
 
 use super::dotted::{self, DottedLayout};
 use crate::model::entity::{Codec, FieldInfo};
@@ -21,13 +22,19 @@ pub(crate) const MAX_INFLATED: usize = 32 << 20;
 
 /// What the readers of one entity share.
 pub(crate) struct ReadContext<'a> {
-    partition: &'a Partition,
+    /// Where the entity was read.
+    partition: Option<&'a Arc<Partition>>,
     inflated: Cell<usize>,
 }
 
 impl<'a> ReadContext<'a> {
-    pub fn new(partition: &'a Partition) -> Self {
-        Self { partition, inflated: Cell::new(0) }
+    pub fn new(partition: &'a Arc<Partition>) -> Self {
+        Self { partition: Some(partition), inflated: Cell::new(0) }
+    }
+
+    /// For values that come from no entity, or whose keys reach no caller.
+    pub fn detached() -> Self {
+        Self { partition: None, inflated: Cell::new(0) }
     }
 
     pub fn entity(&'a self, bytes: &'a [u8]) -> EntityReader<'a> {
@@ -44,11 +51,7 @@ pub(crate) fn plain_bytes(value: Raw<'_>) -> Result<Cow<'_, [u8]>, ValueError> {
     match value.data {
         Data::Text(bytes) => Ok(bytes.into()),
         Data::Blob(bytes) if value.flags.meaning != meaning::ZLIB => Ok(bytes.into()),
-        _ => Ok(ReadContext::new(&Partition::default())
-            .value(value)
-            .bytes("bytes")?
-            .into_owned()
-            .into()),
+        _ => Ok(ReadContext::detached().value(value).bytes("bytes")?.into_owned().into()),
     }
 }
 
@@ -246,7 +249,7 @@ pub struct ValueReader<'a> {
 }
 
 impl<'a> ValueReader<'a> {
-    pub(crate) fn partition(self) -> &'a Partition {
+    pub(crate) fn partition(self) -> Option<&'a Arc<Partition>> {
         self.context.partition
     }
 

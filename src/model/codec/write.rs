@@ -240,7 +240,7 @@ pub struct ValueWriter<'a> {
     index: Index,
     depth: Depth,
     meaning: i32,
-    notes: u8,
+    notes: u16,
     aliases: &'static [&'static str],
 }
 
@@ -249,7 +249,12 @@ impl ValueWriter<'_> {
         self.context.partition
     }
 
-    pub(crate) fn with_note(self, note: u8) -> Self {
+    /// The partition of the entity that is written, or `None` for a value that is only converted.
+    pub(crate) fn destination(&self) -> Option<&Partition> {
+        Some(self.context.partition).filter(|partition| !partition.project.is_empty())
+    }
+
+    pub(crate) fn with_note(self, note: u16) -> Self {
         Self { notes: self.notes | note, ..self }
     }
 

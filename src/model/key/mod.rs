@@ -1,6 +1,7 @@
 //! Typed keys.
 
 pub(super) mod id;
+pub(crate) mod secret;
 pub(crate) mod text;
 
 use std::cmp::Ordering;
@@ -8,14 +9,18 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::marker::PhantomData;
 
-use super::{ChildOf, Entity, KeyId, Record, Root, names};
+use super::{ChildOf, Entity, KeyId, Record, Root, ValueError, names};
 use crate::error::{Error, ErrorKind, Result};
-use crate::wire::key::{Element, Id, RawKey};
+use crate::wire::key::{Element, Id, RawKey, Tie};
+use crate::wire::partition::Partition;
 
 /// The address of a `T`: its kind and name or ID, below those of its ancestors.
 ///
-/// A key is relative to the handle that uses it, so the same key names a different entity in each
-/// namespace. Keys sort as the service sorts them.
+/// A key that you build is relative to the handle that uses it, so it names a different entity in
+/// each namespace. One that was read or created remembers its namespace, and cannot be used or
+/// stored in another unless you make it [`relative`](Self::relative) or
+/// [absolute](crate::Datastore::absolute_key). That is only a guard: `==`, `Hash`, `Ord` and the
+/// key's text ignore it. Keys sort as the service sorts them.
 ///
 /// ```
 /// use typed_datastore::{Entity, Key, KeyId, key};
@@ -88,7 +93,11 @@ impl<T: Entity> Key<T> {
 
     /// The caller knows that the kind is `T`'s.
     pub(crate) fn from_raw(mut raw: RawKey) -> Self {
-        raw.secret |= T::SCHEMA.secret;
+        raw.secret |= T::SCHEMA.secret
+            || match T::KIND {
+                "" => secret::has_secret_kind(&raw),
+                kind => secret::is_secret_kind(kind),
+            };
         Self { raw, model: PhantomData }
     }
 
@@ -117,9 +126,26 @@ impl<T: Entity> Key<T> {
 }
 
 impl<T> Key<T> {
+    /// The same path with no namespace, which means an entity of whichever handle uses or stores it.
     #[inline]
-    pub(crate) fn local(&self) -> Self {
+    #[must_use]
+    pub fn relative(&self) -> Self {
         Self { raw: self.raw.local(), model: PhantomData }
+    }
+
+    /// Refuses a key that would come to mean another entity if it were stored in `partition`.
+    pub(crate) fn require_storable(&self, partition: &Partition) -> Result<(), ValueError> {
+        let message = match self.raw.home() {
+            Some((home, Tie::Guard)) if !partition.is_same(home) => format!(
+                "a key from {home} cannot be used in {partition}: to mean the entity with that path \
+                 here, use `relative()`, and to refer to the one there, `absolute_key`"
+            ),
+            Some((home, Tie::Text)) if !partition.is_same(home) => {
+                format!("a key string that names {home} cannot be used in {partition}")
+            }
+            _ => return Ok(()),
+        };
+        Err(ValueError::custom(message).with_kind(ErrorKind::WrongPartition))
     }
 
     /// The entity's kind.
@@ -168,10 +194,12 @@ impl<T> Key<T> {
         Key::checked(self.raw.clone())
     }
 
-    /// The project, database and namespace that a reference points to, if not those of the entity
-    /// that it was read from. [`Datastore::follow`](crate::Datastore::follow) goes there.
+    /// The project, database and namespace that an absolute key, or a key string, names.
+    ///
+    /// A stored reference is absolute if it points away from the entity that it was read from, and
+    /// [`Datastore::follow`](crate::Datastore::follow) goes there.
     pub fn points_to(&self) -> Option<(&str, &str, &str)> {
-        let home = self.raw.home.as_deref()?;
+        let home = self.raw.points_to()?;
         Some((&home.project, &home.database, &home.namespace))
     }
 }

@@ -78,6 +78,7 @@ fn merge_context<'a>(partition: &'a Partition, json_types: &'a JsonTypes) -> Wri
 #[inline]
 fn encode_as_read<T: Entity>(
     context: WriteContext<'_>,
+    partition: &Arc<Partition>,
     value: &T,
     capacity: usize,
 ) -> Result<Vec<u8>, ValueError> {
@@ -86,7 +87,7 @@ fn encode_as_read<T: Entity>(
     let encode = |value: &T| {
         WriteContext { stamps: None, inflated: 0.into(), ..context }.entity(value, encoded.len())
     };
-    let decode = |entity: &[u8]| T::read_fields(ReadContext::new(context.partition).entity(entity));
+    let decode = |entity: &[u8]| T::read_fields(ReadContext::new(partition).entity(entity));
     let mut read = decode(&encoded)?;
     let before = encode(&read)?;
     after_read(&mut read);
@@ -125,7 +126,7 @@ impl<'a, T: Entity> Draft<'a, T> {
     pub(crate) fn encode(
         &self,
         key: &RawKey,
-        partition: &Partition,
+        partition: &Arc<Partition>,
         clock: &Clock,
     ) -> Result<Encoded> {
         self.finish(self.compare(key, partition)?, key, partition, clock)
@@ -139,14 +140,14 @@ impl<'a, T: Entity> Draft<'a, T> {
         clock: &Clock,
     ) -> Result<Stored<T>> {
         let Encoded { properties, .. } = self.encode(&key.raw, partition, clock)?;
-        Stored::decode(key.local(), &properties, Revision::default(), partition)
+        Stored::decode(key.relative(), &properties, Revision::default(), partition)
     }
 
     /// `None` if the value equals the one that was read.
     pub(crate) fn encode_if_edited(
         &self,
         key: &RawKey,
-        partition: &Partition,
+        partition: &Arc<Partition>,
         clock: &Clock,
     ) -> Result<Option<Encoded>> {
         match self.compare(key, partition)? {
@@ -156,7 +157,7 @@ impl<'a, T: Entity> Draft<'a, T> {
     }
 
     #[inline]
-    fn compare(&self, key: &RawKey, partition: &Partition) -> Result<Option<MergeInputs<'a>>> {
+    fn compare(&self, key: &RawKey, partition: &Arc<Partition>) -> Result<Option<MergeInputs<'a>>> {
         key.require_usable(partition)?;
         let Some((origin, encode_base)) = self.origin else { return Ok(None) };
         partition
@@ -164,8 +165,12 @@ impl<'a, T: Entity> Draft<'a, T> {
             .map_err(|error| error.with_key(key))?;
         let json_types = JsonTypes::default();
         let inputs = encode_base(origin, &json_types).and_then(|base| {
-            let new =
-                encode_as_read(merge_context(partition, &json_types), self.value, base.len() + 32)?;
+            let new = encode_as_read(
+                merge_context(partition, &json_types),
+                partition,
+                self.value,
+                base.len() + 32,
+            )?;
             Ok(Some(MergeInputs { stored: &origin.entity, base, new, json_types }))
         });
         inputs.map_err(|error| error.into_error(ErrorKind::InvalidValue, key))
@@ -176,7 +181,7 @@ impl<'a, T: Entity> Draft<'a, T> {
         &self,
         inputs: Option<MergeInputs<'_>>,
         key: &RawKey,
-        partition: &Partition,
+        partition: &Arc<Partition>,
         clock: &Clock,
     ) -> Result<Encoded> {
         if let Some(validate) = T::SCHEMA.validate {
@@ -194,7 +199,7 @@ impl<'a, T: Entity> Draft<'a, T> {
         &self,
         inputs: Option<MergeInputs<'_>>,
         key: &RawKey,
-        partition: &Partition,
+        partition: &Arc<Partition>,
         clock: &Clock,
     ) -> Result<Encoded, ValueError> {
         let now = || Micros::of(clock.now());
@@ -202,14 +207,15 @@ impl<'a, T: Entity> Draft<'a, T> {
         let (mut encoded, declared) = match inputs {
             None => {
                 let context = WriteContext { stamps: stamps(), ..WriteContext::plain(partition) };
-                let properties = encode_as_read(context, self.value, 48 * T::FIELDS.len())?;
+                let properties =
+                    encode_as_read(context, partition, self.value, 48 * T::FIELDS.len())?;
                 (Encoded { properties, changed: true }, Vec::new())
             }
             Some(MergeInputs { stored, base, mut new, json_types }) => {
                 if self.sets_updated && updated_fields::<T>().next().is_some() && new != base {
                     let context =
                         WriteContext { stamps: stamps(), ..merge_context(partition, &json_types) };
-                    new = encode_as_read(context, self.value, new.len())?;
+                    new = encode_as_read(context, partition, self.value, new.len())?;
                 }
                 let encodings =
                     Encodings { stored, base: &base, new: &new, json_types: &json_types };
@@ -270,7 +276,7 @@ fn updated_fields<T: Entity>() -> impl Iterator<Item = &'static FieldInfo> {
 /// It returns those properties and their names.
 pub(crate) fn touch<T: Entity>(
     key: &RawKey,
-    partition: &Partition,
+    partition: &Arc<Partition>,
     clock: &Clock,
 ) -> Result<(Vec<u8>, Vec<String>)> {
     updated_fields::<T>().try_for_each(FieldInfo::require_index_specified)?;
@@ -306,8 +312,7 @@ pub(crate) fn touch<T: Entity>(
 /// a time.
 pub(crate) fn expiry_of<T: Entity>(entity: &[u8]) -> Option<Micros> {
     let field = T::SCHEMA.expires?;
-    let no_partition = Partition::default();
-    let context = ReadContext::new(&no_partition);
+    let context = ReadContext::detached();
     // A model that does not declare the property leaves it behind when it changes the variant.
     if T::SCHEMA.variant_expires.is_some_and(|expires| !expires(context.entity(entity))) {
         return None;

@@ -49,30 +49,30 @@ pub trait Compressible: Sized {
     const JSON: Option<JsonType> = None;
 
     #[doc(hidden)]
-    fn to_bytes(&self) -> Result<Cow<'_, [u8]>, ValueError>;
+    fn to_bytes(&self, _: &ValueWriter<'_>) -> Result<Cow<'_, [u8]>, ValueError>;
 
     #[doc(hidden)]
-    fn from_bytes(bytes: Cow<'_, [u8]>) -> Result<Self, ValueError>;
+    fn from_bytes(bytes: Cow<'_, [u8]>, _: ValueReader<'_>) -> Result<Self, ValueError>;
 }
 
 impl Compressible for Vec<u8> {
     const IS_TEXT: bool = false;
 
-    fn to_bytes(&self) -> Result<Cow<'_, [u8]>, ValueError> {
+    fn to_bytes(&self, _: &ValueWriter<'_>) -> Result<Cow<'_, [u8]>, ValueError> {
         Ok(self.into())
     }
 
-    fn from_bytes(bytes: Cow<'_, [u8]>) -> Result<Self, ValueError> {
+    fn from_bytes(bytes: Cow<'_, [u8]>, _: ValueReader<'_>) -> Result<Self, ValueError> {
         Ok(bytes.into_owned())
     }
 }
 
 impl Compressible for String {
-    fn to_bytes(&self) -> Result<Cow<'_, [u8]>, ValueError> {
+    fn to_bytes(&self, _: &ValueWriter<'_>) -> Result<Cow<'_, [u8]>, ValueError> {
         Ok(self.as_bytes().into())
     }
 
-    fn from_bytes(bytes: Cow<'_, [u8]>) -> Result<Self, ValueError> {
+    fn from_bytes(bytes: Cow<'_, [u8]>, _: ValueReader<'_>) -> Result<Self, ValueError> {
         Self::from_utf8(bytes.into_owned()).map_err(ValueError::custom)
     }
 }
@@ -81,7 +81,7 @@ impl<T: Compressible> Property for Compressed<T> {
     const FORM: Form = Form::OPAQUE;
 
     fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError> {
-        let plain = self.0.to_bytes()?;
+        let plain = self.0.to_bytes(&out)?;
         if out.note_inflated(plain.len()) > MAX_INFLATED {
             return Err(ValueError::custom(
                 "an entity's compressed values cannot hold over 32 MiB",
@@ -99,7 +99,7 @@ impl<T: Compressible> Property for Compressed<T> {
             }
             _ => value.bytes("compressed bytes")?,
         };
-        T::from_bytes(bytes).map(Self)
+        T::from_bytes(bytes, value).map(Self)
     }
 }
 

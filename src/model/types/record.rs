@@ -138,8 +138,10 @@ impl Record {
         if self.entries.contains_key(name) {
             return Ok(());
         }
-        names::require(names::property(name))
-            .map_err(|error| error.context(format_args!("property {name:.64?}")))
+        names::require(names::property(name)).map_err(|error| {
+            let name = String::from_utf8_lossy(names::clipped(name.as_bytes()));
+            error.context(format_args!("property {name:?}"))
+        })
     }
 
     fn store(&mut self, name: &str, value: Value, index: Index, origin: IndexOrigin) -> &mut Self {

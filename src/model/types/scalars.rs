@@ -1,5 +1,6 @@
 //! The field types that hold a single value.
 
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use uuid::Uuid;
@@ -7,7 +8,8 @@ use uuid::Uuid;
 use crate::model::form::Base;
 use crate::model::property::ByteString;
 use crate::model::{Entity, Form, Key, Property, ValueError, ValueReader, ValueWriter};
-use crate::wire::key::RawKey;
+use crate::wire::key::{RawKey, Tie};
+use crate::wire::partition::Partition;
 use crate::wire::protobuf::{Fields, Payload, Put};
 use crate::wire::raw::{Data, note};
 use crate::wire::time::Micros;
@@ -156,22 +158,40 @@ impl Property for Uuid {
             Data::Blob(bytes) if bytes.len() == 16 => Self::from_slice(bytes),
             _ => Self::try_parse_ascii(&value.bytes("a UUID")?),
         }
-        .map_err(ValueError::custom)
+        .map_err(|_| value.mismatch("a UUID"))
     }
 }
 
 impl<T: Entity> Property for Key<T> {
-    const FORM: Form = Form::of(Base::Other);
+    const FORM: Form = Form::of_key(|| T::SCHEMA.secret);
 
     fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError> {
+        let mut notes = if self.raw.secret { note::SECRET } else { 0 };
+        match (out.destination(), self.raw.home()) {
+            (Some(partition), _) => self.require_storable(partition)?,
+            // It is on its way into a `Value`, which must remember as much.
+            (None, Some((_, Tie::Guard))) => notes |= note::GUARDED,
+            (None, Some((_, Tie::Text))) => notes |= note::FROM_TEXT,
+            (None, _) => {}
+        }
         let key = self.raw.encode(out.partition());
-        out.with_note(if self.raw.secret { note::SECRET } else { 0 }).scalar(Data::Key(&key))
+        out.with_note(notes).scalar(Data::Key(&key))
     }
 
     fn read(value: ValueReader<'_>) -> Result<Self, ValueError> {
         let Data::Key(bytes) = value.raw.data else { return Err(value.mismatch("a key")) };
-        let secret = value.raw.notes & note::SECRET != 0;
-        Self::checked(RawKey::decode(bytes, value.partition(), secret)?).map_err(ValueError::custom)
+        let has_note = |note| value.raw.notes & note != 0;
+        let no_partition = Partition::default();
+        let partition = value.partition().map_or(&no_partition, |partition| partition);
+        let mut key = RawKey::decode(bytes, partition, has_note(note::SECRET))?;
+        if let Some(partition) = value.partition() {
+            key.guard(partition);
+        } else if has_note(note::GUARDED | note::FROM_TEXT) {
+            let home = Arc::new(key.absolute_home().cloned().unwrap_or_default());
+            key.tie_to(home, if has_note(note::GUARDED) { Tie::Guard } else { Tie::Text });
+        }
+        let other_kind = || format!("wanted a key of kind {:?}, found one of another", T::KIND);
+        Self::checked(key).map_err(|_| ValueError::custom(other_kind()))
     }
 }
 

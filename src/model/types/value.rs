@@ -77,7 +77,7 @@ pub fn recast<V: Property>(value: &impl Property) -> Result<V, ValueError> {
     let no_partition = Partition::default();
     // The merge's encoding accepts any property name. Names are checked when they are stored.
     let bytes = WriteContext::for_merge(&no_partition).value(value, Index::Yes)?;
-    V::read(ReadContext::new(&no_partition).value(Raw::parse(&bytes)?).without_meaning())
+    V::read(ReadContext::detached().value(Raw::parse(&bytes)?).without_meaning())
 }
 
 impl Property for Value {

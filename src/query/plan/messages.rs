@@ -3,7 +3,7 @@
 use prost::Message;
 
 use super::operand::WireValue;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{ErrorKind, Result};
 use crate::model::Value;
 use crate::model::codec::write::WriteContext;
 use crate::model::entity::Index;
@@ -19,7 +19,7 @@ use crate::wire::protobuf::Malformed;
 
 pub(crate) fn encode_value(value: &Value, index: Index, partition: &Partition) -> Result<Vec<u8>> {
     let encoded = WriteContext::plain(partition).value(value, index);
-    encoded.map_err(|error| Error::new(ErrorKind::InvalidValue, error.to_string()))
+    encoded.map_err(|error| error.into_keyless_error(ErrorKind::InvalidValue))
 }
 
 pub(crate) fn value(value: &Value, index: Index, partition: &Partition) -> Result<pb::Value> {

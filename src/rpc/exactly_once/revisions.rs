@@ -30,7 +30,7 @@ impl Service {
             mutations.filter_map(|(at, it)| Some((at, self.written_key(it)?))).collect();
         for written in written.chunks(KEYS_PER_LOOKUP) {
             let keys = written.iter().map(|(_, key)| key);
-            let keys = keys.map(|key| (key.home.as_deref().unwrap_or(&self.root), key)).collect();
+            let keys = keys.map(|key| (key.absolute_home().unwrap_or(&self.root), key)).collect();
             let found =
                 self.lookup_direct(keys, LookupMask::KeysOnly, &View::Latest, context).await;
             let entities = found.map(|found| found.entities).unwrap_or_default();

@@ -164,7 +164,9 @@ async fn progress_has_a_rate_and_an_estimate_and_ranges_are_not_taken_in_order()
 async fn all_namespaces_are_scanned_or_the_job_says_why_not() {
     let db = db().await;
     for (namespace, items) in [("", 3), ("a", 300), ("b", 5)] {
-        fill(&db.namespace(namespace).unwrap(), items).await;
+        let tenant =
+            if namespace.is_empty() { db.default_namespace() } else { db.namespace(namespace) };
+        fill(&tenant.unwrap(), items).await;
     }
     let found = Mutex::new(Vec::new());
     let job = db.query::<Item>().keys().scan("everywhere", async |batch| {

@@ -137,7 +137,8 @@ async fn a_stopped_sweep_resumes_past_what_it_deleted() {
 #[tokio::test(start_paused = true)]
 async fn tasks_share_the_shards_of_every_namespace() {
     let (_, db) = embedded();
-    let tenants = ["", "a", "b"].map(|name| db.namespace(name).unwrap());
+    let tenants =
+        [db.default_namespace(), db.namespace("a"), db.namespace("b")].map(Result::unwrap);
     for tenant in &tenants {
         fill(tenant, 0..100, db.clock().now()).await;
     }

@@ -267,3 +267,29 @@ async fn names_and_models_are_checked() {
     assert_eq!(kind_of(db.migration("", NewKind).await), ErrorKind::InvalidName);
     assert_eq!(kind_of(db.migration("sessions", shift::<Session>()).await), ErrorKind::Misuse);
 }
+
+#[tokio::test]
+async fn a_key_from_another_namespace_is_refused_in_every_phase() {
+    let db = crate::support::db().await;
+    let here = start::<NewKind>(&db.namespace("a").unwrap(), 1).await;
+    let there = start::<NewKind>(&db.namespace("b").unwrap(), 1).await;
+    let (foreign, _) = there.query(|it| it, |it| it).page(1, None).await.unwrap().items.remove(0);
+    let is_refused = async || {
+        let refused = [
+            here.get(&foreign).await.map(drop),
+            here.put(&foreign, &client(1, 2)).await,
+            here.update(&foreign, |it| it.total = 2).await.map(drop),
+            here.delete(&foreign).await,
+        ];
+        refused.map(kind_of) == [ErrorKind::WrongPartition; 4]
+    };
+    assert!(is_refused().await);
+    for phase in [Phase::DualWrites, Phase::ParallelReads] {
+        enter(&here, phase).await;
+        assert!(is_refused().await, "{phase:?}");
+        fill(&here).await;
+    }
+    enter(&here, Phase::NewOnly).await;
+    assert!(is_refused().await);
+    assert_eq!(total(&here, 1).await, Some(1));
+}

@@ -102,7 +102,8 @@ async fn concurrent_adds_share_a_write_though_each_makes_its_own_counter() {
     let add = async |db: Datastore| db.counter("views")?.with_shards(1)?.add(1).await;
     add(db.clone()).await.unwrap();
     let (before, (metered, meter)) = (engine.count(Rpc::Commit), db.metered());
-    let handles = (0..1000).map(|at| if at == 500 { &metered } else { &db }.namespace("").unwrap());
+    let handles =
+        (0..1000).map(|at| if at == 500 { &metered } else { &db }.default_namespace().unwrap());
     try_join_all(handles.map(add)).await.unwrap();
     assert_eq!(engine.count(Rpc::Commit) - before, 1);
     assert_eq!((meter.cost().reads, meter.cost().writes), (1, 2));

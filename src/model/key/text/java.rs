@@ -10,7 +10,7 @@ pub(super) fn parse(text: &str) -> Option<pb::Key> {
     if text.contains('\n') {
         return parse_message(text);
     }
-    parse_message(&percent_decode_str(&text.replace('+', " ")).decode_utf8().ok()?)
+    parse_message(percent_decode_str(&text.replace('+', " ")).decode_utf8().ok()?.trim())
 }
 
 fn parse_message(text: &str) -> Option<pb::Key> {

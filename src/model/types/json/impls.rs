@@ -4,20 +4,20 @@ use serde::ser::Error as _;
 use serde::{Serialize, Serializer};
 
 use super::id_check::IdCheck;
-use crate::model::{Entity, Key, KeyId, Stored, Version};
+use crate::model::{KeyId, Stored, Version};
 
 /// Implements serde's traits through `Display` and `FromStr`.
 macro_rules! as_text {
-    ($ty:ty $(, $parameter:ident: $bound:path)?) => {
+    ($ty:ty) => {
         /// As the string that `Display` writes.
-        impl<$($parameter)?> serde::Serialize for $ty {
+        impl serde::Serialize for $ty {
             fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 serializer.collect_str(self)
             }
         }
 
         /// From a string that `FromStr` reads.
-        impl<'de, $($parameter: $bound)?> serde::Deserialize<'de> for $ty {
+        impl<'de> serde::Deserialize<'de> for $ty {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
                 <String as serde::Deserialize>::deserialize(deserializer)?
                     .parse()
@@ -29,7 +29,6 @@ macro_rules! as_text {
 
 pub(crate) use as_text;
 
-as_text!(Key<T>, T: Entity);
 as_text!(Version);
 
 /// As a string. There is no way back, since `"7"` may be a name or an ID: send a [`Key`] for that.
@@ -41,17 +40,19 @@ impl Serialize for KeyId {
 
 /// As `T`'s own fields after `"id"`, which holds the key's name or ID as a string.
 ///
-/// Undeclared properties stay out. It fails if `T` has an `id` of its own.
+/// Undeclared properties stay out, and so does the `"id"` of a `secret_key` kind. It fails if `T` has an `id` of its own.
 impl<T: Serialize> Serialize for Stored<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         #[derive(Serialize)]
         struct WithId<'a, T> {
-            id: KeyId,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            id: Option<KeyId>,
             #[serde(flatten)]
             value: &'a T,
         }
 
         self.value.serialize(IdCheck).map_err(S::Error::custom)?;
-        WithId { id: self.key.key_id(), value: &self.value }.serialize(serializer)
+        let id = (!self.key.raw.secret).then(|| self.key.key_id());
+        WithId { id, value: &self.value }.serialize(serializer)
     }
 }

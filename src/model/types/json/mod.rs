@@ -3,9 +3,11 @@
 mod canonical;
 mod id_check;
 mod impls;
+mod keys;
 
 use std::borrow::Cow;
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -37,18 +39,20 @@ pub struct Json<T>(pub T);
 impl<T: Serialize + DeserializeOwned> Compressible for Json<T> {
     const JSON: Option<JsonType> = Some(JsonType {
         name: std::any::type_name::<Self>,
-        rewrite: |text| write(&read::<T>(text)?),
+        rewrite: |text| keys::in_entity(None, || write(&read::<T>(text)?)),
     });
 
-    fn to_bytes(&self) -> Result<Cow<'_, [u8]>, ValueError> {
-        let WrittenJson { text, .. } = write(&self.0)?;
-        // JSON that its type cannot read again would make the entity unreadable.
-        read::<T>(&text)?;
-        Ok(text.into())
+    fn to_bytes(&self, out: &ValueWriter<'_>) -> Result<Cow<'_, [u8]>, ValueError> {
+        keys::in_entity(out.destination().cloned().map(Arc::new), || {
+            let WrittenJson { text, .. } = write(&self.0)?;
+            // JSON that its type cannot read again would make the entity unreadable.
+            read::<T>(&text)?;
+            Ok(text.into())
+        })
     }
 
-    fn from_bytes(bytes: Cow<'_, [u8]>) -> Result<Self, ValueError> {
-        read(&bytes).map(Self)
+    fn from_bytes(bytes: Cow<'_, [u8]>, source: ValueReader<'_>) -> Result<Self, ValueError> {
+        keys::in_entity(source.partition().cloned(), || read(&bytes).map(Self))
     }
 }
 
@@ -79,11 +83,12 @@ impl<T: Serialize + DeserializeOwned> Property for Json<T> {
     const FORM: Form = Form::OPAQUE;
 
     fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError> {
-        out.blob(&self.to_bytes()?, Self::JSON)
+        let text = self.to_bytes(&out)?;
+        out.blob(&text, Self::JSON)
     }
 
     fn read(value: ValueReader<'_>) -> Result<Self, ValueError> {
-        Self::from_bytes(value.bytes("JSON")?)
+        Self::from_bytes(value.bytes("JSON")?, value)
     }
 }
 
