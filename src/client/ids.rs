@@ -18,7 +18,7 @@ use crate::rpc::request::{IncompleteKey, Request};
 use crate::rpc::service::Service;
 use crate::traffic::Cost;
 use crate::transport::Rpc;
-use crate::wire::key::{Element, Id, RawKey};
+use crate::wire::key::{Element, Id, RawKey, Tie};
 use crate::wire::protobuf::Malformed;
 
 const IDS_PER_RPC: usize = 500;
@@ -244,7 +244,7 @@ impl Datastore {
         let service = &self.shared.service;
         let context = || RpcContext::of([call], service.renewed_deadline(call, Rpc::AllocateIds));
         let ids = allocate(service, &self.incomplete_key(parent, kind)?, count, context).await?;
-        Ok(ids.into_iter().map(|id| numbered(parent, kind, id)).collect())
+        Ok(ids.into_iter().map(|id| self.numbered(parent, kind, id)).collect())
     }
 
     /// One key, from the pool.
@@ -255,7 +255,7 @@ impl Datastore {
     ) -> Result<Key<T>> {
         let service = &self.shared.service;
         let pool = self.shared.ids.pool(self.incomplete_key(parent, T::KIND)?);
-        Ok(numbered(parent, T::KIND, pool.take(service, call).await?))
+        Ok(self.numbered(parent, T::KIND, pool.take(service, call).await?))
     }
 
     fn incomplete_key(&self, parent: Option<&RawKey>, kind: &str) -> Result<IncompleteKey> {
@@ -265,10 +265,9 @@ impl Datastore {
         }
         Ok(IncompleteKey::new(self.partition(), parent, kind))
     }
-}
-
-fn numbered<T: Entity>(parent: Option<&RawKey>, kind: &str, id: i64) -> Key<T> {
-    let mut key = RawKey::new(parent, Element { kind, id: Id::Number(id) });
-    key.home = None;
-    Key::from_raw(key)
+    fn numbered<T: Entity>(&self, parent: Option<&RawKey>, kind: &str, id: i64) -> Key<T> {
+        let mut key = RawKey::new(parent, Element { kind, id: Id::Number(id) });
+        key.tie_to(self.partition().clone(), Tie::Guard);
+        Key::from_raw(key)
+    }
 }

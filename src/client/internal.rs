@@ -12,6 +12,7 @@ use super::submit::Targets;
 use super::{Datastore, Writes};
 use crate::error::Result;
 use crate::model::{Entity, Writable};
+use crate::query::token::TokenSeal;
 pub(crate) use crate::rpc::mutation::Condition;
 use crate::rpc::mutation::Mutation;
 use crate::rpc::retry::{Retries, after};
@@ -32,6 +33,11 @@ impl Datastore {
             locals.push(new.clone());
             new
         })
+    }
+
+    /// What protects the page tokens that callers get.
+    pub(crate) fn token_seal(&self) -> &TokenSeal {
+        &self.shared.token_seal
     }
 
     /// Whether this is the hosted service, and not an emulator or the embedded engine.

@@ -96,7 +96,11 @@ impl Datastore {
         references: impl FnMut(&'a R) -> I,
     ) -> BoxFuture<'a, Result<HashMap<Key<U>, Stored<U>>>> {
         let mut seen = foldhash::HashSet::default();
-        let found = self.get_all(rows.iter().flat_map(references).filter(|key| seen.insert(*key)));
+        // A key from another namespace can equal one from this, and must not pass as its repeat.
+        let is_wanted = |key: &&'a Key<U>| {
+            seen.insert(*key) || key.raw.require_usable(self.partition()).is_err()
+        };
+        let found = self.get_all(rows.iter().flat_map(references).filter(is_wanted));
         Box::pin(async {
             Ok(found.await?.into_iter().flatten().map(|it| (it.key.clone(), it)).collect())
         })
@@ -125,7 +129,7 @@ impl Datastore {
             key.as_raw().require_usable(self.partition())?;
         }
         let results = if matches!(view, View::Latest) {
-            let pending = |key: &K, reply| PendingLookup { key: key.as_raw().clone(), reply };
+            let pending = |key: &K, reply| PendingLookup { key: key.as_raw().local(), reply };
             self.shared.lookups.push(call, Placement::default(), keys.iter(), pending).await
         } else {
             Box::pin(self.look_up_unshared(call, keys, view)).await?
@@ -183,7 +187,12 @@ impl Datastore {
         key: &Key<T>,
         found: &EntityResult,
     ) -> Result<Stored<T>> {
-        Stored::decode_kept(key.local(), found.entity_to_keep(), found.revision(), self.partition())
+        Stored::decode_kept(
+            key.relative(),
+            found.entity_to_keep(),
+            found.revision(),
+            self.partition(),
+        )
     }
 }
 
