@@ -29,6 +29,10 @@ pub enum ErrorKind {
     OutcomeUnknown,
     /// Of a write of many entities, some were stored and the rest were not; see [`Error::outcomes`].
     PartlyStored,
+    /// A job came to its end, but some entities failed; see [`Error::summary`].
+    Incomplete,
+    /// Another worker is running this job, or this share of it.
+    AlreadyRunning,
     /// A kind, key name, ID, property name, namespace or database name breaks a rule.
     InvalidName,
     /// A key string is damaged, a key is too large or of another kind, or a migration cannot map it.

@@ -1,9 +1,11 @@
 //! What jobs keep in Datastore. `docs/jobs.md` has the layout, which is fixed.
 
+use futures::future::try_join_all;
+
 use super::Summary;
-use super::context::JobContext;
+use super::context::{JobContext, with_retries};
 use crate::Entity;
-use crate::client::Datastore;
+use crate::client::{Datastore, Query};
 use crate::error::{ErrorKind, Result};
 use crate::model::{Key, KeyId, Record, Root, Stored, Version, Writable};
 use crate::wire::hash;
@@ -12,6 +14,7 @@ use crate::wire::hash;
 #[derive(Entity, Clone)]
 #[datastore(kind = "TypedDatastoreJob")]
 pub(super) struct JobPlan {
+    /// The ID of the run.
     #[datastore(index)]
     pub job: String,
     pub namespace: String,
@@ -27,6 +30,7 @@ pub(super) struct JobPlan {
 #[derive(Entity, Clone, Default)]
 #[datastore(kind = "TypedDatastoreJobRange")]
 pub(super) struct Checkpoint {
+    /// The ID of the run.
     #[datastore(index)]
     pub job: String,
     pub token: Option<String>,
@@ -38,8 +42,12 @@ pub(super) struct Checkpoint {
 }
 
 impl JobPlan {
-    pub fn key(job: &str, namespace: &str) -> Key<Self> {
-        hashed_key([job, namespace])
+    pub fn key(run: &str, namespace: &str) -> Key<Self> {
+        hashed_key([run, namespace])
+    }
+
+    pub fn all_of(db: &Datastore, run: &str) -> Query<Self> {
+        db.query().filter(Self::fields().job().eq(run))
     }
 
     pub fn key_of_range(&self, index: usize) -> Key<Checkpoint> {
@@ -105,26 +113,37 @@ impl<T: Entity + Writable<Entity = T> + Clone> VersionedState<T> {
 }
 
 /// Whether, after a write failed like this, the stored state may not be the one that we know.
-fn may_be_stale(kind: ErrorKind) -> bool {
+pub(super) fn may_be_stale(kind: ErrorKind) -> bool {
     matches!(kind, ErrorKind::Conflict | ErrorKind::AlreadyExists | ErrorKind::OutcomeUnknown)
 }
 
-impl Datastore {
-    /// Deletes the checkpoints of the job with this name, so that it starts over when it is run again.
-    pub async fn forget_job(&self, name: &str) -> Result<()> {
-        // The plans go first, since checkpoints without them count for nothing.
-        self.delete_keys(self.query().filter(JobPlan::fields().job().eq(name))).await?;
-        self.delete_keys(self.query().filter(Checkpoint::fields().job().eq(name))).await
-    }
-
-    async fn delete_keys<T: Entity>(&self, query: crate::Query<T>) -> Result<()> {
-        let query = query.keys();
-        let mut token = None;
-        loop {
-            let page = query.page(300, token.as_ref()).await?;
-            self.delete_all(page.items).await?;
-            let Some(next) = page.next else { return Ok(()) };
-            token = Some(next);
+/// Whether every range of every plan that is stored under `run` is finished.
+pub(super) async fn is_finished(db: &Datastore, run: &str) -> Result<bool> {
+    let mut plans = JobPlan::all_of(db, run).stream();
+    while let Some(plan) = plans.try_next().await? {
+        let keys: Vec<_> = (0..=plan.cuts.len()).map(|index| plan.key_of_range(index)).collect();
+        if !db.get_all(&keys).await?.into_iter().all(|it| it.is_some_and(|it| it.finished)) {
+            return Ok(false);
         }
+    }
+    Ok(true)
+}
+
+pub(super) async fn delete_checkpoints(db: &Datastore, run: &str) -> Result<()> {
+    // The plans go first, since checkpoints without them count for nothing.
+    delete_keys(JobPlan::all_of(db, run)).await?;
+    delete_keys(db.query().filter(Checkpoint::fields().job().eq(run))).await
+}
+
+pub(super) async fn delete_keys<T: Entity>(query: Query<T>) -> Result<()> {
+    let query = query.keys();
+    let db = query.db();
+    let mut token = None;
+    loop {
+        let page = with_retries(|| query.page(300, token.as_ref())).await?;
+        let delete = |key| with_retries(move || db.delete(key));
+        try_join_all(page.items.iter().map(delete)).await?;
+        let Some(next) = page.next else { return Ok(()) };
+        token = Some(next);
     }
 }

@@ -52,7 +52,7 @@ impl JobContext {
             return Err(Error::config("a job's `batch_size` must be from 1 to 10,000"));
         }
         if let Some(ramp) = &mut self.ramp
-            && self.share != Share::WHOLE
+            && self.share.count() > 1
         {
             *ramp = ramp.split(self.share.index() as usize, self.share.count() as usize)?;
         }
@@ -92,21 +92,11 @@ impl JobContext {
         ramp.acquire(entities).await;
     }
 
-    /// Runs a step that is safe to repeat. It retries for long enough to outlast an outage of some
-    /// minutes.
-    pub async fn with_retries<T, F>(&self, mut step: impl FnMut() -> F) -> Result<T>
+    pub async fn with_retries<T, F>(&self, step: impl FnMut() -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {
-        for failures in 1..TRIES {
-            match step().await {
-                Err(error) if is_worth_repeating(&error) => {
-                    tokio::time::sleep(Duration::from_millis(100 << failures)).await
-                }
-                result => return result,
-            }
-        }
-        step().await
+        with_retries(step).await
     }
 
     /// Finds the parts of the work in each of the job's namespaces, and runs them side by side.
@@ -151,6 +141,23 @@ impl JobContext {
     fn enter(&self, namespace: &str) -> Option<Datastore> {
         self.db.namespace(namespace).ok()
     }
+}
+
+/// Runs a step that is safe to repeat. It retries for long enough to outlast an outage of some
+/// minutes.
+pub(super) async fn with_retries<T, F>(mut step: impl FnMut() -> F) -> Result<T>
+where
+    F: Future<Output = Result<T>>,
+{
+    for failures in 1..TRIES {
+        match step().await {
+            Err(error) if is_worth_repeating(&error) => {
+                tokio::time::sleep(Duration::from_millis(100 << failures)).await
+            }
+            result => return result,
+        }
+    }
+    step().await
 }
 
 /// Whether a step that is safe to repeat may succeed if it is.

@@ -16,7 +16,7 @@ impl<T: Entity> Query<T> {
     ///
     /// Each is deleted at the version that matched, so one that is edited meanwhile is
     /// [`spared`](Summary::spared). It splits the query and resumes by `name`, as a
-    /// [`scan`](Self::scan) does. A limit and `distinct` are refused, since a resumed job would
+    /// [`scan`](Self::scan) does, but starts anew after a run that finished. A limit and `distinct` are refused, since a resumed job would
     /// find other rows for them; so is a query over all kinds that has no ancestor.
     ///
     /// ```
@@ -48,7 +48,7 @@ impl<T: Entity> Query<T> {
             let delete_all = |Batch::<VersionedKey<T>> { db, rows }| async move {
                 Summary::gather(&db, rows.into_iter().map(|row| row.delete(context, &db))).await
             };
-            Scanner::new(context, &name, "delete", query).run(delete_all).await
+            Scanner::new(context, &name, "delete", query).repeatable().run(delete_all).await
         })
     }
 }

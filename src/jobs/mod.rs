@@ -9,9 +9,12 @@ mod checkpoint;
 mod context;
 mod delete;
 mod job;
+mod lease;
+mod list;
 mod migration;
 mod progress;
 mod reindex;
+mod run;
 mod scan;
 mod share;
 mod sizer;
@@ -24,6 +27,7 @@ pub use crate::model::save::audit::Flaw;
 pub use audit::{Finding, Report};
 pub use bulk::{BulkWrite, Change, Failure, Failures};
 pub use job::{Job, Scan};
+pub use list::{JobState, JobStatus};
 pub use migration::{
     ConversionError, Mapping, Migration, MigrationQuery, MigrationStatus, Phase, UserStatus,
     Verification,

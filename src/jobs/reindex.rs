@@ -17,8 +17,9 @@ impl Datastore {
     ///
     /// It writes only entities that lack something, each under a version check, and keeps
     /// concurrent edits, undeclared properties and `updated` times. Those that do not decode or
-    /// cannot be written are counted as [`failed`](Summary::failed). It resumes by `name`, as a
-    /// [`scan`](crate::Query::scan) does.
+    /// cannot be written are passed, and the job then ends as
+    /// [`Incomplete`](ErrorKind::Incomplete). An unfinished run resumes by `name`, and after a
+    /// finished one the job starts anew.
     pub fn reindex<T: Entity>(&self, name: &str) -> Job<Scan<'static>> {
         let name = name.to_owned();
         Job::new(&self.including_expired().exactly_once(), move |context| async move {
@@ -28,7 +29,7 @@ impl Datastore {
                     .await
             };
             let query = context.db.query::<T>().fallible();
-            Scanner::new(context, &name, "reindex", query).run(repair_all).await
+            Scanner::new(context, &name, "reindex", query).repeatable().run(repair_all).await
         })
     }
 }

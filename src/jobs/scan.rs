@@ -1,11 +1,13 @@
 //! The partitioned scan, on which most jobs are built.
 
-use super::checkpoint::{Checkpoint, JobPlan, VersionedState};
+use super::checkpoint::{Checkpoint, JobPlan, VersionedState, delete_checkpoints, is_finished};
 use super::context::JobContext;
-use super::{Job, Scan, Share, Summary, split};
+use super::run::{EarlierProgress, Rerun, Run, Runner, name_is_taken};
+use super::{Job, Scan, Summary, split};
 use crate::client::{Datastore, Query};
 use crate::error::{Error, Result};
 use crate::model::Entity;
+use crate::model::entity::FieldInfo;
 use crate::query::{PageToken, Row};
 use crate::wire::hash;
 
@@ -26,7 +28,8 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     ///
     /// After each batch a checkpoint is stored under `name`. So a job that was stopped, or whose
     /// handler failed, resumes when it is run again, and handles at least once every entity that
-    /// matched throughout. One that has finished does nothing, until it is
+    /// matched throughout. One that has finished does nothing and
+    /// [says so](Summary::already_finished), until it is
     /// [forgotten](Datastore::forget_job). A read-only handle keeps no checkpoints.
     ///
     /// A query with an order, a limit, a projection or an inequality cannot be split by key, and is
@@ -76,6 +79,7 @@ pub(super) struct Scanner<'a, T, R> {
     pub query: Query<T, R>,
     /// The most rows to read in each namespace, which its ranges share equally.
     pub sample: Option<u64>,
+    pub rerun: Rerun,
 }
 
 struct ScanRange<T, R> {
@@ -91,7 +95,13 @@ impl<'a, T: Entity, R: Row<Entity = T>> Scanner<'a, T, R> {
         action: &'static str,
         query: Query<T, R>,
     ) -> Self {
-        Self { context, name, action, query, sample: None }
+        Self { context, name, action, query, sample: None, rerun: Rerun::Never }
+    }
+
+    /// For work that is safe to repeat. It starts anew after a run that finished or was for another
+    /// query or model, and it is an error if any row fails.
+    pub fn repeatable(self) -> Self {
+        Self { rerun: Rerun::Anew, ..self }
     }
 
     pub async fn run<E, F>(self, handle: impl Fn(Batch<R>) -> F + Sync) -> Result<Summary, E>
@@ -102,12 +112,57 @@ impl<'a, T: Entity, R: Row<Entity = T>> Scanner<'a, T, R> {
         if !(1..=MAX_NAME).contains(&self.name.len()) {
             return Err(Error::config(format!("a job's name has 1 to {MAX_NAME} bytes")).into());
         }
-        if !self.keeps_checkpoints() && self.context.share != Share::WHOLE {
+        if !self.keeps_checkpoints() && self.context.share.count() > 1 {
             let message = "a job that writes nothing cannot be shared: its tasks could not store \
                            the split that they must agree on";
             return Err(Error::config(message).into());
         }
-        self.context.run_parts(|db| self.ranges(db), |range| self.read(range, &handle)).await
+        let (this, handle) = (&self, &handle);
+        let scan = move |run: Run| async move {
+            this.context
+                .run_parts(|db| this.ranges(&run, db), |range| this.read(range, handle))
+                .await
+        };
+        if !self.keeps_checkpoints() {
+            return scan(Run::default()).await;
+        }
+        let Self { context, name, action, rerun, .. } = self;
+        let runner = Runner { context, name, action, work: self.whole_work()?, rerun };
+        let summary = runner.run(|| self.adopts_checkpoints(), scan).await?;
+        match rerun {
+            Rerun::Never => Ok(summary),
+            Rerun::Anew => Ok(summary.require_complete()?),
+        }
+    }
+
+    /// A digest of the work in the namespace of `query`.
+    fn work(&self, query: &Query<T, R>) -> Result<String> {
+        Ok(hex::encode(hash::digest([self.action.as_bytes(), &query.fingerprint()?])))
+    }
+
+    /// A digest of the work in all the job's namespaces.
+    fn whole_work(&self) -> Result<String> {
+        let scope = if self.context.all_namespaces { "all" } else { "one" };
+        // What a run did for another model is not done for this one.
+        let model = match self.rerun {
+            Rerun::Never => String::new(),
+            Rerun::Anew => format!("{} {:?}", describe(T::FIELDS), T::SCHEMA.companions),
+        };
+        Ok(hex::encode(hash::digest([&self.work(&self.query)?, scope, &model])))
+    }
+
+    /// Whether the job goes on from checkpoints under its bare name, where release 0.1.0 stored them.
+    async fn adopts_checkpoints(&self) -> Result<bool> {
+        let db = &self.context.db;
+        let Some(plan) = JobPlan::all_of(db, self.name).first().await? else { return Ok(false) };
+        let is_same_work =
+            plan.work == self.work(&self.query.on(&db.namespace(&plan.namespace)?))?;
+        match self.rerun {
+            Rerun::Never if is_same_work => Ok(true),
+            Rerun::Never => Err(name_is_taken(self.name)),
+            Rerun::Anew if is_same_work && !is_finished(db, self.name).await? => Ok(true),
+            Rerun::Anew => delete_checkpoints(db, self.name).await.map(|()| false),
+        }
     }
 
     fn keeps_checkpoints(&self) -> bool {
@@ -115,10 +170,10 @@ impl<'a, T: Entity, R: Row<Entity = T>> Scanner<'a, T, R> {
     }
 
     /// This task's ranges in one namespace.
-    async fn ranges(&self, db: Datastore) -> Result<Vec<ScanRange<T, R>>> {
+    async fn ranges(&self, run: &Run, db: Datastore) -> Result<Vec<ScanRange<T, R>>> {
         let context = self.context;
         let query = self.query.on(&db);
-        let plan = context.with_retries(|| self.plan(&query)).await?;
+        let plan = context.with_retries(|| self.plan(run, &query)).await?;
         let all = plan.cuts.len() + 1;
         let mine = context.share.of(db.namespace_name(), all);
         let keys: Vec<_> = mine.iter().map(|&index| plan.key_of_range(index)).collect();
@@ -130,8 +185,11 @@ impl<'a, T: Entity, R: Row<Entity = T>> Scanner<'a, T, R> {
         let estimate = plan.estimate.map(|it| it.saturating_mul(mine.len() as u64) / all as u64);
         context.tracker.expect(estimate, mine.len());
         let range = |(index, key)| {
-            let initial = Checkpoint { job: self.name.to_owned(), ..Checkpoint::default() };
-            let checkpoint = VersionedState::new(key, found.next().flatten(), initial);
+            let initial = Checkpoint { job: run.id.clone(), ..Checkpoint::default() };
+            let mut checkpoint = VersionedState::new(key, found.next().flatten(), initial.clone());
+            if run.progress == EarlierProgress::Discard {
+                checkpoint.state = initial;
+            }
             context.tracker.resume(checkpoint.state.rows);
             let mut query = split::range(&query, &plan.cuts, index)?;
             if let Some(rows) = self.sample {
@@ -142,31 +200,27 @@ impl<'a, T: Entity, R: Row<Entity = T>> Scanner<'a, T, R> {
         mine.into_iter().zip(keys).map(range).collect()
     }
 
-    async fn plan(&self, query: &Query<T, R>) -> Result<JobPlan> {
-        let work = hex::encode(hash::digest([self.action.as_bytes(), &query.fingerprint()?]));
+    async fn plan(&self, run: &Run, query: &Query<T, R>) -> Result<JobPlan> {
+        let work = self.work(query)?;
         if !self.keeps_checkpoints() {
-            return self.new_plan(query, work).await;
+            return self.new_plan(run, query, work).await;
         }
         let db = &self.context.db;
-        let key = JobPlan::key(self.name, query.db().namespace_name());
+        let key = JobPlan::key(&run.id, query.db().namespace_name());
         let plan = match db.get(&key).await? {
             Some(plan) => plan,
             None => {
-                let plan = self.new_plan(query, work.clone()).await?;
+                let plan = self.new_plan(run, query, work.clone()).await?;
                 db.get_or_insert(&key, || plan.clone()).await?
             }
         };
         if plan.work != work {
-            return Err(Error::config(format!(
-                "the job {:?} was begun with another query or for other work: choose another \
-                 name, or call `forget_job`",
-                self.name
-            )));
+            return Err(name_is_taken(self.name));
         }
         Ok(plan.into_inner())
     }
 
-    async fn new_plan(&self, query: &Query<T, R>, work: String) -> Result<JobPlan> {
+    async fn new_plan(&self, run: &Run, query: &Query<T, R>, work: String) -> Result<JobPlan> {
         let db = query.db();
         let cuts = if query.splits_by_key() {
             split::cuts(db, &query.spec().kind, self.context.share.count()).await?
@@ -178,7 +232,7 @@ impl<'a, T: Entity, R: Row<Entity = T>> Scanner<'a, T, R> {
             read = read.limit(rows);
         }
         Ok(JobPlan {
-            job: self.name.to_owned(),
+            job: run.id.clone(),
             namespace: db.namespace_name().to_owned(),
             work,
             id: uuid::Uuid::new_v4().to_string(),
@@ -222,4 +276,20 @@ impl<'a, T: Entity, R: Row<Entity = T>> Scanner<'a, T, R> {
         }
         Ok(summary)
     }
+}
+
+/// What a repair depends on in these fields and their structs, as text that all processes agree on.
+fn describe(fields: &'static [FieldInfo]) -> String {
+    let mut structs = Vec::new();
+    let mut waiting = vec![fields];
+    while let Some(fields) = waiting.pop() {
+        let attributes = |it: &FieldInfo| (it.name, it.aliases, it.index, it.default.is_some());
+        let described = Vec::from_iter(fields.iter().map(attributes));
+        // A struct can hold itself.
+        if !structs.contains(&described) {
+            structs.push(described);
+            waiting.extend(fields.iter().filter_map(|field| Some(field.form.fields?())));
+        }
+    }
+    format!("{structs:?}")
 }

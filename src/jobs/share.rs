@@ -2,10 +2,11 @@
 
 use crate::error::{Error, Result};
 
-/// The variables that give a task's index and the count: Cloud Run's, then those for Kubernetes.
-const VARIABLES: [(&str, &str); 2] = [
-    ("CLOUD_RUN_TASK_INDEX", "CLOUD_RUN_TASK_COUNT"),
-    ("JOB_COMPLETION_INDEX", "JOB_COMPLETION_COUNT"),
+/// The variables that give a task's index, the count and the execution: Cloud Run's, then those for
+/// Kubernetes.
+const VARIABLES: [(&str, &str, &str); 2] = [
+    ("CLOUD_RUN_TASK_INDEX", "CLOUD_RUN_TASK_COUNT", "CLOUD_RUN_EXECUTION"),
+    ("JOB_COMPLETION_INDEX", "JOB_COMPLETION_COUNT", "JOB_EXECUTION"),
 ];
 
 /// Which of a job's tasks this process is; see [`Job::share`](super::Job::share).
@@ -13,11 +14,13 @@ const VARIABLES: [(&str, &str); 2] = [
 pub struct Share {
     index: u32,
     count: u32,
+    /// A digest of the execution's ID.
+    execution: Option<[u8; 32]>,
 }
 
 impl Share {
     /// The only task.
-    pub const WHOLE: Self = Self { index: 0, count: 1 };
+    pub const WHOLE: Self = Self { index: 0, count: 1, execution: None };
 
     /// Task `index`, from zero, of `count`.
     pub fn new(index: u32, count: u32) -> Result<Self> {
@@ -26,16 +29,28 @@ impl Share {
                 "there is no task {index} of {count}: they count from 0"
             )));
         }
-        Ok(Self { index, count })
+        Ok(Self { index, count, execution: None })
+    }
+
+    /// Says which execution of the fleet this task belongs to, by an ID that all its tasks have and
+    /// no other execution does. Once that has finished the job, a late task of it does nothing.
+    #[must_use]
+    pub fn in_execution(self, id: &str) -> Self {
+        Self { execution: Some(crate::wire::hash::digest([id])), ..self }
     }
 
     /// This task of a Cloud Run Job or a Kubernetes Indexed Job, and [`WHOLE`](Self::WHOLE) elsewhere.
     ///
-    /// Kubernetes gives no count, so its manifest must set `JOB_COMPLETION_COUNT`.
+    /// Kubernetes gives no count and no [execution](Self::in_execution), so its manifest must set
+    /// `JOB_COMPLETION_COUNT`, and should set `JOB_EXECUTION`.
     pub fn from_env() -> Result<Self> {
-        for (index, count) in VARIABLES {
+        for (index, count, execution) in VARIABLES {
             match (number(index)?, number(count)?) {
-                (Some(index), Some(count)) => return Self::new(index, count),
+                (Some(index), Some(count)) => {
+                    let share = Self::new(index, count)?;
+                    let id = std::env::var_os(execution).filter(|id| !id.is_empty());
+                    return Ok(id.map_or(share, |id| share.in_execution(&id.to_string_lossy())));
+                }
                 (None, None) => {}
                 _ => {
                     return Err(Error::config(format!("{index} and {count} must be set together")));
@@ -53,6 +68,10 @@ impl Share {
     /// How many tasks there are.
     pub fn count(self) -> u32 {
         self.count
+    }
+
+    pub(super) fn execution(self) -> Option<String> {
+        self.execution.map(hex::encode)
     }
 
     /// Which of a namespace's `parts` are this task's. They go to the tasks in turn, starting at

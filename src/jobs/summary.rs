@@ -4,18 +4,21 @@ use futures::FutureExt;
 use futures::future::join_all;
 
 use crate::client::Datastore;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// How many errors a summary keeps.
 const ERRORS: usize = 100;
 
-/// What one task of a job did. The counts of a named job include its earlier runs.
+/// What one task of a job did. The counts of a run that was resumed include what it did before.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Summary {
+    /// Whether the task did nothing, because its run had finished before. The counts are then zero,
+    /// except that `failed` is that of the whole run.
+    pub already_finished: bool,
     /// The entities handled.
     pub rows: u64,
-    /// Those of them that earlier runs handled. After a job has finished, that is all of them.
+    /// Those of them that were handled before the run was resumed.
     pub resumed: u64,
     /// Those that the job wrote or deleted. What a scan's own handler writes is not counted.
     pub changed: u64,
@@ -37,7 +40,25 @@ pub(super) enum RowOutcome {
     Failed(Error),
 }
 
+impl Error {
+    /// What the job did, if this is [`Incomplete`](ErrorKind::Incomplete).
+    pub fn summary(&self) -> Option<&Summary> {
+        self.detail()
+    }
+}
+
 impl Summary {
+    /// Makes an error of a summary with entities that failed.
+    pub(super) fn require_complete(self) -> Result<Self> {
+        if self.failed == 0 {
+            return Ok(self);
+        }
+        let mut message = format!("the job went past {} entities that failed", self.failed);
+        if let Some(first) = self.errors.first() {
+            message = format!("{message}, such as {first}");
+        }
+        Err(Error::new(ErrorKind::Incomplete, message).with_detail(self))
+    }
     pub(super) fn of(outcomes: impl IntoIterator<Item = RowOutcome>) -> Self {
         let mut summary = Self::default();
         for outcome in outcomes {

@@ -11,7 +11,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::jobs::context::JobContext;
 use crate::jobs::scan::Scanner;
 use crate::jobs::summary::RowOutcome;
-use crate::jobs::{Batch, Job, Scan, Share, Summary};
+use crate::jobs::{Batch, Job, Scan, Summary};
 use crate::model::{Key, Record};
 
 /// The entities of one transaction, few enough that live writes do not wait long for their locks.
@@ -49,7 +49,7 @@ impl<M: Mapping> Migration<M> {
         let name = format!("migration {} {}", self.name, state.generation);
         let summary = self.scan(context, &name, sides, fill).await?;
         // A task of a fleet cannot know that the others are done.
-        if context.share == Share::WHOLE {
+        if context.share.count() == 1 {
             for side in sides {
                 let name = scan_name(&name, *side);
                 context.with_retries(|| self.db.forget_job(&name)).await?;

@@ -1,6 +1,6 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use typed_datastore::jobs::{Flaw, Report};
+use typed_datastore::jobs::{Flaw, JobState, Report};
 use typed_datastore::{Entity, ErrorKind, Key, Property, Record, Rpc, key};
 
 use super::{Item, fill};
@@ -136,13 +136,16 @@ async fn what_cannot_be_read_or_written_is_reported_and_passed() {
     let line = report.to_string().lines().nth(1).unwrap().to_owned();
     assert!(line.contains("undecodable") && line.contains(r#"property "paid""#), "{line}");
 
-    let summary = fixture.db.reindex::<Order>("repair").await.unwrap();
+    let error = fixture.db.reindex::<Order>("repair").await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Incomplete);
+    let summary = error.summary().unwrap();
     assert_eq!((summary.rows, summary.changed, summary.failed), (3, 1, 2));
     let mut errors = Vec::from_iter(summary.errors.iter().map(|it| (it.key().cloned(), it.kind())));
     errors.sort_by(|a, b| a.0.cmp(&b.0));
     let wanted = [(broken, ErrorKind::Decode), (invalid, ErrorKind::InvalidValue)];
     assert_eq!(errors, wanted.map(|(key, kind)| (Some(key.untyped()), kind)));
-    assert_eq!(fixture.db.reindex::<Order>("repair").await.unwrap().failed, 2);
+    assert_eq!(kind_of(fixture.db.reindex::<Order>("repair").await), ErrorKind::Incomplete);
+    assert_eq!(fixture.db.jobs().await.unwrap()[0].state, JobState::Incomplete);
     assert_eq!(kind_of(fixture.db.read_only().reindex::<Order>("no").await), ErrorKind::ReadOnly);
 }
 

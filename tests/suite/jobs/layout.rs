@@ -6,7 +6,7 @@ use typed_datastore::memory::Engine;
 use typed_datastore::{Clock, Datastore, Error, Key, KeyId, Kind, Record, Value};
 
 use super::{Item, Session, fill, item, session};
-use crate::support::{embedded, minutes};
+use crate::support::{collect, embedded, kind_of, minutes};
 
 fn key(kind: &str, name: &str) -> Key<Record> {
     Kind::new(kind).unwrap().key(KeyId::from_name(name).unwrap())
@@ -36,27 +36,12 @@ async fn a_plan_and_a_checkpoint() {
         });
         job.batch_size(2).parallel(1)
     };
-    scan(0).await.unwrap_err();
+    // As release 0.1.0 left it.
     let plan = key(
         "TypedDatastoreJob",
         "896a52349f9963e5a8df76d1617b63e21cff4344ba0d12c8059ebc8ca66f4e91",
     );
-    let fix = |plan: &mut Record| {
-        plan.set("id", "fixed").unwrap().set("cuts", vec![Value::from(item(4).0)]).unwrap();
-    };
-    let before = properties(&db, &plan).await;
-    assert!(matches!(&before[2].1, Value::String(id) if id.len() == 36));
-    let wanted = [
-        ("cuts", Value::Array(Vec::new())),
-        ("estimate", 10.into()),
-        ("id", before[2].1.clone()),
-        ("job*", "nightly".into()),
-        ("namespace", "tenant".into()),
-        ("work", "0d36e19dcd1bf09262c27d453e0e4d6c72184503b9b1dbd09775211e094d383b".into()),
-    ];
-    assert_eq!(before, listed(wanted));
-
-    db.update(&plan, fix).await.unwrap();
+    db.put(&plan, &old_plan(SCAN_WORK)).await.unwrap();
     scan(7).await.unwrap_err();
     let second = key(
         "TypedDatastoreJobRange",
@@ -76,8 +61,55 @@ async fn a_plan_and_a_checkpoint() {
     let rest = db.query::<Item>().filter(Item::fields().key().ge(item(4).0));
     let token = rest.page(2, None).await.unwrap().next.unwrap().to_string();
     assert_eq!(properties(&db, &second).await, checkpoint(false, 2, token.into()));
-    scan(-1).await.unwrap();
-    assert_eq!(properties(&db, &second).await, checkpoint(true, 6, Value::Null));
+    let summary = scan(-1).await.unwrap();
+    assert_eq!((summary.rows, summary.resumed), (10, 6));
+
+    let left = collect(db.query::<Record>().stream()).await;
+    let left = Vec::from_iter(left.iter().filter(|it| it.key().kind() != "Item"));
+    let [run] = left[..] else { panic!("{left:?}") };
+    assert_eq!(run.key().kind(), "TypedDatastoreJobRun");
+    let mut stored = properties(&db, run.key()).await;
+    stored.retain(|(name, _)| !["started", "ended", "work"].contains(&name.as_str()));
+    let wanted = [
+        ("action", "scan".into()),
+        ("changed", 0.into()),
+        ("execution", Value::Null),
+        ("failed", 0.into()),
+        ("finished_executions", Value::Array(Vec::new())),
+        ("finished_tasks", Value::Array(Vec::new())),
+        ("id", "nightly".into()),
+        ("job", "nightly".into()),
+        ("rows", 10.into()),
+        ("spared", 0.into()),
+        ("tasks", 1.into()),
+    ];
+    assert_eq!(stored, listed(wanted));
+}
+
+const SCAN_WORK: &str = "0d36e19dcd1bf09262c27d453e0e4d6c72184503b9b1dbd09775211e094d383b";
+
+fn old_plan(work: &str) -> Record {
+    let mut plan = Record::new();
+    plan.set_with("job", "nightly", typed_datastore::Indexing::Indexed).unwrap();
+    plan.set("namespace", "tenant").unwrap().set("work", work).unwrap();
+    plan.set("id", "fixed").unwrap().set("estimate", 10).unwrap();
+    plan.set("cuts", vec![Value::from(item(4).0)]).unwrap();
+    plan
+}
+
+#[tokio::test]
+async fn an_old_plan_for_another_query_stops_a_scan_but_not_a_delete() {
+    let db = embedded().1.namespace("tenant").unwrap();
+    fill(&db, 10).await;
+    let plan = key(
+        "TypedDatastoreJob",
+        "896a52349f9963e5a8df76d1617b63e21cff4344ba0d12c8059ebc8ca66f4e91",
+    );
+    db.put(&plan, &old_plan("planned otherwise")).await.unwrap();
+    let scan = db.query::<Item>().scan("nightly", async |_| Ok::<_, Error>(()));
+    assert_eq!(kind_of(scan.await), typed_datastore::ErrorKind::Config);
+    assert_eq!(db.query::<Item>().delete("nightly").await.unwrap().changed, 10);
+    assert!(db.get(&plan).await.unwrap().is_none());
 }
 
 #[tokio::test(start_paused = true)]

@@ -6,6 +6,7 @@ mod contention;
 mod delete;
 mod expiry;
 mod layout;
+mod runs;
 mod scan;
 mod simulation;
 mod sweep;

@@ -48,7 +48,8 @@ async fn a_scan_handles_each_entity_once_and_then_is_finished() {
     assert_eq!(summary.ranges > 1, backend() != Backend::Firestore);
 
     let again = seen.scan(&db.query(), "all").await.unwrap();
-    assert_eq!((again.rows, again.resumed), (700, 700));
+    assert!(again.already_finished && !summary.already_finished);
+    assert_eq!((again.rows, again.resumed), (0, 0));
     assert_eq!(seen.sorted(), Vec::from_iter(0..700));
 
     db.forget_job("all").await.unwrap();
@@ -131,13 +132,21 @@ async fn tasks_share_the_ranges_and_the_ramp() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn two_processes_on_the_same_ranges_miss_nothing() {
-    let ((engine, db), seen) = (embedded(), Seen::default());
-    fill(&db, 600).await;
-    engine.set_latency(ms(5));
-    let twin = |size| seen.scan(&engine.datastore().query(), "twins").batch_size(size);
-    tokio::try_join!(twin(7).into_future(), twin(30).into_future()).unwrap();
-    assert_eq!(BTreeSet::from_iter(seen.sorted()), BTreeSet::from_iter(0..600));
+async fn a_second_worker_is_refused_while_the_first_is_alive() {
+    for share in [Share::WHOLE, Share::new(1, 3).unwrap()] {
+        let ((engine, db), seen) = (embedded(), Seen::default());
+        fill(&db, 600).await;
+        engine.set_latency(ms(5));
+        let worker = || seen.scan(&engine.datastore().query(), "twins");
+        let first = worker().ramp(Ramp::new().up_to(10).unwrap());
+        let second = async {
+            tokio::time::sleep(ms(100)).await;
+            worker().share(share).await
+        };
+        let (first, second) = tokio::join!(first.into_future(), second);
+        assert_eq!((first.unwrap().rows, kind_of(second)), (600, ErrorKind::AlreadyRunning));
+        assert_eq!(seen.sorted(), Vec::from_iter(0..600));
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -254,7 +254,14 @@ impl World {
                 self.insist(|| migration.enter(Phase::ParallelReads)).await;
             }
             self.insist(|| migration.roll_back()).await;
-            self.insist(|| migration.backfill()).await;
+            // An attempt that is killed at its very end leaves the next one nothing to do.
+            let clear = || async {
+                match migration.backfill().await {
+                    Err(error) if error.to_string().contains("nothing to backfill") => Ok(()),
+                    cleared => cleared.map(drop),
+                }
+            };
+            self.insist(clear).await;
         }
         self.insist(|| migration.enter(Phase::DualWrites)).await;
         self.grow(migration).await;
