@@ -7,8 +7,9 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::Instrument;
 
-pub(crate) use super::outcomes::worst_failure;
+pub(crate) use super::outcomes::{all_or_outcomes, worst_failure};
 use super::submit::OnInvalid;
+pub(crate) use super::transaction::Staged;
 use super::{Datastore, Writes};
 use crate::batch::writes::Returning;
 use crate::error::Result;
@@ -46,6 +47,19 @@ impl Datastore {
     pub(crate) fn begin_write(&self) -> Result<Instant> {
         self.check_direct_write()?;
         Ok(after(self.options.timeout))
+    }
+
+    /// Makes `close` wait until the result is dropped.
+    pub(crate) fn keep_open(&self) -> crate::tasks::Running {
+        self.shared.service.tasks.enter()
+    }
+
+    /// A handle on the default namespace, even if the client requires another.
+    pub(crate) fn default_namespace(&self) -> Self {
+        self.with(|options| {
+            options.partition = Arc::new(options.partition.with_namespace(""));
+            options.needs_namespace = false;
+        })
     }
 
     /// Runs `work` to its end, which `close` waits for.
@@ -104,6 +118,10 @@ impl Datastore {
 }
 
 impl Writes {
+    /// In a transaction, a handle whose reads are part of it.
+    pub(crate) fn db(&self) -> &Datastore {
+        &self.db
+    }
     /// Refuses `what`, which was made from `db`, unless these writes go to the same namespace.
     pub(crate) fn require_partition_of(&self, db: &Datastore, what: &str) -> Result<()> {
         self.db.partition().require_same(db.partition(), what)

@@ -54,7 +54,7 @@ pub(crate) fn worst_failure<'a>(
 }
 
 /// All the results, or one error that has the outcome of each.
-pub(super) fn all_or_outcomes<'a, T>(
+pub(crate) fn all_or_outcomes<'a, T>(
     keys: impl Iterator<Item = &'a RawKey>,
     results: Vec<Result<T>>,
 ) -> Result<Vec<T>> {

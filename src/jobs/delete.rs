@@ -34,23 +34,26 @@ impl<T: Entity> Query<T> {
         let name = name.to_owned();
         Job::new(&self.db().exactly_once(), move |context| async move {
             let context = context.writable()?;
-            let spec = query.spec();
-            if spec.limit.is_some() || !spec.distinct.is_empty() {
-                return Err(Error::invalid_query(
-                    "a query with a limit or `distinct` cannot be deleted",
-                ));
-            }
-            if spec.kind.is_empty() && spec.ancestor.is_none() {
-                return Err(Error::invalid_query(
-                    "a query that is to be deleted needs a kind or an ancestor",
-                ));
-            }
+            require_deletable(&query)?;
             let delete_all = |Batch::<VersionedKey<T>> { db, rows }| async move {
                 Summary::gather(&db, rows.into_iter().map(|row| row.delete(context, &db))).await
             };
             Scanner::new(context, &name, "delete", query).run(delete_all).await
         })
     }
+}
+
+pub(super) fn require_deletable<T: Entity, R: Row<Entity = T>>(query: &Query<T, R>) -> Result<()> {
+    let spec = query.spec();
+    if spec.limit.is_some() || !spec.distinct.is_empty() {
+        return Err(Error::invalid_query("a query with a limit or `distinct` cannot be deleted"));
+    }
+    if spec.kind.is_empty() && spec.ancestor.is_none() {
+        return Err(Error::invalid_query(
+            "a query that is to be deleted needs a kind or an ancestor",
+        ));
+    }
+    Ok(())
 }
 
 /// An entity as a query saw it, which need not decode.

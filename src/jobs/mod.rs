@@ -25,8 +25,8 @@ pub use audit::{Finding, Report};
 pub use bulk::{BulkWrite, Change, Failure, Failures};
 pub use job::{Job, Scan};
 pub use migration::{
-    ConversionError, Mapping, Migration, MigrationQuery, MigrationStatus, Phase, UserStatus,
-    Verification,
+    ConversionError, Dangling, Mapping, Migration, MigrationQuery, MigrationStatus, Phase,
+    UserStatus, Verification,
 };
 pub use progress::{Progress, ProgressStream};
 pub use scan::Batch;

@@ -98,6 +98,12 @@ impl<T: Root + Clone> Replicated<T> {
         self.read(|key| async move { tx.get(&key).await }).await
     }
 
+    /// Stores the value without reading it. If there is one, the commit fails with `AlreadyExists`.
+    pub(crate) fn insert_in(&self, tx: &Transaction, value: &T) -> Result<()> {
+        let copy = || Replica::new(self.copies, value.clone());
+        (0..self.copies).try_for_each(|index| tx.insert(&self.key(index), copy()))
+    }
+
     /// [`put`](Self::put) in a transaction.
     pub async fn put_in(&self, tx: &Transaction, value: &T) -> Result<()> {
         let width = self.width(tx).await?;

@@ -4,8 +4,10 @@ mod buffer;
 mod commit;
 mod reads;
 mod run;
+mod staged;
 mod writes;
 
 pub use reads::Transaction;
+pub(crate) use staged::Staged;
 
 pub use writes::{Committed, Writes};

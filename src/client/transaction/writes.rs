@@ -214,7 +214,11 @@ impl Writes {
         Ok(self.add_last(self.db.prepare_write(&key.raw, draft, condition)?, None)?.version)
     }
 
-    fn add(&self, mutation: Mutation, insert_condition: Option<InsertCondition>) -> Result<()> {
+    pub(super) fn add(
+        &self,
+        mutation: Mutation,
+        insert_condition: Option<InsertCondition>,
+    ) -> Result<()> {
         self.add_last(mutation, insert_condition).map(drop)
     }
 

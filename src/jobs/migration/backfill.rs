@@ -2,17 +2,19 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use super::copies::{is_copy, marked};
 use super::mapping::{KeyPair, Side, has_one_kind, keep_secret};
 use super::state::MigrationState;
 use super::verify::FoundRecord;
 use super::{Mapping, Migration, Phase};
 use crate::client::Transaction;
+use crate::client::internal::Condition;
 use crate::error::{Error, ErrorKind, Result};
 use crate::jobs::context::JobContext;
 use crate::jobs::scan::Scanner;
 use crate::jobs::summary::RowOutcome;
 use crate::jobs::{Batch, Job, Scan, Share, Summary};
-use crate::model::{Key, Record};
+use crate::model::{Key, Record, Writable};
 
 /// The entities of one transaction, few enough that live writes do not wait long for their locks.
 const PER_TRANSACTION: usize = 50;
@@ -23,8 +25,9 @@ impl<M: Mapping> Migration<M> {
     /// | Phase | What it does |
     /// |---|---|
     /// | `DualWrites` | Copies old entities, and corrects or deletes copies that disagree |
-    /// | `ParallelReads` | Moves old entities |
-    /// | `OldOnly` | Deletes the copies that a rollback left |
+    /// | `ParallelReads` | Moves old entities, and deletes the copies of those that other code has deleted |
+    /// | `OldOnly` | Deletes the copies that a rollback left, if there are any |
+    /// | `NewOnly` | Nothing |
     ///
     /// It reads what it writes in one transaction, so it never overwrites a newer write or brings
     /// back a deleted entity. One that cannot be mapped, decoded or converted stays as it is, and
@@ -35,15 +38,18 @@ impl<M: Mapping> Migration<M> {
     }
 
     async fn fill(&self, context: &JobContext) -> Result<Summary> {
-        let state = self.state_for(context).await?;
-        let sides = sides_to_fill(&state)?;
+        let state = self.state_for_everyone(context, "backfill").await?;
+        let sides = sides_to_fill(&state);
+        if sides.is_empty() {
+            context.tracker.finish();
+            return Ok(Summary::default());
+        }
         let require = |now: &MigrationState| {
-            now.require_phase(state.phase).and_then(|()| sides_to_fill(now).map(drop))
+            now.require_phase(state.phase).and_then(|()| now.require_everyone("backfill"))
         };
         let fill = |Batch::<Key<Record>> { rows, .. }| async move {
-            // If both sides share a kind, the scan also finds keys of a side that needs no work.
             let count = rows.len() as u64;
-            let keys = rows.into_iter().filter(|key| sides.contains(&self.side_of(key))).collect();
+            let keys = context.with_retries(|| self.keys_to_fill(state.phase, &rows)).await?;
             Ok(Summary { rows: count, ..self.reconcile_all(context, keys, &require).await? })
         };
         let name = format!("migration {} {}", self.name, state.generation);
@@ -67,10 +73,36 @@ impl<M: Mapping> Migration<M> {
         Ok(summary)
     }
 
+    /// Those of a scan's keys whose entities may need work.
+    async fn keys_to_fill(&self, phase: Phase, keys: &[Key<Record>]) -> Result<Vec<Key<Record>>> {
+        let (mut old, new): (Vec<_>, Vec<_>) =
+            keys.iter().cloned().partition(|key| self.side_of(key) == Side::Old);
+        match phase {
+            // If both sides share a kind, the scan finds old keys too.
+            Phase::OldOnly => return Ok(new),
+            Phase::DualWrites => old.extend(new),
+            Phase::ParallelReads | Phase::NewOnly => {
+                old.extend(self.orphans(&self.db.get_all(new).await?).await?)
+            }
+        }
+        Ok(old)
+    }
+
+    /// The state as a job starts that needs the phase to apply to all users.
+    pub(super) async fn state_for_everyone(
+        &self,
+        context: &JobContext,
+        purpose: &str,
+    ) -> Result<MigrationState> {
+        let state = self.state_for(context).await?;
+        state.require_everyone(purpose)?;
+        context.with_retries(|| self.allow_moves(state.clone())).await
+    }
+
     /// The state as a job starts.
     pub(super) async fn state_for(&self, context: &JobContext) -> Result<MigrationState> {
         if context.all_namespaces {
-            return Err(Error::misuse("a migration belongs to one namespace: open it in each"));
+            return Err(Error::misuse("this step is for one namespace: `run_to` takes them all"));
         }
         context.with_retries(|| self.state()).await
     }
@@ -145,11 +177,14 @@ impl<M: Mapping> Migration<M> {
             let state = self.state_in(tx).await?;
             require(&state)?;
             let outcomes = match state.phase {
-                Phase::OldOnly => clear(tx, pairs),
+                Phase::OldOnly if state.rolled_back => clear(tx, pairs),
                 Phase::DualWrites => self.copy(tx, pairs).await,
-                Phase::ParallelReads => self.move_all(tx, state, pairs).await,
-                // Only other code can have written an old entity now, and the new one may be newer.
-                Phase::NewOnly => Ok(pairs.iter().map(|_| RowOutcome::Unchanged).collect()),
+                Phase::ParallelReads => self.move_all(tx, pairs).await,
+                // Another run has cleared the copies, or the migration has ended. Whatever is
+                // stored now, other code wrote.
+                Phase::OldOnly | Phase::NewOnly => {
+                    Ok(pairs.iter().map(|_| RowOutcome::Unchanged).collect())
+                }
             };
             outcomes.map(Some)
         };
@@ -166,29 +201,37 @@ impl<M: Mapping> Migration<M> {
             };
             let copy = self.copy_of(&old.read_as()?)?;
             match new {
-                Some(new) if self.disagreement(pair, &copy, &new)?.is_none() => {
+                Some(new) if is_copy(&new) && self.disagreement(pair, &copy, &new)?.is_none() => {
                     Ok(RowOutcome::Unchanged)
                 }
-                _ => tx.put(&pair.new, &copy).map(|()| RowOutcome::Changed),
+                _ => {
+                    let copy = marked(&self.preview(&pair.new, copy.draft())?)?;
+                    tx.put(&pair.new.untyped(), &copy).map(|()| RowOutcome::Changed)
+                }
             }
         };
         pairs.iter().zip(self.both_sides(tx, pairs).await?).map(reconcile).collect()
     }
 
-    async fn move_all(
-        &self,
-        tx: &Transaction,
-        mut state: MigrationState,
-        pairs: &[KeyPair<M>],
-    ) -> Result<Vec<RowOutcome>> {
+    async fn move_all(&self, tx: &Transaction, pairs: &[KeyPair<M>]) -> Result<Vec<RowOutcome>> {
         let found = tx.get_all(pairs.iter().map(|pair| &pair.old));
         let mut outcomes = Vec::new();
+        let mut gone = Vec::new();
         for (pair, old) in pairs.iter().zip(found.await?) {
-            if let Some(old) = &old {
-                self.move_as(tx, &state, pair, &self.copy_of(old)?).await?;
-                state.moved = true;
-            }
-            outcomes.push(if old.is_some() { RowOutcome::Changed } else { RowOutcome::Unchanged });
+            let Some(old) = old else {
+                gone.push(pair.new.untyped());
+                continue;
+            };
+            let new = self.preview(&pair.new, self.copy_of(&old)?.draft())?;
+            self.stage_moved(&pair.new, &new, Condition::None)?.add_to(tx)?;
+            tx.delete(&pair.old)?;
+            outcomes.push(RowOutcome::Changed);
+        }
+        for new in tx.get_all(gone).await? {
+            outcomes.push(match new.filter(is_copy) {
+                Some(orphan) => tx.delete(orphan.key()).map(|()| RowOutcome::Changed)?,
+                None => RowOutcome::Unchanged,
+            });
         }
         Ok(outcomes)
     }
@@ -198,15 +241,15 @@ fn clear<M: Mapping>(tx: &Transaction, pairs: &[KeyPair<M>]) -> Result<Vec<RowOu
     pairs.iter().map(|pair| tx.delete(&pair.new).map(|()| RowOutcome::Changed)).collect()
 }
 
-fn sides_to_fill(state: &MigrationState) -> Result<&'static [Side]> {
-    state.require_everyone("backfill")?;
+fn sides_to_fill(state: &MigrationState) -> &'static [Side] {
     match state.phase {
         // Only after a rollback is the new side known to hold nothing but copies.
-        Phase::OldOnly if state.rolled_back => Ok(&[Side::New]),
+        Phase::OldOnly if state.rolled_back => &[Side::New],
         // The new side first, while it is small.
-        Phase::DualWrites => Ok(&[Side::New, Side::Old]),
-        Phase::ParallelReads => Ok(&[Side::Old]),
-        phase => Err(Error::misuse(format!("there is nothing to backfill in {phase:?}"))),
+        Phase::DualWrites => &[Side::New, Side::Old],
+        // The new side last, when the only copies left are those of nothing.
+        Phase::ParallelReads => &[Side::Old, Side::New],
+        Phase::OldOnly | Phase::NewOnly => &[],
     }
 }
 
@@ -214,7 +257,7 @@ fn scan_name(job: &str, side: Side) -> String {
     format!("{job} {}", side.name())
 }
 
-fn is_about_data(error: &Error) -> bool {
+pub(super) fn is_about_data(error: &Error) -> bool {
     use ErrorKind::{Decode, InvalidKey, InvalidName, InvalidValue, Rejected};
     matches!(error.kind(), Decode | InvalidKey | InvalidName | InvalidValue | Rejected)
 }

@@ -7,23 +7,24 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
+use super::copies::is_copy;
+use super::group_commit::Committer;
 use super::mapping::KeyPair;
 use super::state::MigrationState;
 use super::{Mapping, MigrationStatus};
 use crate::client::{Datastore, Transaction};
-use crate::error::{Error, ErrorKind, Result};
-use crate::model::{AsKey, Entity, Key, Stored};
+use crate::error::{Error, Result};
+use crate::model::{AsKey, Key, Stored};
 use crate::scale::{Cohort, Replicated};
 
-/// How many copies of the state are stored. Every write reads one of them.
+/// How many copies of the state are stored. Every commit reads one of them.
 const COPIES: usize = 64;
-const MAX_NAME: usize = 200;
 
 /// The handle through which an application reads and writes a kind while it moves to another kind
 /// or key scheme, and through which the move is run.
 ///
 /// It takes and returns the new model and the new keys in every [`Phase`](super::Phase). Clones are
-/// cheap.
+/// cheap, and their concurrent writes share transactions.
 ///
 // The page's links to other pages are defined here first, so that in rustdoc they lead to the API.
 /// [jobs]: crate::jobs
@@ -36,43 +37,31 @@ pub struct Migration<M> {
     pub(super) name: Arc<str>,
     pub(super) mapping: Arc<M>,
     pub(super) replica: Replicated<MigrationState>,
-    /// Whether the last phase has been seen. It cannot end, so this alone is safe to cache.
-    finished: Arc<AtomicBool>,
+    pub(super) committer: Arc<Committer>,
+    seen: Arc<Seen>,
 }
 
-impl Datastore {
-    /// Opens the [`Migration`] with this name in this handle's namespace. If there is none, it is
-    /// stored, in [`OldOnly`](super::Phase::OldOnly).
-    ///
-    /// It fails if the name is not 1 to 200 bytes or belongs to a migration of other kinds, and for
-    /// a model with `expires`, whose entities are deleted behind the handle's back.
-    pub async fn migration<M: Mapping>(&self, name: &str, mapping: M) -> Result<Migration<M>> {
-        if !(1..=MAX_NAME).contains(&name.len()) {
-            let message = format!("a migration's name has 1 to {MAX_NAME} bytes");
-            return Err(Error::new(ErrorKind::InvalidName, message));
-        }
-        if M::Old::SCHEMA.expires.is_some() || M::New::SCHEMA.expires.is_some() {
-            return Err(Error::misuse(
-                "a model with `expires` cannot be migrated: a sweep would delete only one side",
-            ));
-        }
-        if M::Old::KIND.is_empty() || M::New::KIND.is_empty() {
-            return Err(Error::misuse(
-                "a migration needs models that name their kinds, not `Record`",
-            ));
-        }
-        let migration = Migration {
-            db: self.clone(),
-            name: name.into(),
-            mapping: Arc::new(mapping),
-            replica: self.replicated(name, COPIES)?,
-            finished: Arc::default(),
-        };
-        migration.open().await.map(|()| migration)
-    }
+/// What this process has read of the state.
+#[derive(Default)]
+struct Seen {
+    /// It may be stale, so it is only a guess that a commit must confirm.
+    state: Mutex<MigrationState>,
+    /// The last phase cannot end, so this alone can be trusted.
+    finished: AtomicBool,
 }
 
 impl<M: Mapping> Migration<M> {
+    /// A handle that has yet to read its state.
+    pub(super) fn new(db: &Datastore, name: Arc<str>, mapping: Arc<M>) -> Result<Self> {
+        Ok(Self {
+            db: db.clone(),
+            replica: db.replicated(&name, COPIES)?,
+            name,
+            mapping,
+            committer: Arc::new(Committer::new(db)),
+            seen: Arc::default(),
+        })
+    }
     /// The value under this key, if there is one. It is never stale, whatever phase this process
     /// last saw.
     pub async fn get(&self, key: &Key<M::New>) -> Result<Option<M::New>> {
@@ -112,7 +101,7 @@ impl<M: Mapping> Migration<M> {
                 return Ok(None);
             }
         }
-        Ok(tx.get(key).await?.map(Stored::into_inner))
+        Ok(moved_value(&state, tx.get(key).await?))
     }
 
     /// Where the migration stands now.
@@ -138,7 +127,7 @@ impl<M: Mapping> Migration<M> {
             }
         }
         for (value, new) in misses.into_iter().zip(self.db.get_all(keys).await?) {
-            *value = new.map(Stored::into_inner);
+            *value = moved_value(&state, new);
         }
         Ok(values)
     }
@@ -152,31 +141,11 @@ impl<M: Mapping> Migration<M> {
     }
 
     pub(super) fn is_finished(&self) -> bool {
-        self.finished.load(Relaxed)
+        self.seen.finished.load(Relaxed)
     }
 
-    async fn open(&self) -> Result<()> {
-        let old_kind = M::Old::KIND.to_owned();
-        let new_kind = M::New::KIND.to_owned();
-        let first = MigrationState { old_kind, new_kind, ..MigrationState::default() };
-        let state = match self.replica.get().await? {
-            Some(state) => state,
-            None => {
-                let store = async |tx: &Transaction| match self.replica.get_in(tx).await? {
-                    Some(state) => Ok(state),
-                    None => self.replica.put_in(tx, &first).await.map(|()| first.clone()),
-                };
-                self.db.transaction(store).await?
-            }
-        };
-        if (&state.old_kind, &state.new_kind) != (&first.old_kind, &first.new_kind) {
-            let message = format!(
-                "the migration {:?} moves {:?} to {:?}: choose another name",
-                self.name, state.old_kind, state.new_kind
-            );
-            return Err(Error::config(message));
-        }
-        self.note_state(Some(state)).map(drop)
+    pub(super) fn last_seen_state(&self) -> MigrationState {
+        self.seen.state.lock().clone()
     }
 
     pub(super) async fn state(&self) -> Result<MigrationState> {
@@ -188,12 +157,13 @@ impl<M: Mapping> Migration<M> {
         self.note_state(self.replica.get_in(tx).await?)
     }
 
-    fn note_state(&self, state: Option<MigrationState>) -> Result<MigrationState> {
+    pub(super) fn note_state(&self, state: Option<MigrationState>) -> Result<MigrationState> {
         let state = state.ok_or_else(|| {
             let message = format!("the phase of the migration {:?} has been deleted", self.name);
             Error::config(message)
         })?;
-        self.finished.fetch_or(state.is_finished(), Relaxed);
+        self.seen.finished.fetch_or(state.is_finished(), Relaxed);
+        self.seen.state.lock().clone_from(&state);
         Ok(state)
     }
 
@@ -216,6 +186,11 @@ impl<M: Mapping> Migration<M> {
     }
 }
 
+/// The value of a new entity that has no old one. If it is a copy, other code has deleted that.
+fn moved_value<T>(state: &MigrationState, new: Option<Stored<T>>) -> Option<T> {
+    new.filter(|new| state.is_finished() || !is_copy(new)).map(Stored::into_inner)
+}
+
 impl<M> Clone for Migration<M> {
     fn clone(&self) -> Self {
         Self {
@@ -223,7 +198,8 @@ impl<M> Clone for Migration<M> {
             name: self.name.clone(),
             mapping: self.mapping.clone(),
             replica: self.replica.clone(),
-            finished: self.finished.clone(),
+            committer: self.committer.clone(),
+            seen: self.seen.clone(),
         }
     }
 }

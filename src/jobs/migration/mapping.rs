@@ -1,6 +1,6 @@
 //! What the user says about the two sides, and the checks that hold them to it.
 
-use super::Migration;
+use super::{Dangling, Migration};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::entity::{Codec, FieldInfo};
 use crate::model::save::draft::difference;
@@ -46,6 +46,12 @@ pub trait Mapping: Send + Sync + 'static {
     /// By default it is the name or ID of the key's root.
     fn user(&self, old: &Key<Self::Old>) -> String {
         old.ancestors().last().map_or_else(|| old.key_id(), |root| root.key_id()).to_string()
+    }
+
+    /// Whether this child or reference may keep an old key. By default none may, and
+    /// [`verify`](Migration::verify) reports each as a problem.
+    fn allows(&self, _dangling: &Dangling) -> bool {
+        false
     }
 }
 

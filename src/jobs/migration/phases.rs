@@ -1,6 +1,6 @@
 //! Changes of the phase and the cohort.
 
-use super::mapping::{Side, keep_secret};
+use super::mapping::{Side, has_one_kind, keep_secret};
 use super::state::{EVERYONE, MigrationState};
 use super::{Mapping, Migration, Phase};
 use crate::client::Query;
@@ -16,10 +16,12 @@ impl<M: Mapping> Migration<M> {
     /// | To enter | It needs |
     /// |---|---|
     /// | `DualWrites` | No entity on the new side |
-    /// | `ParallelReads` | Dual writes for all users |
+    /// | `ParallelReads` | A clean [`verify`](Self::verify) under dual writes |
     /// | `NewOnly` | A clean [`verify`](Self::verify) under parallel reads, and still no old entity |
     pub async fn enter(&self, phase: Phase) -> Result<()> {
         let seen = self.state().await?;
+        let needs_verification =
+            |under: &str| Error::misuse(format!("{phase:?} needs a clean `verify` under {under}"));
         match (seen.phase, phase) {
             (now, _) if now == phase => return Ok(()),
             (Phase::OldOnly, Phase::DualWrites) => {
@@ -30,17 +32,18 @@ impl<M: Mapping> Migration<M> {
                 };
                 self.require_empty(Side::New, reason).await?
             }
+            (Phase::DualWrites, Phase::ParallelReads) if seen.verified => {}
             (Phase::DualWrites, Phase::ParallelReads) => {
-                seen.require_everyone("enter parallel reads")?
+                return Err(needs_verification("dual writes"));
             }
             (Phase::ParallelReads, Phase::NewOnly) if seen.verified => {
+                // No write makes an old entity after this, so the look below misses none.
+                self.allow_moves(seen.clone()).await?;
                 let reason = "code that bypasses the migration has written this since `verify`";
                 self.require_empty(Side::Old, reason).await?
             }
             (Phase::ParallelReads, Phase::NewOnly) => {
-                return Err(Error::misuse(
-                    "the last phase needs a clean `verify` under parallel reads",
-                ));
+                return Err(needs_verification("parallel reads"));
             }
             (now, _) => return Err(Error::misuse(format!("{phase:?} does not follow {now:?}"))),
         }
@@ -54,14 +57,15 @@ impl<M: Mapping> Migration<M> {
         self.change(enter).await.map(drop)
     }
 
-    /// Goes back to [`OldOnly`](Phase::OldOnly). It is refused once anything has moved.
+    /// Goes back to [`OldOnly`](Phase::OldOnly). It is refused once moves have begun, which is
+    /// when a cohort or a group starts under parallel reads.
     ///
     /// The copies stay, unused, until [`backfill`](Self::backfill) clears them.
     pub async fn roll_back(&self) -> Result<()> {
         let roll_back = |state: &mut MigrationState| {
             if state.moved {
                 return Err(Error::misuse(
-                    "entities have moved, so the migration can only go forward",
+                    "moves have begun, so the migration can only go forward",
                 ));
             }
             if state.phase != Phase::OldOnly {
@@ -77,6 +81,8 @@ impl<M: Mapping> Migration<M> {
     /// `peak` is the most operations a second that all users together make on the kind. The cohort
     /// starts at the share that makes 500 of them, and grows by half every 5 minutes. Dropping the
     /// future stops the growth, and any process can take it up again. A cohort never shrinks.
+    ///
+    /// Under parallel reads, the first step rules out a rollback.
     pub async fn grow_to(&self, percent: impl Into<f64>, peak: u32) -> Result<()> {
         let target = Cohort::new("", percent)?.percent();
         if peak == 0 {
@@ -101,6 +107,7 @@ impl<M: Mapping> Migration<M> {
                     state.cohort = cohort;
                     state.grown = Some(now);
                 }
+                state.allow_moves();
                 Ok(())
             };
             match self.change(grow).await? {
@@ -110,20 +117,42 @@ impl<M: Mapping> Migration<M> {
         }
     }
 
+    /// Release 0.1.0 could leave a cohort under parallel reads whose moves have not begun. This
+    /// begins them, and returns the state.
+    pub(super) async fn allow_moves(&self, seen: MigrationState) -> Result<MigrationState> {
+        if seen.phase != Phase::ParallelReads || seen.moved || self.db.is_read_only() {
+            return Ok(seen);
+        }
+        let allow = |state: &mut MigrationState| {
+            state.require_generation(&seen).map(|()| state.allow_moves())
+        };
+        self.change(allow).await
+    }
+
     /// All keys of a side's kind, whether or not their entities decode.
     pub(super) fn keys(&self, side: Side) -> Result<Query<Record, Key<Record>>> {
         Ok(self.db.records(&Kind::legacy(side.kind::<M>())?).keys())
     }
 
     async fn require_empty(&self, side: Side, reason: &str) -> Result<()> {
-        let mut keys = self.keys(side)?.stream();
+        let found = self.first_on(side, self.keys(side)?).await?;
+        found.map_or(Ok(()), |key| Err(Error::misuse(reason).with_key(&key.raw)))
+    }
+
+    /// The first of `keys` that is on this side.
+    pub(super) async fn first_on(
+        &self,
+        side: Side,
+        keys: Query<Record, Key<Record>>,
+    ) -> Result<Option<Key<Record>>> {
+        let mut keys = if has_one_kind::<M>() { keys } else { keys.limit(1) }.stream();
         while let Some(mut key) = keys.try_next().await? {
             keep_secret::<M>(&mut key);
             if self.side_of(&key) == side {
-                return Err(Error::misuse(reason).with_key(&key.raw));
+                return Ok(Some(key));
             }
         }
-        Ok(())
+        Ok(None)
     }
 }
 

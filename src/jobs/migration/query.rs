@@ -14,12 +14,12 @@ use crate::query::{Page, PageToken};
 /// One question, put to each model; see [`Migration::query`].
 #[must_use = "a query does nothing until it is run"]
 pub struct MigrationQuery<M: Mapping> {
-    migration: Migration<M>,
-    old: Query<M::Old>,
-    new: Query<M::New>,
+    pub(super) migration: Migration<M>,
+    pub(super) old: Query<M::Old>,
+    pub(super) new: Query<M::New>,
 }
 
-type KeyAndValue<T> = (Key<T>, T);
+pub(super) type KeyAndValue<T> = (Key<T>, T);
 
 /// Whether the kind that a query reads also holds entities of the other side.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,11 +30,7 @@ enum KindHolds {
 
 impl<M: Mapping> Migration<M> {
     /// A query, written once for each model. Each run goes to the side that has every entity: the
-    /// old one until the first move, and then the new one.
-    ///
-    /// That needs a clean [`verify`](Self::verify) under dual writes. Without one, runs fail with
-    /// [`InvalidQuery`](crate::ErrorKind::InvalidQuery) from the first move until the next clean
-    /// `verify`.
+    /// old one until moves begin, and then the new one.
     pub fn query(
         &self,
         old: impl FnOnce(Query<M::Old>) -> Query<M::Old>,
@@ -49,7 +45,7 @@ impl<M: Mapping> Migration<M> {
 impl<M: Mapping> MigrationQuery<M> {
     /// Up to `size` values with their new keys, as [`Query::page`] gives them.
     ///
-    /// A token from before the first move is [`InvalidPageToken`](crate::ErrorKind::InvalidPageToken)
+    /// A token from before moves began is [`InvalidPageToken`](crate::ErrorKind::InvalidPageToken)
     /// after it. While one kind holds both key schemes, a page can be short or empty without being
     /// the last, and a query with a limit or `distinct` is refused.
     pub async fn page(
@@ -113,12 +109,7 @@ impl<M: Mapping> MigrationQuery<M> {
                 return result;
             }
         }
-        if !state.complete {
-            return Err(Error::invalid_query(
-                "some entities have moved and others may have no copy, so neither side can answer \
-                 a query: finish `backfill`, and `verify`",
-            ));
-        }
+        state.require_complete()?;
         run(Side::New, kind_holds::<M>(&state)).await
     }
 
@@ -149,6 +140,19 @@ impl<M: Mapping> MigrationQuery<M> {
     }
 }
 
+impl MigrationState {
+    /// Release 0.1.0 let moves begin before every entity had a copy.
+    pub fn require_complete(&self) -> Result<()> {
+        if self.complete {
+            return Ok(());
+        }
+        Err(Error::invalid_query(
+            "some entities have moved and others may have no copy, so neither side can answer a \
+             query: finish `backfill`, and `verify`",
+        ))
+    }
+}
+
 fn kind_holds<M: Mapping>(state: &MigrationState) -> KindHolds {
     let has_both = match state.phase {
         Phase::OldOnly => state.rolled_back,
@@ -158,7 +162,7 @@ fn kind_holds<M: Mapping>(state: &MigrationState) -> KindHolds {
     if has_one_kind::<M>() && has_both { KindHolds::BothSides } else { KindHolds::OneSide }
 }
 
-fn mixed(what: &str) -> Error {
+pub(super) fn mixed(what: &str) -> Error {
     Error::invalid_query(format!(
         "the kind holds entities under both key schemes, so {what} would be wrong"
     ))

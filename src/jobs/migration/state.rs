@@ -32,7 +32,7 @@ pub struct MigrationStatus {
     pub cohort: f64,
     /// Whether the last `verify` of this phase was clean.
     pub verified: bool,
-    /// Whether nothing has moved yet.
+    /// Whether moves have yet to begin.
     pub can_roll_back: bool,
 }
 
@@ -51,7 +51,8 @@ pub(super) struct MigrationState {
     pub verified: bool,
     /// Whether every entity is known to be on the new side, as a copy or moved.
     pub complete: bool,
-    /// Whether any entity may have moved, which rules out a rollback. It is never cleared.
+    /// Whether entities may move, which rules out a rollback. The operator's steps set it, and
+    /// nothing clears it.
     pub moved: bool,
     /// Whether any user has a status.
     pub groups: bool,
@@ -84,6 +85,11 @@ impl MigrationState {
         self.phase = phase;
         self.grown = None;
         self.next_generation();
+    }
+
+    /// Under parallel reads, lets the cohort's writes move their entities.
+    pub fn allow_moves(&mut self) {
+        self.moved |= self.phase == Phase::ParallelReads && self.cohort > 0.0;
     }
 
     pub fn note_verification(&mut self, problems: u64) {

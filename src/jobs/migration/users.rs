@@ -1,6 +1,7 @@
 //! Moves chosen users ahead of the cohort.
 
 use super::mapping::{KeyPair, Side};
+use super::route::Source;
 use super::state::MigrationState;
 use super::{Mapping, Migration, Phase};
 use crate::client::{Query, Transaction};
@@ -59,8 +60,15 @@ impl<M: Mapping> Migration<M> {
         Ok(found.map_or(UserStatus::NotStarted, |user| user.status))
     }
 
-    pub(super) async fn has_status(&self, tx: &Transaction, pair: &KeyPair<M>) -> Result<bool> {
-        Ok(tx.get(&self.user_key(&self.mapping.user(&pair.old))).await?.is_some())
+    /// Whether each entity's user has been in a group.
+    pub(super) async fn have_status(
+        &self,
+        source: Source<'_>,
+        pairs: &[&KeyPair<M>],
+    ) -> Result<Vec<bool>> {
+        let keys = pairs.iter().map(|pair| self.user_key(&self.mapping.user(&pair.old)));
+        let found = source.get_all(keys.collect()).await?;
+        Ok(found.iter().map(Option::is_some).collect())
     }
 
     async fn move_group(

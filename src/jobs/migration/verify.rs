@@ -1,5 +1,9 @@
 //! Checks that the data is as the phase should leave it.
 
+use std::collections::BTreeSet;
+
+use parking_lot::Mutex;
+
 use super::mapping::{KeyPair, Side};
 use super::state::MigrationState;
 use super::{Mapping, Migration, Phase};
@@ -8,7 +12,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::jobs::context::JobContext;
 use crate::jobs::summary::RowOutcome;
 use crate::jobs::{Batch, Job, Scan, Summary};
-use crate::model::save::draft::difference;
+
 use crate::model::{Converted, Key, Record, Stored, Writable};
 
 /// What [`Migration::verify`] found.
@@ -40,7 +44,10 @@ impl<M: Mapping> Migration<M> {
     /// |---|---|
     /// | `OldOnly` | Every old entity can be moved, and the new side is empty |
     /// | `DualWrites` | The two sides agree, undeclared properties included |
-    /// | Later ones | No old entity is left, and every new one decodes |
+    /// | Later ones | No old entity or copy is left, and every new one decodes |
+    ///
+    /// In every phase, a child or a reference that would be left with an old key is a problem too,
+    /// unless the mapping [`allows`](Mapping::allows) it.
     ///
     /// The verdict is stored with the phase, unless the handle is read-only. It fails with
     /// [`Conflict`](ErrorKind::Conflict) if the phase changed meanwhile. A verdict needs all of the
@@ -51,17 +58,22 @@ impl<M: Mapping> Migration<M> {
     }
 
     async fn check_all(&self, context: &JobContext) -> Result<Verification> {
-        let seen = self.state_for(context).await?;
-        seen.require_everyone("verify")?;
+        let seen = self.state_for_everyone(context, "verify").await?;
+        let root_kinds = &Mutex::new(BTreeSet::new());
         let check = |Batch::<Key<Record>> { rows, .. }| async move {
+            root_kinds.lock().extend(rows.iter().filter_map(|key| self.old_root_kind(key)));
             let findings = context.with_retries(|| self.check(seen.phase, &rows)).await?;
             let outcome = |finding: Result<()>| {
                 finding.map_or_else(RowOutcome::Failed, |()| RowOutcome::Unchanged)
             };
             Ok(Summary::of(findings.into_iter().map(outcome)))
         };
-        let Summary { rows, failed, errors, .. } =
-            self.scan(context, "verify", &[Side::Old, Side::New], check).await?;
+        let mut summary = self.scan(context, "verify", &[Side::Old, Side::New], check).await?;
+        let root_kinds = std::mem::take(&mut *root_kinds.lock());
+        for kind in root_kinds {
+            summary.add(self.check_children(context, &kind).await?);
+        }
+        let Summary { rows, failed, errors, .. } = summary;
         let note = |state: &mut MigrationState| {
             state.require_generation(&seen)?;
             state.note_verification(failed);
@@ -80,20 +92,29 @@ impl<M: Mapping> Migration<M> {
         if phase == Phase::DualWrites {
             return self.compare(keys).await;
         }
+        let found = self.db.get_all(keys).await?;
+        let orphans =
+            if phase == Phase::ParallelReads { self.orphans(&found).await? } else { Vec::new() };
         let judge = |found: FoundRecord| {
             let Some(found) = found else { return Ok(()) };
             match (phase, self.side_of(found.key())) {
                 (Phase::OldOnly, Side::Old) => {
                     let pair = self.pair_of(found.key())?;
                     let copy = self.copy_of(&found.read_as()?)?;
-                    self.preview(&pair.new, copy.draft()).map(drop)
+                    self.check_references(&self.preview(&pair.new, copy.draft())?.read_as()?)
                 }
                 (Phase::OldOnly, Side::New) => Err(problem(found.key(), "the new side is in use")),
                 (_, Side::Old) => Err(problem(found.key(), "it has not moved")),
-                (_, Side::New) => found.read_as::<M::New>().map(drop),
+                (_, Side::New) if orphans.contains(found.key()) => Err(problem(
+                    found.key(),
+                    "other code has deleted its old entity: `backfill` deletes this copy too",
+                )),
+                (_, Side::New) => {
+                    found.read_as::<M::New>().and_then(|_| self.check_references(&found))
+                }
             }
         };
-        Ok(self.db.get_all(keys).await?.into_iter().map(judge).collect())
+        Ok(found.into_iter().map(judge).collect())
     }
 
     async fn compare(&self, keys: &[Key<Record>]) -> Result<Vec<Result<()>>> {
@@ -123,7 +144,7 @@ impl<M: Mapping> Migration<M> {
                     if let Some(name) = self.disagreement(pair, &copy, &new)? {
                         return Err(problem(&pair.old, format!("its copy differs in {name:?}")));
                     }
-                    Ok(())
+                    self.check_references(&new)
                 }
                 _ => Ok(()),
             };
@@ -151,10 +172,10 @@ impl<M: Mapping> Migration<M> {
         stored: &Record,
     ) -> Result<Option<String>> {
         let wanted = self.preview(&pair.new, copy.draft())?.read_as::<Record>()?;
-        difference(&*wanted, stored, &pair.new.raw, self.db.partition())
+        self.difference_of(&wanted, stored)
     }
 }
 
-fn problem<T>(key: &Key<T>, what: impl Into<String>) -> Error {
+pub(super) fn problem<T>(key: &Key<T>, what: impl Into<String>) -> Error {
     Error::new(ErrorKind::Conflict, what).with_key(&key.raw)
 }

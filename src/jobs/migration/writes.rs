@@ -1,31 +1,19 @@
 //! The application's writes.
 
+use futures::StreamExt;
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
-use super::mapping::KeyPair;
-use super::state::MigrationState;
-use super::{Mapping, Migration, Phase};
+use super::group_commit::MAX_WRITES;
+use super::route::Source;
+use super::{Mapping, Migration};
 use crate::client::Transaction;
-use crate::client::internal::Condition;
+use crate::client::internal::all_or_outcomes;
 use crate::error::Result;
-use crate::model::save::draft::Draft;
-use crate::model::{Entity, Key, Stored, Writable};
+use crate::model::{AsKey, Entity, Key, Stored, Writable};
 
-/// Where the write of one entity goes.
-enum Route<M: Mapping> {
-    /// To the old key, and perhaps to a copy under the new one.
-    Old(KeyPair<M>, CopyMode),
-    /// To the new key, and the old entity is deleted.
-    Move(KeyPair<M>, MigrationState),
-    New,
-}
-
-/// Whether a write to the old key also writes a copy under the new one.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum CopyMode {
-    WithCopy,
-    NoCopy,
-}
+/// How many writes of one `_all` call are under way at once.
+const UNDER_WAY: usize = 4 * MAX_WRITES;
 
 impl<M: Mapping> Migration<M> {
     /// Stores `value`, whatever was there, as [`Datastore::put`](crate::Datastore::put) does.
@@ -35,39 +23,94 @@ impl<M: Mapping> Migration<M> {
         M::New: Writable<Entity = M::New>,
     {
         if self.is_finished() {
-            self.db.put(key, value).await.map(drop)
-        } else {
-            self.db.transaction(async |tx| self.put_in(tx, key, value).await).await
+            return self.db.put(key, value).await.map(drop);
         }
+        let stage = |route| async move { Ok((self.stage_put(route, key, value)?, ())) };
+        self.db.traced("migration.put", M::New::KIND, self.write(key, stage)).await
     }
 
     /// Stores `value`, or fails with [`AlreadyExists`](crate::ErrorKind::AlreadyExists).
     pub async fn insert(&self, key: &Key<M::New>, value: M::New) -> Result<()> {
         if self.is_finished() {
-            self.db.insert(key, value).await.map(drop)
-        } else {
-            self.db.transaction(async |tx| self.insert_new(tx, key, &value).await).await
+            return self.db.insert(key, value).await.map(drop);
         }
+        let source = self.committer.source();
+        let value = &value;
+        let stage =
+            |route| async move { Ok((self.stage_insert(source, route, key, value).await?, ())) };
+        self.db.traced("migration.insert", M::New::KIND, self.write(key, stage)).await
     }
 
     /// Edits the value and returns it, or fails with [`NotFound`](crate::ErrorKind::NotFound).
     ///
-    /// Undeclared properties are kept. On contention `edit` runs again.
+    /// Undeclared properties are kept. If someone else writes in between, or the phase has changed,
+    /// `edit` runs again.
     pub async fn update(&self, key: &Key<M::New>, edit: impl FnMut(&mut M::New)) -> Result<M::New> {
         if self.is_finished() {
             return self.db.update(key, edit).await.map(Stored::into_inner);
         }
-        let edit = Mutex::new(edit);
-        self.db.transaction(async |tx| self.update_in(tx, key, |it| edit.lock()(it)).await).await
+        let source = self.committer.source();
+        let edit = &Mutex::new(edit);
+        let stage = |route| self.stage_update(source, route, key, move |it| edit.lock()(it));
+        self.db.traced("migration.update", M::New::KIND, self.write(key, stage)).await
     }
 
     /// Deletes the entity, if there is one.
     pub async fn delete(&self, key: &Key<M::New>) -> Result<()> {
         if self.is_finished() {
-            self.db.delete(key).await
-        } else {
-            self.db.transaction(async |tx| self.delete_in(tx, key).await).await
+            return self.db.delete(key).await;
         }
+        let stage = |route| async move { Ok((self.stage_delete(route, key, None)?, ())) };
+        self.db.traced("migration.delete", M::New::KIND, self.write(key, stage)).await
+    }
+
+    /// [`put`](Self::put) for any number of entities.
+    ///
+    /// Each can fail on its own. The error is then as that of
+    /// [`Datastore::put_all`](crate::Datastore::put_all), and has their
+    /// [`outcomes`](crate::Error::outcomes).
+    pub fn put_all<K: AsKey<Entity = M::New>>(
+        &self,
+        entities: impl IntoIterator<Item = (K, M::New)>,
+    ) -> BoxFuture<'_, Result<()>>
+    where
+        M::Old: Writable<Entity = M::Old>,
+        M::New: Writable<Entity = M::New>,
+    {
+        let put = move |key, value| async move { self.put(&key, &value).await };
+        without_results(write_each(with_owned_keys(entities), put))
+    }
+
+    /// [`insert`](Self::insert) for any number of entities. It fails as [`put_all`](Self::put_all) does.
+    pub fn insert_all<K: AsKey<Entity = M::New>>(
+        &self,
+        entities: impl IntoIterator<Item = (K, M::New)>,
+    ) -> BoxFuture<'_, Result<()>> {
+        let insert = move |key, value| async move { self.insert(&key, value).await };
+        without_results(write_each(with_owned_keys(entities), insert))
+    }
+
+    /// [`update`](Self::update) for any number of keys, whose values come back in order. It fails as
+    /// [`put_all`](Self::put_all) does.
+    pub fn update_all<'a, K: AsKey<Entity = M::New>>(
+        &'a self,
+        keys: impl IntoIterator<Item = K>,
+        edit: impl Fn(&mut M::New) + Send + Sync + 'a,
+    ) -> BoxFuture<'a, Result<Vec<M::New>>> {
+        let keys = with_owned_keys(keys.into_iter().map(|key| (key, ())));
+        Box::pin(async move {
+            let edit = &edit;
+            write_each(keys, move |key, ()| async move { self.update(&key, edit).await }).await
+        })
+    }
+
+    /// [`delete`](Self::delete) for any number of keys. It fails as [`put_all`](Self::put_all) does.
+    pub fn delete_all<K: AsKey<Entity = M::New>>(
+        &self,
+        keys: impl IntoIterator<Item = K>,
+    ) -> BoxFuture<'_, Result<()>> {
+        let keys = with_owned_keys(keys.into_iter().map(|key| (key, ())));
+        without_results(write_each(keys, move |key, ()| async move { self.delete(&key).await }))
     }
 
     /// [`put`](Self::put) in a transaction.
@@ -76,14 +119,7 @@ impl<M: Mapping> Migration<M> {
         M::Old: Writable<Entity = M::Old>,
         M::New: Writable<Entity = M::New>,
     {
-        match self.route(tx, key).await? {
-            Route::Old(pair, copy_mode) => {
-                let old = self.old_form(key, value, None)?;
-                self.write_old(tx, &pair, copy_mode, old.draft()).map(drop)
-            }
-            Route::Move(pair, state) => self.move_as(tx, &state, &pair, value).await,
-            Route::New => tx.put(key, value),
-        }
+        self.stage_put(self.route_in(tx, key).await?, key, value)?.add_to(tx)
     }
 
     /// [`insert`](Self::insert) in a transaction.
@@ -93,7 +129,8 @@ impl<M: Mapping> Migration<M> {
         key: &Key<M::New>,
         value: M::New,
     ) -> Result<()> {
-        self.insert_new(tx, key, &value).await
+        let route = self.route_in(tx, key).await?;
+        self.stage_insert(Source::Transaction(tx), route, key, &value).await?.add_to(tx)
     }
 
     /// [`update`](Self::update) in a transaction.
@@ -103,124 +140,35 @@ impl<M: Mapping> Migration<M> {
         key: &Key<M::New>,
         edit: impl FnOnce(&mut M::New),
     ) -> Result<M::New> {
-        match self.route(tx, key).await? {
-            Route::Old(pair, copy_mode) => {
-                let old = tx.get(&pair.old).await?;
-                let mut old = old.ok_or_else(|| Condition::Present.unmet().with_key(&key.raw))?;
-                let mut value = self.value_of(&old)?;
-                edit(&mut value);
-                *old = self.old_form(key, &value, Some(&old))?;
-                return self.write_old(tx, &pair, copy_mode, old.draft());
-            }
-            Route::Move(pair, state) => {
-                if let Some(old) = tx.get(&pair.old).await? {
-                    self.move_as(tx, &state, &pair, &self.copy_of(&old)?).await?;
-                }
-            }
-            Route::New => {}
-        }
-        tx.update(key, edit).await.map(Stored::into_inner)
+        let route = self.route_in(tx, key).await?;
+        let (staged, value) = self.stage_update(Source::Transaction(tx), route, key, edit).await?;
+        staged.add_to(tx).map(|()| value)
     }
 
     /// [`delete`](Self::delete) in a transaction.
     pub async fn delete_in(&self, tx: &Transaction, key: &Key<M::New>) -> Result<()> {
-        match self.route(tx, key).await? {
-            Route::Old(pair, CopyMode::NoCopy) => tx.delete(&pair.old),
-            Route::Old(pair, _) | Route::Move(pair, _) => {
-                tx.delete(&pair.old).and_then(|()| tx.delete(key))
-            }
-            Route::New => tx.delete(key),
-        }
+        self.stage_delete(self.route_in(tx, key).await?, key, None)?.add_to(tx)
     }
+}
 
-    async fn insert_new(&self, tx: &Transaction, key: &Key<M::New>, value: &M::New) -> Result<()> {
-        let route = self.route(tx, key).await?;
-        let is_taken = match &route {
-            Route::Old(pair, _) => tx.get(&pair.old).await?.is_some(),
-            Route::Move(pair, _) => {
-                let (old, new) = futures::try_join!(tx.get(&pair.old), tx.get(key))?;
-                old.is_some() || new.is_some()
-            }
-            Route::New => tx.get(key).await?.is_some(),
-        };
-        if is_taken {
-            return Err(Condition::Absent.unmet().with_key(&key.raw));
-        }
-        if let Route::Old(pair, copy_mode) = route {
-            let old = self.old_form(key, value, None)?;
-            return self.write_old(tx, &pair, copy_mode, Draft::bare(&old)).map(drop);
-        }
-        let new = self.preview(key, Draft::bare(value))?;
-        if let Route::Move(_, state) = route {
-            self.note_move(tx, &state).await?;
-        }
-        tx.put(key, &new)
-    }
+fn with_owned_keys<K: AsKey, V>(
+    items: impl IntoIterator<Item = (K, V)>,
+) -> Vec<(Key<K::Entity>, V)> {
+    items.into_iter().map(|(key, value)| (key.as_key().clone(), value)).collect()
+}
 
-    async fn route(&self, tx: &Transaction, key: &Key<M::New>) -> Result<Route<M>> {
-        if self.is_finished() {
-            return tx.require_partition_of(&self.db, "this migration").map(|()| Route::New);
-        }
-        let state = self.state_in(tx).await?;
-        if state.is_finished() {
-            return Ok(Route::New);
-        }
-        let pair = self.pair_of_new(key)?;
-        let is_member = self.is_in_cohort(&state, &pair)?;
-        if state.phase != Phase::ParallelReads {
-            let copy_mode = if is_member { CopyMode::WithCopy } else { CopyMode::NoCopy };
-            return Ok(Route::Old(pair, copy_mode));
-        }
-        if is_member || (state.groups && self.has_status(tx, &pair).await?) {
-            return Ok(Route::Move(pair, state));
-        }
-        // The copies stay up to date, since queries and reads that miss may use them.
-        Ok(Route::Old(pair, CopyMode::WithCopy))
-    }
+async fn write_each<N, V, T, F: Future<Output = Result<T>>>(
+    items: Vec<(Key<N>, V)>,
+    write: impl Fn(Key<N>, V) -> F,
+) -> Result<Vec<T>> {
+    let keys: Vec<_> = items.iter().map(|(key, _)| key.raw.clone()).collect();
+    let writes = futures::stream::iter(items).map(|(key, value)| write(key, value));
+    let results = writes.buffered(UNDER_WAY).collect().await;
+    all_or_outcomes(keys.iter(), results)
+}
 
-    /// Writes the old entity, and returns the value that a read will give.
-    ///
-    /// Both forms are checked before either is written, so that a caller who swallows the error
-    /// commits neither, and so that nothing is stored that could not be moved.
-    fn write_old(
-        &self,
-        tx: &Transaction,
-        pair: &KeyPair<M>,
-        copy_mode: CopyMode,
-        old: Draft<'_, M::Old>,
-    ) -> Result<M::New> {
-        let old = self.preview(&pair.old, old)?;
-        let copy = self.copy_of(&old)?;
-        let value = self.preview(&pair.new, copy.draft())?.into_inner();
-        tx.put(&pair.old, &old)?;
-        if copy_mode == CopyMode::WithCopy {
-            tx.put(&pair.new, &copy)?;
-        }
-        Ok(value)
-    }
-
-    /// Replaces the old entity with `new`.
-    pub(super) async fn move_as(
-        &self,
-        tx: &Transaction,
-        state: &MigrationState,
-        pair: &KeyPair<M>,
-        new: &(impl Writable<Entity = M::New> + Sync),
-    ) -> Result<()> {
-        self.note_move(tx, state).await?;
-        tx.put(&pair.new, new)?;
-        tx.delete(&pair.old)
-    }
-
-    /// Rules out a rollback, in the same commit as the first move.
-    async fn note_move(&self, tx: &Transaction, state: &MigrationState) -> Result<()> {
-        if !state.moved {
-            self.replica.update_in(tx, |state| state.moved = true).await?;
-        }
-        Ok(())
-    }
-
-    pub(super) fn preview<T: Entity>(&self, key: &Key<T>, it: Draft<'_, T>) -> Result<Stored<T>> {
-        it.preview(key, self.db.partition(), self.db.clock())
-    }
+fn without_results<'a>(
+    written: impl Future<Output = Result<Vec<()>>> + Send + 'a,
+) -> BoxFuture<'a, Result<()>> {
+    Box::pin(async move { written.await.map(drop) })
 }

@@ -63,7 +63,7 @@ async fn the_manual_states_what_is_metered() {
     row("`DualWrites`", 1).await;
     job_row("`DualWrites`").await;
     enter(&migration, Phase::ParallelReads).await;
-    migration.update(&key(9), |_| {}).await.unwrap();
+
     row("`ParallelReads`, not yet moved", 1).await;
     row("`ParallelReads`, moved", 1).await;
     job_row("`ParallelReads`").await;

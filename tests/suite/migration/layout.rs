@@ -9,6 +9,9 @@ use crate::support::{collect, embedded};
 const FIRST_COPY: &str = "cdb1c843e6d86abc6d0787afd03d1526945d20d2f0a2dceb47065d17fb808afc";
 const USER_1: &str = "9d97f67d0efa3b998e0f9958a85cd409caf6c841f48dda99918771a0784066bc";
 
+/// The digest of ("scatter", "Customer", "Client").
+const START: &str = "700d04572efcdb753338bfd416f757f2c116aae55afa2a102f8a4ea7cf97dc76";
+
 fn described(record: &Stored<Record>) -> String {
     let mark = |name| if record.is_indexed(name) { " (indexed)" } else { "" };
     let lines = record.iter().map(|(name, value)| format!("{name}: {value:?}{}\n", mark(name)));
@@ -30,6 +33,8 @@ async fn phases_and_statuses_are_stored_as_documented() {
     enter(&migration, Phase::DualWrites).await;
     assert_eq!(phase().await, r#"String("dual_writes")"#);
     fill(&migration).await;
+    let copy = db.get(&key(1).untyped()).await.unwrap().unwrap();
+    assert!(described(&copy).ends_with("\n~copy: Bool(true)\n"), "{copy:?}");
     migration.enter(Phase::ParallelReads).await.unwrap();
     migration.grow_to(12.5, QUIET).await.unwrap();
     migration.move_users([1], |query, _| query).await.unwrap();
@@ -67,4 +72,11 @@ status: String("moved")
     fill(&migration).await;
     migration.enter(Phase::NewOnly).await.unwrap();
     assert_eq!(phase().await, r#"String("new_only")"#);
+    assert!(db.get(&key(1).untyped()).await.unwrap().unwrap().get("~copy").is_none());
+
+    let tenant = db.namespace("tenant").unwrap();
+    tenant.set_initial_phase::<NewKind>("scatter", Phase::NewOnly).await.unwrap();
+    let starts = all("TypedDatastoreMigrationStart").await;
+    let wanted = format!("{START}\nphase: String(\"new_only\")\n");
+    assert_eq!(Vec::from_iter(starts.iter().map(described)), [wanted]);
 }

@@ -1,15 +1,21 @@
 //! Migrations from sequential IDs to scattered names: into another kind, and within one.
 
 mod cost;
+mod dangling;
 mod layout;
+mod load;
 mod pauses;
 mod phases;
 mod queries;
 mod safety;
 mod simulation;
+mod tenants;
+mod upgrade;
 
 use typed_datastore::jobs::{ConversionError, Mapping, Migration, Phase};
 use typed_datastore::{Datastore, Entity, Key, Root, Writable};
+
+use upgrade::skip_verification;
 
 const USERS: i64 = 8;
 /// A rate that the ramp allows at once.
@@ -138,6 +144,13 @@ async fn fill<M: Mapping>(migration: &Migration<M>) {
     migration.backfill().await.unwrap();
     let verification = migration.verify().await.unwrap();
     assert!(verification.is_clean(), "{verification:?}");
+}
+
+/// Takes a migration in `OldOnly` to where the cohort's writes move their entities.
+async fn begin_moves<M: Mapping>(migration: &Migration<M>) {
+    enter(migration, Phase::DualWrites).await;
+    fill(migration).await;
+    enter(migration, Phase::ParallelReads).await;
 }
 
 async fn total(migration: &Migration<NewKind>, id: i64) -> Option<i64> {

@@ -5,10 +5,8 @@ use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
 
-use typed_datastore::memory::Concurrency;
-
 use super::*;
-use crate::support::embedded;
+use crate::support::{MINUTE, embedded};
 
 /// Runs `meanwhile` once `call` has waited so many times, unless it ends first.
 pub(super) async fn frozen<T>(
@@ -34,9 +32,9 @@ pub(super) async fn frozen<T>(
 /// Two processes' handles on three customers.
 async fn two_processes() -> (Migration<NewKind>, Migration<NewKind>) {
     let (engine, db) = embedded();
-    // A frozen process would keep its locks, and the others could not go on.
-    engine.set_latency(Duration::from_millis(1)).set_concurrency(Concurrency::Optimistic);
-    (start(&db, 3).await, open(&engine.datastore()).await)
+    engine.set_latency(Duration::from_millis(1));
+    // A frozen backfill may keep its locks until its transaction expires.
+    (start(&db.with_timeout(10 * MINUTE), 3).await, open(&engine.datastore()).await)
 }
 
 #[tokio::test(start_paused = true)]
@@ -44,8 +42,7 @@ async fn a_call_survives_a_whole_migration() {
     for polls in 0..5 {
         let (server, operator) = two_processes().await;
         let migrate = async {
-            enter(&operator, Phase::DualWrites).await;
-            enter(&operator, Phase::ParallelReads).await;
+            begin_moves(&operator).await;
             fill(&operator).await;
             operator.enter(Phase::NewOnly).await.unwrap();
         };
@@ -58,14 +55,38 @@ async fn a_call_survives_a_whole_migration() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_frozen_update_neither_stalls_nor_undoes_the_next_ones() {
+    for polls in 0..5 {
+        let (server, operator) = two_processes().await;
+        enter(&operator, Phase::DualWrites).await;
+        let first = key(1);
+        let add = |points| server.update(&first, move |it| it.total += points);
+        let others = async {
+            let started = tokio::time::Instant::now();
+            tokio::try_join!(add(100), add(1000)).unwrap();
+            assert!(started.elapsed() < Duration::from_secs(3), "after {polls} polls");
+        };
+        let mut was_frozen = false;
+        let meanwhile = async {
+            others.await;
+            was_frozen = true;
+        };
+        frozen(add(10), polls, meanwhile).await.unwrap();
+        let wanted = if was_frozen { 1111 } else { 11 };
+        assert_eq!(total(&operator, 1).await, Some(wanted), "after {polls} polls");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_backfill_neither_overwrites_a_write_nor_brings_back_what_was_deleted() {
     for moves in [false, true] {
         for polls in 0.. {
             let (server, operator) = two_processes().await;
-            enter(&operator, Phase::DualWrites).await;
             if moves {
-                enter(&operator, Phase::ParallelReads).await;
+                begin_moves(&operator).await;
                 server.update(&key(3), |_| {}).await.unwrap();
+            } else {
+                enter(&operator, Phase::DualWrites).await;
             }
             let mut has_written = false;
             let write = async {

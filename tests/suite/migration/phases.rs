@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout};
 use typed_datastore::jobs::{Share, UserStatus};
 use typed_datastore::scale::Cohort;
-use typed_datastore::{Error, ErrorKind, Rpc};
+use typed_datastore::{Error, ErrorKind, Rpc, WriteStatus};
 
 use super::*;
 use crate::support::{db, embedded, kind_of};
@@ -24,6 +24,20 @@ async fn every_call_works<C: Case>(migration: &Migration<C>, id: i64) {
     );
     migration.delete(&key).await.unwrap();
     assert!(migration.get(&key).await.unwrap().is_none());
+
+    let keys = [id, id + 1, id + 2].map(C::key);
+    let entity = |at: usize, points| (&keys[at], C::value(id + at as i64, points));
+    migration.put_all([entity(0, 1), entity(1, 1), entity(0, 2)]).await.unwrap();
+    let error = migration.insert_all([entity(1, 9), entity(2, 3)]).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::PartlyStored);
+    assert!(matches!(
+        Vec::from_iter(error.outcomes().iter().map(|it| &it.status))[..],
+        [WriteStatus::NotStored(_), WriteStatus::Stored]
+    ));
+    let updated = migration.update_all(&keys, |it| *C::points(it) *= 10).await.unwrap();
+    assert_eq!(Vec::from_iter(updated.into_iter().map(points)), [20, 10, 30]);
+    migration.delete_all(&keys).await.unwrap();
+    assert!(migration.get_all(&keys).await.unwrap().iter().all(Option::is_none));
 }
 
 async fn runs_to_the_end<C: Case>() {
@@ -66,7 +80,7 @@ async fn no_step_can_be_skipped() {
     let refused = |result: Result<(), Error>| assert_eq!(kind_of(result), ErrorKind::Misuse);
     refused(migration.enter(Phase::ParallelReads).await);
     refused(migration.grow_to(10, QUIET).await);
-    refused(migration.backfill().await.map(drop));
+    assert_eq!(migration.backfill().await.unwrap().rows, 0);
     for (phase, next) in
         [(Phase::DualWrites, Phase::ParallelReads), (Phase::ParallelReads, Phase::NewOnly)]
     {
@@ -78,6 +92,9 @@ async fn no_step_can_be_skipped() {
         migration.grow_to(100, QUIET).await.unwrap();
         refused(migration.backfill().all_namespaces().await.map(drop));
         if phase == Phase::DualWrites {
+            refused(migration.enter(next).await);
+            assert_eq!(migration.verify().await.unwrap().problems, 3);
+            refused(migration.enter(next).await);
             fill(&migration).await;
             refused(migration.enter(Phase::NewOnly).await);
         }
@@ -102,6 +119,7 @@ async fn parallel_reads_find_what_was_copied_and_what_was_not() {
         migration.update(&key(id), |it| it.total *= 10).await.unwrap();
     }
     migration.delete(&key(2)).await.unwrap();
+    skip_verification(&db).await;
     enter(&migration, Phase::ParallelReads).await;
     migration.update(&key(5), |it| it.total *= 10).await.unwrap();
     migration.delete(&key(4)).await.unwrap();
@@ -130,24 +148,27 @@ async fn a_rollback_keeps_every_write_and_its_copies_never_come_back() {
     assert_eq!(total(&migration, 2).await, None);
     assert_eq!(kind_of(migration.enter(Phase::DualWrites).await), ErrorKind::Misuse);
     assert_eq!(migration.backfill().await.unwrap().changed, 3);
-    assert_eq!(kind_of(migration.backfill().await), ErrorKind::Misuse, "it clears only once");
-    enter(&migration, Phase::DualWrites).await;
-    enter(&migration, Phase::ParallelReads).await;
+    db.put(&key(9), &client(9, 9)).await.unwrap();
+    assert_eq!(migration.backfill().await.unwrap().changed, 0, "it clears only once");
+    assert!(exists(&db, &key(9)).await);
+    db.delete(&key(9)).await.unwrap();
+    begin_moves(&migration).await;
     fill(&migration).await;
     assert_eq!((total(&migration, 1).await, total(&migration, 2).await), (Some(10), None));
 }
 
 #[tokio::test]
-async fn a_rollback_is_refused_after_the_first_move() {
+async fn a_rollback_is_refused_once_the_operator_lets_entities_move() {
     let migration = start::<NewKind>(&db().await, 3).await;
-    for has_moved in [false, true] {
-        enter(&migration, Phase::DualWrites).await;
-        enter(&migration, Phase::ParallelReads).await;
-        if has_moved {
-            migration.update(&key(1), |_| {}).await.unwrap();
+    for may_move in [false, true] {
+        migration.run_to(Phase::DualWrites, QUIET).await.unwrap();
+        migration.enter(Phase::ParallelReads).await.unwrap();
+        migration.update(&key(1), |it| it.total += 1).await.unwrap();
+        if may_move {
+            migration.grow_to(1, QUIET).await.unwrap();
         }
-        assert_eq!(migration.status().await.unwrap().can_roll_back, !has_moved);
-        assert_eq!(migration.roll_back().await.is_err(), has_moved);
+        assert_eq!(migration.status().await.unwrap().can_roll_back, !may_move);
+        assert_eq!(migration.roll_back().await.is_err(), may_move);
     }
 }
 
@@ -191,6 +212,7 @@ async fn only_the_cohort_is_copied_and_moved() {
             assert_eq!((exists(&db, &old_key(id)).await, exists(&db, &key(id)).await), wanted);
         }
         migration.grow_to(100, QUIET).await.unwrap();
+        fill(&migration).await;
     }
 }
 
@@ -198,7 +220,7 @@ async fn only_the_cohort_is_copied_and_moved() {
 async fn users_move_in_groups_with_a_status_for_each() {
     let db = db().await;
     let migration = start::<NewKind>(&db, 24).await;
-    db.put(&old_key(10), &Customer { points: "many".into(), ..customer(10) }).await.unwrap();
+
     let group = || {
         migration.move_users([1, 2], |query, user| {
             query.filter(Customer::fields().user().eq(user.parse::<i64>().unwrap()))
@@ -210,7 +232,9 @@ async fn users_move_in_groups_with_a_status_for_each() {
     };
     enter(&migration, Phase::DualWrites).await;
     assert_eq!(kind_of(group().await), ErrorKind::Misuse);
+    fill(&migration).await;
     migration.enter(Phase::ParallelReads).await.unwrap();
+    db.put(&old_key(10), &Customer { points: "many".into(), ..customer(10) }).await.unwrap();
 
     let summary = group().await.unwrap();
     assert_eq!((summary.changed, summary.failed), (5, 1));
@@ -237,7 +261,7 @@ async fn users_move_in_groups_with_a_status_for_each() {
 async fn a_transaction_spans_a_moved_entity_and_an_unmoved_one() {
     let db = db().await;
     let migration = start::<NewKind>(&db, 2).await;
-    enter(&migration, Phase::DualWrites).await;
+    migration.run_to(Phase::DualWrites, QUIET).await.unwrap();
     migration.enter(Phase::ParallelReads).await.unwrap();
     migration.move_users([1], |query, _| query).await.unwrap();
     assert!(exists(&db, &old_key(2)).await);
@@ -273,14 +297,18 @@ async fn an_insert_in_a_transaction_goes_where_the_phase_says_and_shares_its_fat
         (Phase::NewOnly, 40, (false, true)),
     ] {
         match phase {
-            Phase::DualWrites | Phase::ParallelReads => enter(&migration, phase).await,
+            Phase::DualWrites => enter(&migration, phase).await,
+            Phase::ParallelReads => {
+                fill(&migration).await;
+                enter(&migration, phase).await;
+            }
             Phase::NewOnly => {
                 fill(&migration).await;
                 migration.enter(phase).await.unwrap();
             }
             _ => {}
         }
-        // Customer 1 has only its old key until the backfill. The other is taken by the first insert.
+        // Customer 1 moves only in the last backfill. The other is taken by the first insert.
         for taken in [1, id] {
             assert_eq!(kind_of(insert_both([id, taken]).await), ErrorKind::AlreadyExists);
             assert_eq!(places(id).await, (false, false), "{phase:?}");

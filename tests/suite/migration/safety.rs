@@ -37,6 +37,15 @@ fn shift<T>() -> Ids<T> {
     Ids(|id| (id < 100).then_some(id + 100), |id| (id > 100).then_some(id - 100), <_>::default())
 }
 
+/// Parallel reads are refused while an entity is bad, but release 0.1.0 could enter them.
+async fn enter_unverified(db: &Datastore, migration: &Migration<NewKind>, phase: Phase) {
+    if phase == Phase::ParallelReads {
+        assert_eq!(kind_of(migration.enter(phase).await), ErrorKind::Misuse);
+        skip_verification(db).await;
+    }
+    enter(migration, phase).await;
+}
+
 #[tokio::test]
 async fn a_collision_is_an_error_and_overwrites_nothing() {
     let db = db().await;
@@ -44,7 +53,7 @@ async fn a_collision_is_an_error_and_overwrites_nothing() {
     db.put(&twin, &customer(-7)).await.unwrap();
     assert_eq!(migration.verify().await.unwrap().problems, 1);
     for phase in [Phase::DualWrites, Phase::ParallelReads] {
-        enter(&migration, phase).await;
+        enter_unverified(&db, &migration, phase).await;
         let summary = migration.backfill().await.unwrap();
         assert_eq!((summary.changed, summary.failed), (7, 1));
         assert_eq!(summary.errors[0].key(), Some(&twin.untyped()));
@@ -68,8 +77,8 @@ async fn a_key_needs_an_old_one_that_maps_back_until_the_last_phase() {
             assert_eq!(kind_of(migration.put(stray, &client(1, 5)).await), ErrorKind::InvalidKey);
             assert_eq!(kind_of(migration.delete(stray).await), ErrorKind::InvalidKey);
         }
+        fill(&migration).await;
     }
-    fill(&migration).await;
     migration.enter(Phase::NewOnly).await.unwrap();
     migration.put(&strays[1], &client(1, 5)).await.unwrap();
     assert_eq!(stale.get(&strays[1]).await.unwrap(), Some(client(1, 5)));
@@ -79,9 +88,10 @@ async fn a_key_needs_an_old_one_that_maps_back_until_the_last_phase() {
 #[tokio::test]
 async fn schemes_that_overlap_within_one_kind_are_refused() {
     let db = db().await;
-    db.put_all([1, 2].map(|id| (old_key(id), customer(id)))).await.unwrap();
+
     let next = Ids::<Customer>(|id| Some(id + 1), |id| Some(id - 1), <_>::default());
     let migration = db.migration("next", next).await.unwrap();
+    db.put_all([1, 2].map(|id| (old_key(id), customer(id)))).await.unwrap();
     let error = migration.put(&old_key(2), &customer(9)).await.unwrap_err();
     assert!(error.to_string().contains("both key schemes"), "{error}");
     assert_eq!(migration.verify().await.unwrap().problems, 2);
@@ -96,7 +106,7 @@ async fn what_is_on_the_new_side_already_is_left_alone() {
     let error = migration.enter(Phase::DualWrites).await.unwrap_err();
     assert_eq!(error.key(), Some(&key(1).untyped()));
     migration.roll_back().await.unwrap();
-    assert_eq!(kind_of(migration.backfill().await), ErrorKind::Misuse);
+    assert_eq!(migration.backfill().await.unwrap().changed, 0);
     migration.delete(&key(1)).await.unwrap();
     assert_eq!(db.get(&key(1)).await.unwrap().unwrap().total, 99);
 }
@@ -115,7 +125,7 @@ async fn an_entity_that_does_not_decode_or_convert_stays_and_blocks_the_end() {
     let rows = all.fallible_page(20, None).await.unwrap().items;
     assert_eq!((rows.len(), rows.iter().flatten().count()), (9, 7));
     for phase in [Phase::DualWrites, Phase::ParallelReads] {
-        enter(&migration, phase).await;
+        enter_unverified(db, &migration, phase).await;
         let summary = migration.backfill().await.unwrap();
         assert_eq!((summary.changed, summary.failed), (6, 3));
         assert_eq!(migration.verify().await.unwrap().problems, 3);
@@ -145,6 +155,7 @@ async fn a_value_that_the_old_model_cannot_hold_is_refused_until_the_entity_move
     assert!(error.kind() == ErrorKind::InvalidValue && error.to_string().contains("\"vip\""));
     assert_eq!(total(&migration, 1).await, Some(1));
 
+    fill(&migration).await;
     enter(&migration, Phase::ParallelReads).await;
     migration.update(&key(1), |it| it.vip = true).await.unwrap();
     assert!(migration.get(&key(1)).await.unwrap().unwrap().vip);
@@ -171,6 +182,7 @@ async fn undeclared_properties_move_too() {
     assert!(
         has_them(fixture.get_raw(&old_key(1)).await) && has_them(fixture.get_raw(&key(1)).await)
     );
+    fill(&migration).await;
     enter(&migration, Phase::ParallelReads).await;
     migration.update(&key(2), |it| it.total = 2).await.unwrap();
     fill(&migration).await;
@@ -205,6 +217,35 @@ async fn what_bypasses_the_handle_is_found_and_repaired() {
     db.put(&old_key(6), &customer(6)).await.unwrap();
     let error = migration.enter(Phase::NewOnly).await.unwrap_err();
     assert_eq!(error.key(), Some(&old_key(6).untyped()));
+}
+
+async fn rows_deleted_past_the_handle_stay_deleted<C: Case>() {
+    let db = db().await;
+    let migration = start::<C>(&db, 4).await;
+    migration.run_to(Phase::DualWrites, QUIET).await.unwrap();
+    for id in 1..=3 {
+        let query = db.query().filter(typed_datastore::Field::key().eq(old_key(id)));
+        assert_eq!(query.delete(&format!("erase-{id}")).await.unwrap().changed, 1);
+    }
+    enter(&migration, Phase::ParallelReads).await;
+    let first = C::key(1);
+    assert!(migration.get(&first).await.unwrap().is_none());
+    assert!(db.transaction(async |tx| migration.get_in(tx, &first).await).await.unwrap().is_none());
+    assert_eq!(kind_of(migration.update(&first, |_| {}).await), ErrorKind::NotFound);
+    migration.insert(&C::key(2), C::value(2, 20)).await.unwrap();
+    migration.update(&C::key(4), |_| {}).await.unwrap();
+
+    assert_eq!(migration.verify().await.unwrap().problems, 2);
+    assert_eq!(migration.backfill().await.unwrap().changed, 2);
+    migration.run_to(Phase::NewOnly, QUIET).await.unwrap();
+    let all = migration.query(|old| old, |new| new);
+    assert_eq!(super::queries::rows(&all, 10).await.unwrap(), [(2, 20), (4, 4)]);
+}
+
+#[tokio::test]
+async fn rows_deleted_past_the_handle_after_the_last_comparison_stay_deleted() {
+    rows_deleted_past_the_handle_stay_deleted::<NewKind>().await;
+    rows_deleted_past_the_handle_stay_deleted::<SameKind>().await;
 }
 
 #[tokio::test]

@@ -15,6 +15,7 @@ use typed_datastore::{ErrorKind, Result, Stored};
 
 use super::pauses::frozen;
 use super::queries::rows;
+use super::upgrade::try_to_skip_verification;
 use super::*;
 use crate::support::history::{History, Moment, Operation, Step};
 use crate::support::{Fixture, MINUTE};
@@ -25,15 +26,14 @@ struct Plan {
     entities: i64,
     /// Decides how many steps a cohort takes.
     peak: u32,
-    /// The most calls that one server has under way.
-    calls: usize,
+
     /// The longest that a server thinks between calls, and that it pauses within one.
     think: Duration,
     pause: Duration,
     /// How long the traffic stays dense during one step of the operator's.
     patience: Duration,
     rolls_back: bool,
-    /// Whether copies are backfilled, or the first move finds most entities without one.
+    /// Whether copies are backfilled, or moves begin without them, as release 0.1.0 allowed.
     copies: bool,
 }
 
@@ -99,9 +99,7 @@ impl World {
                 _ => Duration::ZERO,
             };
             calls.push(self.call(server, pause));
-            if calls.len() >= self.plan.calls {
-                calls.next().await;
-            }
+
             let mut thinking = pin!(self.think());
             loop {
                 tokio::select! {
@@ -245,7 +243,7 @@ impl World {
         assert!(verification.is_clean(), "{verification:?}");
     }
 
-    async fn operate<C: Case>(&self, migration: &Migration<C>) {
+    async fn operate<C: Case>(&self, db: &Datastore, migration: &Migration<C>) {
         if self.plan.rolls_back {
             self.insist(|| migration.enter(Phase::DualWrites)).await;
             self.grow(migration).await;
@@ -260,6 +258,8 @@ impl World {
         self.grow(migration).await;
         if self.plan.copies {
             self.fill(migration).await;
+        } else {
+            self.insist(|| try_to_skip_verification(db)).await;
         }
         self.insist(|| migration.enter(Phase::ParallelReads)).await;
         if self.below(2) == 0 {
@@ -301,7 +301,7 @@ async fn simulate<C: Case>(
 
     faults(true);
     let traffic = join_all(servers.iter().map(|server| world.serve(server)));
-    tokio::join!(biased; world.operate(&operator), traffic);
+    tokio::join!(biased; world.operate(db, &operator), traffic);
     faults(false);
 
     // What is left is read without the handle.
@@ -333,7 +333,7 @@ async fn simulate_with_faults<C: Case>() {
         let plan = Plan {
             entities: 32,
             peak: 1000,
-            calls: 100,
+
             think: Duration::from_millis(200),
             pause: 8 * MINUTE,
             patience: Duration::from_secs(1),
@@ -361,12 +361,12 @@ async fn no_write_is_lost_and_no_read_is_stale_within_one_kind() {
 #[tokio::test]
 async fn a_small_one_passes_on_any_backend() {
     let fixture = Fixture::new().await;
-    let clients = join_all([(); 3].map(|()| fixture.client(|builder| builder))).await;
-    let (think, pause) = (Duration::from_millis(100), Duration::from_millis(500));
+    let clients = join_all([(); 4].map(|()| fixture.client(|builder| builder))).await;
+    let (think, pause) = (Duration::from_millis(50), Duration::from_millis(500));
     let plan = Plan {
         entities: 24,
         peak: QUIET,
-        calls: 1,
+
         think,
         pause,
         patience: MINUTE,
