@@ -29,8 +29,8 @@ pub use bulk::{BulkWrite, Change, Failure, Failures};
 pub use job::{Job, Scan};
 pub use list::{JobState, JobStatus};
 pub use migration::{
-    ConversionError, Mapping, Migration, MigrationQuery, MigrationStatus, Phase, UserStatus,
-    Verification,
+    ConversionError, Dangling, Mapping, Migration, MigrationQuery, MigrationStatus, Phase,
+    UserStatus, Verification,
 };
 pub use progress::{Progress, ProgressStream};
 pub use scan::Batch;

@@ -6,8 +6,10 @@ mod reads;
 mod run;
 mod unlocked;
 mod watchdog;
+mod staged;
 mod writes;
 
 pub use reads::Transaction;
+pub(crate) use staged::Staged;
 
 pub use writes::{Committed, Writes};
