@@ -9,11 +9,9 @@ use std::borrow::Cow;
 use super::editor::EditKind;
 use super::queue::BatchItem;
 use super::writes::PendingWrite;
-use crate::pb::property_transform::TransformType;
+use crate::query::transform::MAX_TRANSFORMS;
 use crate::rpc::mutation::{Condition, Mutation, Patch};
 
-/// The service's limit for one entity in one commit. Each element of an array counts.
-const MAX_TRANSFORMS: usize = 500;
 /// Edits run one after another, between a read and a write that another client could come between.
 const MAX_EDITS: usize = 1000;
 
@@ -30,31 +28,11 @@ fn shareable(write: &PendingWrite) -> Option<Shareable<'_>> {
     }
     match &write.mutations[..] {
         [only] if only.is_unconditional() => Some(Shareable::Replacement),
-        [Mutation { condition: Condition::Present, patch: Some(patch), .. }]
-            if sets_only_untransformed(patch) =>
-        {
+        [Mutation { condition: Condition::Present, patch: Some(patch), .. }] => {
             Some(Shareable::Transform(patch))
         }
         _ => None,
     }
-}
-
-/// The service writes the masked properties before any transform. So those of a later write can
-/// stand for an earlier one's, as long as no transform touches them.
-fn sets_only_untransformed(patch: &Patch) -> bool {
-    patch.mask.as_ref().is_some_and(|mask| {
-        !patch.transforms.iter().any(|transform| mask.contains(&transform.property))
-    })
-}
-
-fn transform_count(patch: &Patch) -> usize {
-    let counts = patch.transforms.iter().map(|transform| match &transform.transform_type {
-        Some(TransformType::AppendMissingElements(it) | TransformType::RemoveAllFromArray(it)) => {
-            it.values.len().max(1)
-        }
-        _ => 1,
-    });
-    counts.sum()
 }
 
 /// Follows a run as it grows.
@@ -69,7 +47,7 @@ pub(super) struct RunSizer<'a> {
 impl<'a> RunSizer<'a> {
     pub fn new(first: &'a PendingWrite) -> Self {
         let kind = shareable(first);
-        let count = if let Some(Shareable::Transform(it)) = kind { transform_count(it) } else { 1 };
+        let count = if let Some(Shareable::Transform(it)) = kind { it.transforms.len() } else { 1 };
         Self { first, kind, bytes: first.size(), count }
     }
 
@@ -85,11 +63,12 @@ impl<'a> RunSizer<'a> {
             (Shareable::Replacement, Shareable::Replacement) => {
                 self.bytes = self.bytes.max(next.size());
             }
+            // No transform touches a masked property, so the last write's can stand for the others'.
             (Shareable::Transform(first), Shareable::Transform(next_patch))
                 if first.mask == next_patch.mask
-                    && self.count + transform_count(next_patch) <= MAX_TRANSFORMS =>
+                    && self.count + next_patch.transforms.len() <= MAX_TRANSFORMS =>
             {
-                self.count += transform_count(next_patch);
+                self.count += next_patch.transforms.len();
                 self.bytes += next.size();
             }
             (Shareable::Edit, Shareable::Edit | Shareable::Replacement)

@@ -148,7 +148,7 @@ impl Datastore {
     }
 
     /// Runs the edit once. With the value come its properties, if there is anything to write.
-    fn edit_copy<T: Entity, E>(
+    pub(super) fn edit_copy<T: Entity, E>(
         &self,
         key: &Key<T>,
         found: Option<EntityResult>,
@@ -233,7 +233,7 @@ impl Datastore {
 }
 
 /// An edited value, and its properties if they are to be written.
-type Edited<T> = (Stored<T>, Option<Bytes>);
+pub(super) type Edited<T> = (Stored<T>, Option<Bytes>);
 
 /// An edit that is in the queue. If its caller goes away it does not run again, but a change that it
 /// has made may be on its way.

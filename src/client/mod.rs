@@ -18,6 +18,7 @@ mod read;
 mod submit;
 mod time;
 mod transaction;
+mod transform;
 mod write;
 
 pub use handle::Datastore;

@@ -4,12 +4,11 @@ use super::Datastore;
 use crate::batch::editor::EditKind;
 use crate::batch::writes::{Returning, Written};
 use crate::error::{ErrorKind, Result};
-use crate::model::save::draft::{Draft, touch};
+use crate::model::save::draft::Draft;
 use crate::model::stored::Origin;
 use crate::model::{ChildOf, Entity, Key, Root, Stored, Version, Writable};
-use crate::query::Transform;
 use crate::rpc::call::Call;
-use crate::rpc::mutation::{Condition, Mutation, Patch};
+use crate::rpc::mutation::{Condition, Mutation};
 use crate::rpc::reply::EntityResult;
 use crate::wire::key::RawKey;
 
@@ -156,37 +155,6 @@ impl Datastore {
             .map(drop)
     }
 
-    /// Has the service change some fields in place, with no read first and so no conflict.
-    ///
-    /// It fails with [`NotFound`](ErrorKind::NotFound) if there is no such entity.
-    ///
-    /// ```
-    /// # use typed_datastore::{Datastore, Entity};
-    /// #[derive(Entity)]
-    /// struct Post {
-    ///     #[datastore(unindexed)]
-    ///     likes: i64,
-    ///     #[datastore(index)]
-    ///     tags: Vec<String>,
-    /// }
-    ///
-    /// # #[tokio::main] async fn main() -> typed_datastore::Result<()> {
-    /// # let db = Datastore::in_memory();
-    /// # let key = db.create(Post { likes: 0, tags: vec![] }).await?.key().clone();
-    /// let f = Post::fields();
-    /// db.transform(&key, [f.likes().increment(1), f.tags().add_missing(["liked"])]).await?;
-    /// assert_eq!(db.get(&key).await?.unwrap().likes, 1);
-    /// # Ok(()) }
-    /// ```
-    pub fn transform<'a, T: Entity, I: IntoIterator<Item = Transform<T>>>(
-        &'a self,
-        key: &'a Key<T>,
-        transforms: I,
-    ) -> impl Future<Output = Result<Version>> + use<'a, T, I> {
-        let transforms = Vec::from_iter(transforms);
-        self.write_call("transform", key, move || self.prepare_transform(&key.raw, &transforms))
-    }
-
     /// A call that is one write, and returns the new version.
     async fn write_call<T: Entity>(
         &self,
@@ -233,25 +201,6 @@ impl Datastore {
     pub(super) fn prepare_delete(&self, key: &RawKey, condition: Condition) -> Result<Mutation> {
         key.require_usable(self.partition())?;
         Ok(Mutation::delete(key, possible(key, condition)?))
-    }
-
-    pub(super) fn prepare_transform<T: Entity>(
-        &self,
-        key: &RawKey,
-        transforms: &[Transform<T>],
-    ) -> Result<Mutation> {
-        key.require_usable(self.partition())?;
-        let transforms =
-            transforms.iter().map(|it| it.to_pb(self.partition())).collect::<Result<_>>();
-        let (properties, mask) = touch::<T>(key, self.partition(), self.clock())?;
-        let patch = Patch {
-            mask: Some(mask),
-            transforms: transforms.map_err(|error| error.with_key(key))?,
-        };
-        Ok(Mutation {
-            patch: Some(Box::new(patch)),
-            ..Mutation::write(key, Condition::Present, properties)
-        })
     }
 }
 

@@ -8,7 +8,6 @@ use super::codec::write::EntityWriter;
 use super::companion::Companion;
 use super::variants::OnlyIn;
 use super::{Form, Property, Value, ValueError};
-use crate::error::Error;
 use crate::wire::raw::{Data, Raw};
 
 /// A model: a type that is stored as the entities of one kind.
@@ -76,6 +75,8 @@ pub struct Schema<T> {
     pub after_read: Option<fn(&mut T)>,
     /// Copies the `created` and `updated` times that were written into the value.
     pub restamp: Option<fn(&mut T, EntityReader<'_>)>,
+    /// Swaps the `skip` fields of two values of one variant.
+    pub swap_skipped: Option<fn(&mut T, &mut T)>,
 }
 
 impl<T> Schema<T> {
@@ -91,6 +92,7 @@ impl<T> Schema<T> {
         validate: None,
         after_read: None,
         restamp: None,
+        swap_skipped: None,
     };
 }
 
@@ -145,19 +147,6 @@ impl FieldInfo {
             name == property
                 || (self.form.is_embedded() && dotted::member(property, name).is_some())
         })
-    }
-
-    /// Refuses a transform of a field that is marked neither `index` nor `unindexed`. A transform
-    /// sets the index flag without seeing the stored one, so it could hide the entity from queries.
-    pub(crate) fn require_index_specified(&self) -> Result<(), Error> {
-        if self.index != Index::Unspecified {
-            return Ok(());
-        }
-        let message = format!(
-            "a transform cannot keep an index that {:?} may have in storage: mark the field `index` or `unindexed`",
-            self.name
-        );
-        Err(Error::misuse(message))
     }
 
     /// The property that names an enum's variant.

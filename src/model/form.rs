@@ -20,7 +20,7 @@ pub struct Form {
     /// Set for a key: whether its model's keys are secret. A model can hold its own keys.
     secret_key: Option<fn() -> bool>,
     /// Whether the stored bytes sort unlike the values.
-    is_opaque: bool,
+    pub(crate) is_opaque: bool,
     /// Whether indexing it indexes timestamps that no attribute of their own asked for.
     holds_time: bool,
     /// Whether it holds a struct that is not marked `shared`.

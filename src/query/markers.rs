@@ -5,7 +5,10 @@ use std::marker::PhantomData;
 
 use super::prefix::Prefix;
 use crate::error::Result;
-use crate::model::{Property, Value};
+use crate::model::codec::write::WriteContext;
+use crate::model::entity::Index;
+use crate::model::{Property, Value, ValueError};
+use crate::wire::partition::Partition;
 
 /// A field with a plain index.
 #[derive(Debug)]
@@ -63,17 +66,6 @@ pub trait PlainIndex {}
 
 impl PlainIndex for Indexed {}
 
-/// A field that the service can change by itself.
-#[diagnostic::on_unimplemented(
-    message = "this field is `{Self}`, so it cannot be transformed",
-    label = "the service would not update this field's index",
-    note = "edit it with `update`"
-)]
-pub trait Transformable {}
-
-impl Transformable for Indexed {}
-impl Transformable for Unindexed {}
-
 /// An index that has a scope.
 #[diagnostic::on_unimplemented(
     message = "this field is `{Self}`, so it has no scope",
@@ -92,7 +84,7 @@ impl<S> HasScope for ShardedAndScoped<S> {
     type Scope = S;
 }
 
-/// What a field of type `V` can be compared with: a `V`, or a borrowed or unwrapped form of one.
+/// What a field of type `V` can be compared with or set to: a `V`, or a borrowed or unwrapped form of one.
 #[diagnostic::on_unimplemented(
     message = "a field of type `{V}` cannot be compared with `{Self}`",
     label = "this should be a `{V}`",
@@ -101,6 +93,10 @@ impl<S> HasScope for ShardedAndScoped<S> {
 pub trait Operand<V> {
     #[doc(hidden)]
     fn value(self) -> Result<Value>;
+
+    /// Unlike a [`Value`], this keeps all that the type writes.
+    #[doc(hidden)]
+    fn encoded(self) -> Result<Vec<u8>, ValueError>;
 }
 
 macro_rules! operands {
@@ -110,6 +106,11 @@ macro_rules! operands {
             fn value(self) -> Result<Value> {
                 let $it = self;
                 Value::of($property)
+            }
+
+            fn encoded(self) -> Result<Vec<u8>, ValueError> {
+                let $it = self;
+                WriteContext::for_merge(&Partition::default()).value($property, Index::Yes)
             }
         }
     )*};

@@ -12,7 +12,7 @@ pub(crate) mod row;
 mod secrecy;
 pub(crate) mod sort_key;
 pub(crate) mod token;
-mod transform;
+pub(crate) mod transform;
 
 pub use aggregate::{Aggregate, Aggregates};
 pub use field::Field;

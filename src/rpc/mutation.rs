@@ -37,11 +37,11 @@ pub(crate) enum Condition {
     At(Version),
 }
 
-/// Makes a write partial, or has the service change values after it.
-#[derive(Clone)]
+/// Makes a write partial, and has the service change values after it.
+#[derive(Clone, Default)]
 pub(crate) struct Patch {
-    /// The only properties that are written. With `None`, the entity is replaced.
-    pub mask: Option<Vec<String>>,
+    /// The only properties that are written. None of them is transformed.
+    pub mask: Vec<String>,
     pub transforms: Vec<pb::PropertyTransform>,
 }
 
@@ -131,7 +131,7 @@ impl Mutation {
 impl Patch {
     fn encode(&self) -> Vec<u8> {
         let mut mutation = pb::Mutation {
-            property_mask: self.mask.clone().map(|paths| pb::PropertyMask { paths }),
+            property_mask: Some(pb::PropertyMask { paths: self.mask.clone() }),
             property_transforms: self.transforms.clone(),
             ..Default::default()
         };

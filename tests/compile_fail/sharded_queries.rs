@@ -14,5 +14,4 @@ fn main() {
     let _ = f.position().desc();
     let _ = f.position().within(7).desc();
     let _ = f.sequence().sum();
-    let _ = f.sequence().increment(1);
 }

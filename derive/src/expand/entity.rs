@@ -73,6 +73,7 @@ fn schema(target: &ImplTarget) -> TokenStream {
         ));
     let after_read = optional(model.after_read.clone());
     let restamp = optional(restamp(target));
+    let swap_skipped = optional(swap_skipped(target));
     quote! {
         __td::Schema {
             shared: #shared,
@@ -85,6 +86,7 @@ fn schema(target: &ImplTarget) -> TokenStream {
             validate: #validate,
             after_read: #after_read,
             restamp: #restamp,
+            swap_skipped: #swap_skipped,
         }
     }
 }
@@ -113,6 +115,22 @@ fn companions(target: &ImplTarget, field: &Field) -> impl Iterator<Item = TokenS
         .into_iter()
         .flatten()
         .map(move |kind| quote!(__td::Companion { field: #name, kind: __td::CompanionKind::#kind }))
+}
+
+fn swap_skipped(target: &ImplTarget) -> Option<TokenStream> {
+    let mut swaps = Vec::new();
+    for variant in &target.model.variants {
+        let path = path_of(variant);
+        for Field { member, .. } in variant.fields.iter().filter(|field| field.skip) {
+            swaps.push(quote! {
+                #[allow(irrefutable_let_patterns)]
+                if let (#path { #member: __a, .. }, #path { #member: __b, .. }) = (&mut *__one, &mut *__other) {
+                    ::core::mem::swap(__a, __b);
+                }
+            });
+        }
+    }
+    (!swaps.is_empty()).then(|| quote!(|__one, __other| { #(#swaps)* }))
 }
 
 fn restamp(target: &ImplTarget) -> Option<TokenStream> {

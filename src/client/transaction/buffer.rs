@@ -1,9 +1,11 @@
 //! Gathers the writes of one commit, so that each entity has one mutation.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use foldhash::HashMap;
 
+use super::transforms::TransformCall;
 use crate::client::Datastore;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::Version;
@@ -24,14 +26,19 @@ pub(super) struct Buffer {
     read: HashMap<RawKey, Option<Version>>,
 }
 
+#[derive(Clone)]
 pub(super) struct BufferedWrite {
+    /// It has an empty patch if the entity has only been transformed.
     pub mutation: Mutation,
+    /// They come after `mutation`, and are not yet part of it.
+    pub transforms: Vec<Arc<dyn TransformCall>>,
     /// Set for an insert that an expired entity must not stop.
     pub insert_condition: Option<InsertCondition>,
-    last_write: LastWrite,
+    pub last_write: LastWrite,
 }
 
 /// The latest of the writes that were folded into one mutation.
+#[derive(Clone)]
 pub(super) struct LastWrite {
     /// Stands for the state that it left, until the commit. It is below zero, so no stored entity
     /// has it, and no other write in this process has it either.
@@ -81,7 +88,7 @@ impl Buffer {
     pub fn pending(&mut self, key: &RawKey) -> Result<Option<Pending>> {
         let Some(entry) = self.entry(key) else { return Ok(None) };
         match &entry.mutation {
-            Mutation { patch: Some(_), .. } => {
+            _ if !entry.transforms.is_empty() => {
                 let message = "the result of a transform is not known until the commit: read first";
                 Err(Error::misuse(message).with_key(key))
             }
@@ -117,7 +124,7 @@ impl Buffer {
         &mut self,
         mut new: Mutation,
         insert_condition: Option<InsertCondition>,
-    ) -> Result<&mut LastWrite> {
+    ) -> Result<&mut BufferedWrite> {
         new.key = new.key.local();
         if let (Condition::At(version), Some(read)) = (new.condition, self.read.get(&new.key)) {
             if *read != Some(version) {
@@ -129,17 +136,22 @@ impl Buffer {
         let last_write = LastWrite::new();
         let at = match self.positions.get(&new.key) {
             Some(&at) => {
-                combine(&mut self.entries[at].mutation, new)?;
+                combine(&mut self.entries[at], new)?;
                 self.entries[at].last_write = last_write;
                 at
             }
             None => {
                 self.positions.insert(new.key.clone(), self.entries.len());
-                self.entries.push(BufferedWrite { mutation: new, insert_condition, last_write });
+                self.entries.push(BufferedWrite {
+                    mutation: new,
+                    transforms: Vec::new(),
+                    insert_condition,
+                    last_write,
+                });
                 self.entries.len() - 1
             }
         };
-        Ok(&mut self.entries[at].last_write)
+        Ok(&mut self.entries[at])
     }
 
     fn entry(&mut self, key: &RawKey) -> Option<&mut BufferedWrite> {
@@ -148,8 +160,8 @@ impl Buffer {
 }
 
 /// Folds a later write into an earlier one, whose condition is the one on the stored entity.
-fn combine(earlier: &mut Mutation, later: Mutation) -> Result<()> {
-    let exists = earlier.properties.is_some();
+fn combine(earlier: &mut BufferedWrite, later: Mutation) -> Result<()> {
+    let exists = earlier.mutation.properties.is_some();
     let unmet = match later.condition {
         Condition::Absent if exists => Some(Condition::Absent),
         Condition::Present if !exists && later.patch.is_some() => Some(Condition::Present),
@@ -159,16 +171,10 @@ fn combine(earlier: &mut Mutation, later: Mutation) -> Result<()> {
     if let Some(condition) = unmet {
         return Err(condition.unmet().with_key(&later.key));
     }
-    match (later.patch, &mut earlier.patch) {
-        (None, _) => {
-            earlier.properties = later.properties;
-            earlier.patch = None;
-        }
-        (Some(patch), Some(first)) => first.transforms.extend(patch.transforms),
-        (Some(mut patch), none) => {
-            patch.mask = None;
-            *none = Some(patch);
-        }
+    if later.patch.is_none() {
+        earlier.mutation.properties = later.properties;
+        earlier.mutation.patch = None;
+        earlier.transforms.clear();
     }
     Ok(())
 }

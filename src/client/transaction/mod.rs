@@ -4,6 +4,7 @@ mod buffer;
 mod commit;
 mod reads;
 mod run;
+mod transforms;
 mod unlocked;
 mod watchdog;
 mod staged;

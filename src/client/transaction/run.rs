@@ -125,9 +125,13 @@ impl Datastore {
         let outcome = timeout_at(call.deadline, run).await;
         let outcome = match outcome {
             Ok(Ok(value)) => {
-                let entries = tx.take_entries();
+                let mut entries = tx.take_entries();
                 let receivers = RevisionReceivers::of(&entries);
-                tx.finish(entries, call).await.map(|mutations| Ok((value, mutations, receivers)))
+                let mutations = async {
+                    tx.resolve_transforms(&mut entries, call).await?;
+                    tx.finish(entries, call).await
+                };
+                mutations.await.map(|mutations| Ok((value, mutations, receivers)))
             }
             Ok(Err(refusal)) => Ok(Err(refusal)),
             Err(_) => Err(closure_timeout()),

@@ -5,13 +5,12 @@ use std::sync::Arc;
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
-use super::buffer::{self, Buffer, BufferedWrite, InsertCondition, LastWrite};
+use super::buffer::{self, Buffer, BufferedWrite, InsertCondition};
 use crate::client::Datastore;
 use crate::error::Result;
 use crate::model::save::draft::Draft;
 use crate::model::stored::Revision;
 use crate::model::{AsKey, ChildOf, Entity, Key, Root, Stored, Version, Writable};
-use crate::query::Transform;
 use crate::rpc::call::Call;
 use crate::rpc::commit::check_size;
 use crate::rpc::mutation::{Condition, Mutation};
@@ -66,7 +65,7 @@ impl Datastore {
         Writes { db: self.clone(), buffer: Mutex::default() }
     }
 
-    /// Applies all of `writes` or none, in one RPC and with no locks held before it.
+    /// Applies all of `writes` or none, in one commit and with no locks held before it.
     ///
     /// If a version check or an insert fails, so does the commit, with that write's error. The
     /// commit is [exactly once](Self::exactly_once) if either this handle or the one that made
@@ -81,15 +80,46 @@ impl Datastore {
         let committed = async {
             db.check_direct_write()?;
             db.partition().require_same(writes.db.partition(), "this set of writes")?;
-            let mutations = writes.finish(entries, &call).await?;
-            let written_key = |it: &Mutation| it.properties.is_some().then(|| it.key.clone());
-            let keys: Vec<_> = mutations.iter().map(written_key).collect();
-            let written = db.commit_atomic(&call, mutations).await?;
-            let versions = written.into_iter().map(|written| written.revision.version);
-            let versions = keys.into_iter().zip(versions).filter_map(|(key, it)| Some((key?, it)));
-            Ok(Committed { partition: db.partition().clone(), versions: versions.collect() })
+            db.commit_entries(&call, &writes, entries).await
         };
         call.end(committed.await)
+    }
+
+    /// Starts again if an entity that a transform had to read was written since.
+    async fn commit_entries(
+        &self,
+        call: &Call,
+        writes: &Writes,
+        mut entries: Vec<BufferedWrite>,
+    ) -> Result<Committed> {
+        let has_transforms = entries.iter().any(|entry| !entry.transforms.is_empty());
+        let unresolved = if has_transforms { entries.clone() } else { Vec::new() };
+        let mut read = writes.resolve_transforms(&mut entries, call).await?;
+        let mut retries = self.retries(call.deadline);
+        loop {
+            let error = match self.commit_mutations(call, writes.finish(entries, call).await?).await
+            {
+                Err(error) if !read.is_empty() => error,
+                outcome => return outcome,
+            };
+            retries.after_lost_race(error.clone()).await?;
+            entries = unresolved.clone();
+            let read_again = writes.resolve_transforms(&mut entries, call).await?;
+            if read_again == read {
+                // So it was one of the caller's own conditions that failed.
+                return Err(error);
+            }
+            read = read_again;
+        }
+    }
+
+    async fn commit_mutations(&self, call: &Call, mutations: Vec<Mutation>) -> Result<Committed> {
+        let written_key = |it: &Mutation| it.properties.is_some().then(|| it.key.clone());
+        let keys: Vec<_> = mutations.iter().map(written_key).collect();
+        let written = self.commit_atomic(call, mutations).await?;
+        let versions = written.into_iter().map(|written| written.revision.version);
+        let versions = keys.into_iter().zip(versions).filter_map(|(key, it)| Some((key?, it)));
+        Ok(Committed { partition: self.partition().clone(), versions: versions.collect() })
     }
 }
 
@@ -164,11 +194,11 @@ impl Writes {
         };
         let condition = self.buffer.lock().condition(key, stored.version(), None)?;
         let origin = db.origin_of(encoded.properties.clone());
-        let mut last_write =
-            self.add_last(Mutation::write(key, condition, encoded.properties), None)?;
-        let saved_as = last_write.version;
-        let receiver = last_write.receiver();
-        drop(last_write);
+        let mut entry =
+            self.add_entry(Mutation::write(key, condition, encoded.properties), None)?;
+        let saved_as = entry.last_write.version;
+        let receiver = entry.last_write.receiver();
+        drop(entry);
         stored.rewritten(origin, Revision::default());
         stored.saved_as.set(saved_as);
         stored.awaited = Some(receiver);
@@ -199,15 +229,6 @@ impl Writes {
         keys.into_iter().try_for_each(|key| self.delete(key.as_key()))
     }
 
-    /// Has the service change some fields of an entity that must exist.
-    pub fn transform<T: Entity>(
-        &self,
-        key: &Key<T>,
-        transforms: impl IntoIterator<Item = Transform<T>>,
-    ) -> Result<()> {
-        self.add(self.db.prepare_transform(&key.raw, &Vec::from_iter(transforms))?, None)
-    }
-
     /// Returns the version that stands for the write until the commit.
     fn write_at<T: Entity>(
         &self,
@@ -217,22 +238,19 @@ impl Writes {
         saved_as: Option<Version>,
     ) -> Result<Version> {
         let condition = self.buffer.lock().condition(&key.raw, version, saved_as)?;
-        Ok(self.add_last(self.db.prepare_write(&key.raw, draft, condition)?, None)?.version)
+        let mutation = self.db.prepare_write(&key.raw, draft, condition)?;
+        Ok(self.add_entry(mutation, None)?.last_write.version)
     }
 
-    pub(super) fn add(
+    pub(super) fn add(&self, mutation: Mutation, insert_condition: Option<InsertCondition>) -> Result<()> {
+        self.add_entry(mutation, insert_condition).map(drop)
+    }
+
+    pub(super) fn add_entry(
         &self,
         mutation: Mutation,
         insert_condition: Option<InsertCondition>,
-    ) -> Result<()> {
-        self.add_last(mutation, insert_condition).map(drop)
-    }
-
-    fn add_last(
-        &self,
-        mutation: Mutation,
-        insert_condition: Option<InsertCondition>,
-    ) -> Result<MappedMutexGuard<'_, LastWrite>> {
+    ) -> Result<MappedMutexGuard<'_, BufferedWrite>> {
         self.db.check_not_read_only()?;
         if let View::Transaction(session) = &self.db.options.view {
             session.note_write(mutation.key.last().kind);

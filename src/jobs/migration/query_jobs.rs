@@ -95,8 +95,7 @@ impl<M: Mapping> MigrationQuery<M> {
         handle: impl Fn(Datastore, Vec<Stored<Record>>) -> F + Sync,
     ) -> Result<Summary, E> {
         let migration = &self.migration;
-        let handle = |db, mut found: Vec<Stored<Record>>| {
-            found.iter_mut().for_each(|found| keep_secret::<M>(&mut found.key));
+        let handle = |db, found: Vec<Stored<Record>>| {
             // After the migration, a new key need not belong to the mapping's scheme.
             if side == Side::Old || !migration.is_finished() {
                 found.retain(|found| migration.side_of(found.key()) == side);

@@ -10,7 +10,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::model::codec::json::JsonTypes;
 use crate::model::codec::read::ReadContext;
 use crate::model::codec::write::{Created, Stamps, WriteContext};
-use crate::model::companion::{CompanionInputs, CompanionKind, time_of};
+use crate::model::companion::{CompanionInputs, time_of};
 use crate::model::entity::{FieldInfo, Stamp};
 use crate::model::stored::{Origin, Revision};
 use crate::model::{Entity, Key, Record, Stored, ValueError, limits};
@@ -268,44 +268,35 @@ pub(crate) fn difference<T: Entity>(
     Ok(first.map(|(name, _)| String::from_utf8_lossy(name).into_owned()))
 }
 
-fn updated_fields<T: Entity>() -> impl Iterator<Item = &'static FieldInfo> {
+pub(crate) fn updated_fields<T: Entity>() -> impl Iterator<Item = &'static FieldInfo> {
     T::FIELDS.iter().filter(|field| field.stamp == Some(Stamp::Updated))
 }
 
-/// What a transform must write beside its own changes: the `updated` times and their companions.
-/// It returns those properties and their names.
+/// Completes a write of only the fields `set`, whose properties are `entity`: it adds the `updated`
+/// times, and the companions of all these. It returns the properties and the names that they stand for.
 pub(crate) fn touch<T: Entity>(
+    mut entity: Vec<u8>,
+    mut set: Vec<&str>,
     key: &RawKey,
     partition: &Arc<Partition>,
     clock: &Clock,
-) -> Result<(Vec<u8>, Vec<String>)> {
-    updated_fields::<T>().try_for_each(FieldInfo::require_index_specified)?;
-    let is_updated = |name: &str| updated_fields::<T>().any(|field| field.name == name);
-    let mut companions = T::SCHEMA.companions.to_vec();
-    companions.retain(|it| {
-        is_updated(it.field) || matches!(it.kind, CompanionKind::Scope(scope) if is_updated(scope))
-    });
-    let has_alias_or_dotted_name =
-        |field: &FieldInfo| !field.aliases.is_empty() || field.name.contains(['.', '\\']);
-    if companions.iter().any(|it| matches!(it.kind, CompanionKind::Scope(_)))
-        || updated_fields::<T>().any(has_alias_or_dotted_name)
-    {
-        let message = "a transform cannot set an `updated` time that has a scoped index, an alias or a dotted name: use `update`";
-        return Err(Error::misuse(message).with_key(key));
-    }
+) -> Result<(Vec<u8>, Vec<String>), ValueError> {
     let now = clock.now();
-    let mut entity = Vec::new();
     let context = WriteContext::plain(partition);
-    let written =
-        updated_fields::<T>().try_for_each(|field| context.writer(&mut entity).field(field, &now));
+    for field in updated_fields::<T>() {
+        context.writer(&mut entity).field(field, &now)?;
+        set.push(field.name);
+    }
+    let companions = T::SCHEMA.companions.iter().filter(|it| set.contains(&it.field));
+    let companions: Vec<_> = companions.copied().collect();
     let inputs =
         CompanionInputs { key, partition, now: Micros::of(now), declared: &[], entity: &entity };
-    let refreshed = written.and_then(|()| inputs.refresh(&companions));
-    let refreshed = refreshed.map_err(|error| error.into_error(ErrorKind::InvalidValue, key))?;
-    let names = updated_fields::<T>()
-        .map(|field| field.name.to_owned())
-        .chain(companions.iter().map(|it| it.name()));
-    Ok((refreshed.map_or(entity, |(properties, _)| properties), names.collect()))
+    if let Some((properties, _)) = inputs.refresh(&companions)? {
+        entity = properties;
+    }
+    limits::check(&entity, key, partition)?;
+    let names = set.into_iter().map(str::to_owned).chain(companions.iter().map(|it| it.name()));
+    Ok((entity, names.collect()))
 }
 
 /// When the stored `entity` expires, if its model and its variant have such a field, and that holds

@@ -14,6 +14,7 @@ mod overload;
 mod tenants;
 mod transactions;
 mod transforms;
+mod transforms_as_edits;
 mod unpolled;
 
 use std::time::Duration;

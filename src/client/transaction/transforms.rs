@@ -1,0 +1,168 @@
+//! Transforms that wait for a commit, and become mutations when it is prepared.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::Writes;
+use super::buffer::BufferedWrite;
+use crate::client::Datastore;
+use crate::error::Result;
+use crate::model::{Entity, Key, Version};
+use crate::query::Transform;
+use crate::query::transform::{MAX_TRANSFORMS, is_blind};
+use crate::rpc::call::Call;
+use crate::rpc::mutation::{Condition, Mutation, Patch};
+use crate::rpc::reply::EntityResult;
+use crate::rpc::session::View;
+use crate::wire::raw::{self, Slot};
+use crate::wire::time::Micros;
+
+/// One call of [`Writes::transform`], whatever its model.
+pub(super) trait TransformCall: Send + Sync {
+    /// `None` if it must read first.
+    fn blind(&self, db: &Datastore) -> Result<Option<Mutation>>;
+
+    /// The new properties, if it changes any.
+    fn apply(&self, db: &Datastore, found: EntityResult) -> Result<Option<Bytes>>;
+
+    fn needs_server_time(&self) -> bool;
+}
+
+struct Transforms<T> {
+    key: Key<T>,
+    transforms: Vec<Transform<T>>,
+}
+
+impl<T: Entity> TransformCall for Transforms<T> {
+    fn blind(&self, db: &Datastore) -> Result<Option<Mutation>> {
+        let prepare = || db.prepare_blind(&self.key.raw, &self.transforms);
+        is_blind(&self.transforms).then(prepare).transpose()
+    }
+
+    fn apply(&self, db: &Datastore, found: EntityResult) -> Result<Option<Bytes>> {
+        let edited = db.transform_copy(&self.key, Some(found), &self.transforms);
+        Ok(edited.map_err(|error| error.with_key(&self.key.raw))?.1)
+    }
+
+    fn needs_server_time(&self) -> bool {
+        self.transforms.iter().any(Transform::needs_server_time)
+    }
+}
+
+impl Writes {
+    /// Edits some fields of an entity that must exist, as [`Datastore::transform`] does.
+    ///
+    /// If that takes a read, it is made at the commit. The result is not known before then.
+    pub fn transform<T: Entity>(
+        &self,
+        key: &Key<T>,
+        transforms: impl IntoIterator<Item = Transform<T>>,
+    ) -> Result<()> {
+        let transforms = Vec::from_iter(transforms);
+        key.raw.require_usable(self.db.partition())?;
+        transforms.iter().try_for_each(Transform::check).map_err(|it| it.with_key(&key.raw))?;
+        let no_change = Mutation {
+            patch: Some(Box::new(Patch::default())),
+            ..Mutation::write(&key.raw, Condition::Present, Vec::new())
+        };
+        let call = Arc::new(Transforms { key: key.local(), transforms });
+        self.add_entry(no_change, None)?.transforms.push(call);
+        Ok(())
+    }
+
+    /// Folds the transforms of each entry into its mutation, and returns the versions that it read.
+    ///
+    /// This is the one place where a commit chooses between a blind write and a read first.
+    pub(super) async fn resolve_transforms(
+        &self,
+        entries: &mut [BufferedWrite],
+        call: &Call,
+    ) -> Result<Vec<Version>> {
+        let mut to_read = Vec::new();
+        for entry in entries.iter_mut().filter(|entry| !entry.transforms.is_empty()) {
+            if entry.mutation.patch.is_none() {
+                Box::pin(self.transform_unsaved(entry)).await?;
+            } else if let Some(blind) = self.blind_mutation(entry)? {
+                entry.mutation = blind;
+            } else {
+                to_read.push(entry);
+            }
+        }
+        self.transform_after_read(to_read, call).await
+    }
+
+    /// One mutation for all the calls. They must set the same properties, since the service sets
+    /// those before it computes any.
+    fn blind_mutation(&self, entry: &BufferedWrite) -> Result<Option<Mutation>> {
+        let mut combined: Option<Mutation> = None;
+        for call in &entry.transforms {
+            let Some(mut later) = call.blind(&self.db)? else { return Ok(None) };
+            if let Some((earlier, later)) =
+                combined.and_then(|it| it.patch).zip(later.patch.as_mut())
+            {
+                let count = earlier.transforms.len() + later.transforms.len();
+                if earlier.mask != later.mask || count > MAX_TRANSFORMS {
+                    return Ok(None);
+                }
+                later.transforms.splice(..0, earlier.transforms);
+            }
+            combined = Some(later);
+        }
+        Ok(combined)
+    }
+
+    /// For an entity whose whole value this commit writes anyway.
+    async fn transform_unsaved(&self, entry: &mut BufferedWrite) -> Result<()> {
+        let properties = entry.mutation.properties.take().unwrap_or_default();
+        let mut unsaved = EntityResult::unsaved(properties.into());
+        if entry.transforms.iter().any(|call| call.needs_server_time()) {
+            unsaved.read_time = Some(Micros::of(self.db.service_time().await?));
+        }
+        entry.mutation.properties = Some(self.transformed(entry, unsaved)?);
+        Ok(())
+    }
+
+    /// An entity that comes out unchanged is written too, so that the commit depends on its version.
+    async fn transform_after_read(
+        &self,
+        entries: Vec<&mut BufferedWrite>,
+        call: &Call,
+    ) -> Result<Vec<Version>> {
+        let mut versions = Vec::new();
+        if entries.is_empty() {
+            return Ok(versions);
+        }
+        let view = &self.db.options.view;
+        let keys: Vec<_> = entries.iter().map(|entry| entry.mutation.key.clone()).collect();
+        let found = self.db.look_up(call, &keys, view).await?;
+        for ((entry, key), found) in entries.into_iter().zip(&keys).zip(found) {
+            let found = found?.ok_or_else(|| Condition::Present.unmet().with_key(key))?;
+            let version = found.revision().version;
+            let condition = match view {
+                // The transaction guards what it read.
+                View::Transaction(_) => Condition::None,
+                _ => Condition::At(version),
+            };
+            entry.mutation = Mutation::write(key, condition, self.transformed(entry, found)?);
+            versions.push(version);
+        }
+        Ok(versions)
+    }
+
+    /// The properties of `found` after all of the entry's transforms.
+    fn transformed(&self, entry: &BufferedWrite, mut found: EntityResult) -> Result<Vec<u8>> {
+        for call in &entry.transforms {
+            if let Some(properties) = call.apply(&self.db, found.clone())? {
+                found.entity = properties;
+            }
+        }
+        // An entity that is as it was read still has its key.
+        let mut properties = Vec::with_capacity(found.entity.len());
+        for property in raw::properties(&found.entity) {
+            let (name, value) = property?;
+            Slot::Property(name).copy(&mut properties, value);
+        }
+        Ok(properties)
+    }
+}
