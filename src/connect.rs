@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use google_cloud_auth::build_errors::Error as BuildError;
 use google_cloud_auth::credentials::Credentials;
 
-use crate::client::{Datastore, Settings};
+use crate::client::{Datastore, Notice, Settings, Transports};
 use crate::clock::Clock;
 use crate::error::{Error, ErrorKind, Result};
 #[cfg(feature = "memory")]
@@ -45,6 +46,7 @@ pub struct Builder {
     retry: RetryPolicy,
     clock: Option<Clock>,
     requires_namespace: bool,
+    waits_for_leases: bool,
     ramps: BTreeMap<String, Ramp>,
     watches_hot_spots: bool,
     page_token_key: Option<[u8; 32]>,
@@ -86,6 +88,7 @@ impl Datastore {
             retry: RetryPolicy::default(),
             clock: None,
             requires_namespace: false,
+            waits_for_leases: false,
             ramps: BTreeMap::new(),
             watches_hot_spots: true,
             page_token_key: None,
@@ -141,6 +144,15 @@ impl Builder {
     /// data can land in the default one by mistake.
     pub fn require_namespace(self) -> Self {
         Self { requires_namespace: true, ..self }
+    }
+
+    /// Makes [`reindex`](Datastore::reindex) and [`drop_index`](Datastore::drop_index) wait for other
+    /// processes on an emulator or the embedded engine, as they always do on the hosted service.
+    ///
+    /// Without this they do not wait there, and only the clients in this process learn of their changes
+    /// at once.
+    pub fn wait_for_leases(self) -> Self {
+        Self { waits_for_leases: true, ..self }
     }
 
     /// Connects to this URL, such as a regional endpoint, whatever `DATASTORE_EMULATOR_HOST` says.
@@ -278,8 +290,15 @@ impl Builder {
     }
 
     fn on_grpc(self, transport: Grpc, backend: Backend) -> Datastore {
+        static CHANGES_ON_EMULATORS: LazyLock<Arc<AtomicU64>> = LazyLock::new(Arc::default);
+        let notice = match backend {
+            Backend::Hosted => Notice::Wait,
+            _ => self.notice(CHANGES_ON_EMULATORS.clone()),
+        };
         let settings = self.settings(Clock::system(), fastrand::u64(..));
-        Datastore::on(Arc::new(transport), backend, settings)
+        let transport = Arc::new(transport);
+        let transports = Transports { calls: transport.clone(), catalogs: transport };
+        Datastore::on(transports, backend, notice, settings)
     }
 
     /// Makes a client of an embedded engine, on the engine's clock unless another was set.
@@ -290,11 +309,18 @@ impl Builder {
 
     #[cfg(feature = "memory")]
     fn on_engine(self, engine: &Engine) -> Datastore {
+        let catalogs = Arc::new(crate::memory::CatalogTransport(engine.clone()));
         Datastore::on(
-            Arc::new(engine.clone()),
+            Transports { calls: Arc::new(engine.clone()), catalogs },
             Backend::Embedded,
+            self.notice(engine.catalog_changes()),
             self.settings(engine.clock(), engine.client_seed()),
         )
+    }
+
+    /// For a backend that is not the hosted service.
+    fn notice(&self, changes: Arc<AtomicU64>) -> Notice {
+        if self.waits_for_leases { Notice::Wait } else { Notice::InProcess(changes) }
     }
 
     fn check(&self) -> Result<()> {

@@ -28,6 +28,7 @@
 extern crate self as typed_datastore;
 
 mod batch;
+mod catalog;
 mod client;
 mod clock;
 mod connect;
@@ -54,6 +55,7 @@ mod wire;
 #[path = "private.rs"]
 pub mod __private;
 
+pub use catalog::{IndexForm, IndexState, IndexStatus, NextStep};
 pub use client::{
     Committed, Datastore, Explanation, Name, Outcome, Query, QueryStream, Transaction, WriteStatus,
     Writes,

@@ -10,6 +10,7 @@ macro_rules! pages {
 pages! {
     readme: "../README.md",
     calls: "../docs/calls.md",
+    changing_a_model: "../docs/changing-a-model.md",
     connecting: "../docs/connecting.md",
     counters: "../docs/counters.md",
     google_cloud: "../docs/google-cloud.md",

@@ -11,6 +11,7 @@ use super::inquiry::{confirm_created, fail_unmet};
 use super::queue::BatchItem;
 use super::rpc_batch::{RpcBatch, is_same_run, is_too_late};
 use super::runs::mutations_of;
+use super::upkeep::{keep_indexes, placed};
 use super::waiting::timed_out;
 use super::writes::{EarlierAttempt, PendingWrite, Returning, WriteClass};
 use crate::error::{Error, ErrorKind};
@@ -42,10 +43,17 @@ pub(super) async fn commit<'a>(
     let mut served = Served::Unanswered;
     let mut has_inquired = false;
     while !batch.items.is_empty() {
+        let leases = keep_indexes(service, &mut batch).await;
+        if batch.items.is_empty() {
+            break;
+        }
         retries.deadline = batch.deadline;
         let mode = mode_of(&batch);
         let failure = match attempt(service, &batch, mode, &retries).await {
             Ok(revisions) => {
+                if leases.have_ended() {
+                    Box::pin(leases.repair(placed(&batch.items))).await;
+                }
                 succeed(&mut batch, revisions);
                 return Served::Answered;
             }

@@ -14,6 +14,7 @@ use tokio::time::timeout;
 
 use super::BatchQueue;
 use super::lookups::PendingLookup;
+use crate::model::description::Model;
 use crate::rpc::reply::EntityResult;
 use crate::wire::key::RawKey;
 
@@ -35,6 +36,7 @@ pub(crate) enum EditKind {
 /// Where a queued edit and its caller meet.
 pub(crate) struct Editor {
     pub(super) key: RawKey,
+    pub(super) model: &'static Model,
     pub(super) kind: EditKind,
     pub(super) lookups: Arc<BatchQueue<PendingLookup>>,
     patience: Duration,
@@ -60,12 +62,14 @@ pub(crate) struct Offer {
 impl Editor {
     pub fn new(
         key: &RawKey,
+        model: &'static Model,
         kind: EditKind,
         lookups: &Arc<BatchQueue<PendingLookup>>,
         places_lost: u32,
     ) -> Arc<Self> {
         Arc::new(Self {
             key: key.clone(),
+            model,
             kind,
             lookups: lookups.clone(),
             patience: PATIENCE * (1 << places_lost.min(MAX_DOUBLINGS)),

@@ -138,6 +138,7 @@ impl Round<'_> {
     /// Answers those whose outcome it settles. Any others take part in the next round.
     async fn edit_and_write(&self, found: Option<EntityResult>) -> Result<(), WriteFailure> {
         let stored = found.as_ref().map(EntityResult::revision);
+        let before = found.as_ref().map(|found| found.entity.clone());
         let Draft { entity, changers } =
             self.run.waiting_for(self.edit(found), |write| self.give_up(write)).await;
         // One that has been told "not stored" meanwhile must not be.
@@ -148,7 +149,9 @@ impl Round<'_> {
         let condition = stored.map_or(Condition::Absent, |stored| Condition::At(stored.version));
         let mutation = match entity {
             _ if changers.is_empty() => None,
-            Some(entity) => Some(Mutation::write(key, condition, entity.entity.into())),
+            Some(entity) => Some(
+                Mutation::write(key, condition, entity.entity.into()).by(self.editor.model, before),
+            ),
             None => stored.map(|_| Mutation::delete(key, condition)),
         };
         let written = match mutation {
@@ -158,7 +161,10 @@ impl Round<'_> {
         match written {
             Ok(revision) => self.succeed(revision, changers.last().copied().unwrap_or(0)),
             Err(error) if is_lost_race(&error) => return Err(WriteFailure::LostRace(error)),
-            Err(error) if error.kind() == ErrorKind::Rejected && changers.len() > 1 => {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::Rejected | ErrorKind::InvalidValue)
+                    && changers.len() > 1 =>
+            {
                 return Err(WriteFailure::OneAtFault);
             }
             Err(error) => changers.iter().for_each(|&at| self.sharing[at].fail(error.clone())),

@@ -45,6 +45,7 @@ mod replies;
 mod reservation;
 mod rpc_batch;
 mod runs;
+mod upkeep;
 mod waiting;
 pub(crate) mod writes;
 

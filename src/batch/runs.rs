@@ -59,6 +59,12 @@ impl<'a> RunSizer<'a> {
         {
             return None;
         }
+        // A catalog's indexes are kept for the run as a whole, which takes one model's view of it.
+        if let (Some(first), Some(next)) = (self.first.model(), next.model())
+            && !std::ptr::eq(first, next)
+        {
+            return None;
+        }
         match (self.kind?, shareable(next)?) {
             (Shareable::Replacement, Shareable::Replacement) => {
                 self.bytes = self.bytes.max(next.size());

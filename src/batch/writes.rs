@@ -15,7 +15,9 @@ use super::queue::BatchItem;
 use super::replies::Reply;
 use super::rpc_batch::RpcBatch;
 use super::runs::RunSizer;
+use super::upkeep::held_leases;
 use crate::error::{Error, Result};
+use crate::model::description::Model;
 use crate::model::stored::Revision;
 use crate::rpc::call::Length;
 use crate::rpc::commit::{WRITES_PER_COMMIT, unknown_outcome};
@@ -139,6 +141,13 @@ impl PendingWrite {
         &self.reply.call().options.partition
     }
 
+    pub(super) fn model(&self) -> Option<&'static Model> {
+        self.editor
+            .as_ref()
+            .map(|editor| editor.model)
+            .or(self.mutations.first().and_then(|it| it.model))
+    }
+
     /// Its key, if it has just one.
     pub(super) fn only_key(&self) -> Option<&RawKey> {
         match (&self.mutations[..], &self.editor) {
@@ -247,6 +256,8 @@ impl BatchItem for PendingWrite {
 struct Group {
     class: WriteClass,
     risk: LockRisk,
+    /// Whether its kind's catalog must be read first.
+    lacks_lease: bool,
     /// Tells apart the runs that must not wait for each other.
     number: usize,
 }
@@ -255,7 +266,10 @@ struct Group {
 fn groups_of(batch: &RpcBatch<PendingWrite>) -> Option<Vec<Group>> {
     let locks = batch.queue.service.locks.known();
     let first_class = batch.items.first()?.class;
+    let lacks_lease = |writes| held_leases(&batch.queue.service, writes).is_none();
+    let any_lacks_lease = batch.items.len() > 1 && lacks_lease(&batch.items);
     if locks.is_none()
+        && !any_lacks_lease
         && first_class != WriteClass::Edit
         && batch.items.iter().all(|write| write.class == first_class)
     {
@@ -275,7 +289,12 @@ fn groups_of(batch: &RpcBatch<PendingWrite>) -> Option<Vec<Group>> {
             }
             _ => 0,
         };
-        Group { class, risk, number }
+        Group {
+            class,
+            risk,
+            lacks_lease: any_lacks_lease && held_leases(&batch.queue.service, run).is_none(),
+            number,
+        }
     };
     Some(batch.runs().enumerate().map(group_of).collect())
 }

@@ -8,12 +8,15 @@ use bytes::Bytes;
 use futures::FutureExt;
 
 use super::Datastore;
+use super::catalogs::Purpose;
 use super::submit::only_written;
 use super::write::possible;
 use crate::batch::editor::{EditKind, Editor, Offer};
 use crate::batch::writes::{PendingWrite, Returning, WriteResult};
 use crate::batch::{Placement, Replies};
 use crate::error::{Error, Result};
+use crate::model::codec::aliases::is_same_entity;
+use crate::model::description::Model;
 use crate::model::save::draft::Draft;
 use crate::model::stored::Revision;
 use crate::model::{Entity, Key, Stored, Version, Writable};
@@ -107,18 +110,30 @@ impl Datastore {
     }
 
     /// Writes what the model declares and the stored entity lacks: properties, defaults in place
-    /// of nulls, indexes, companions, and the current names of aliases. It leaves `updated` alone.
+    /// of nulls, indexes, companions, the field's own type, and every name of a renamed field. It
+    /// leaves `updated` alone.
     ///
     /// It returns whether there was anything to write, and fails as [`save`](Self::save) does.
     pub async fn repair<T: Entity>(&self, stored: &mut Stored<T>) -> Result<bool> {
         let call = self.call("repair", T::KIND);
-        let encoded =
-            stored.draft().repairing().encode(&stored.key.raw, self.partition(), self.clock());
-        let encoded = call.end(encoded)?;
-        if encoded.changed {
-            call.end(self.write_back(&call, stored, encoded.properties).await)?;
-        }
-        Ok(encoded.changed)
+        let repaired = async {
+            let key = &stored.key.raw;
+            let encoded = stored.draft().repairing().encode(key, self.partition(), self.clock())?;
+            let view =
+                self.model_view(key.last().kind, Model::of::<T>(), Purpose::Use, &call).await?;
+            let before = &stored.origin.entity;
+            let changed =
+                match self.with_duties(key, &view.duties, &encoded.properties, Some(before))? {
+                    // The duties may only undo what the model has changed.
+                    Some(kept) => !is_same_entity(&kept, before)?,
+                    None => encoded.changed,
+                };
+            if changed {
+                self.write_back(&call, stored, encoded.properties).await?;
+            }
+            Ok(changed)
+        };
+        call.end(repaired.await)
     }
 
     /// Reads, edits and writes until no other writer comes between. The outer error is the
@@ -136,7 +151,7 @@ impl Datastore {
             Ok(Err(refusal)) => (Ok(Err(refusal)), None),
             Err(error) => (Err(error), None),
         };
-        let edited = self.queue_edit(&call, &key.raw, kind, edit_copy).await;
+        let edited = self.queue_edit(&call, &key.raw, Model::of::<T>(), kind, edit_copy).await;
         let edited = edited.and_then(|(edited, revision)| {
             Ok(edited?.map(|mut stored| {
                 let created = revision.created.or(stored.revision.created);
@@ -163,7 +178,7 @@ impl Datastore {
             let encoded = Draft::bare(&value).encode(&key.raw, self.partition(), self.clock())?;
             let origin = self.origin_of(encoded.properties);
             let properties = origin.entity.clone();
-            let stored = Stored::written(key.local(), value, origin, Revision::default());
+            let stored = Stored::written(key.relative(), value, origin, Revision::default());
             return Ok(Ok((stored, Some(properties))));
         };
         let version = stored.version();
@@ -184,6 +199,7 @@ impl Datastore {
         &self,
         call: &Call,
         key: &RawKey,
+        model: &'static Model,
         kind: EditKind,
         mut edit: impl FnMut(Option<EntityResult>) -> (R, Option<Bytes>),
     ) -> Result<(R, Revision)> {
@@ -191,7 +207,7 @@ impl Datastore {
         loop {
             self.check_direct_write()?;
             key.require_usable(self.partition())?;
-            let editor = Editor::new(key, kind, &self.shared.lookups, places_lost);
+            let editor = Editor::new(key, model, kind, &self.shared.lookups, places_lost);
             let parts = std::iter::once(editor.clone());
             let replies =
                 self.shared.writes.push(call, Placement::default(), parts, PendingWrite::edit);
@@ -225,7 +241,8 @@ impl Datastore {
     ) -> Result<()> {
         let key = &stored.key.raw;
         let mutation =
-            Mutation::write(key, possible(key, Condition::At(stored.version()))?, properties);
+            Mutation::write(key, possible(key, Condition::At(stored.version()))?, properties)
+                .by(Model::of::<T>(), Some(stored.origin.entity.clone()));
         let written = self.write_one(call, key, Returning::Entity, || Ok(mutation)).await?;
         self.note_saved(stored, written);
         Ok(())

@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 use tracing::field::Empty;
 use tracing::info_span;
 
+use super::catalogs::{Catalogs, Notice};
 use super::ids::IdPools;
 use super::internal::Locals;
 use crate::batch::BatchQueue;
@@ -63,6 +64,8 @@ pub(super) struct Client {
     pub writes: Arc<BatchQueue<PendingWrite>>,
     pub ids: IdPools,
 
+    /// `None` in the client that serves the catalogs of another.
+    pub catalogs: Option<Catalogs>,
     pub clock: Clock,
     pub locals: Locals,
     pub token_seal: TokenSeal,
@@ -81,8 +84,39 @@ pub(crate) struct Settings {
     pub seed: u64,
 }
 
+/// The ways to one backend.
+pub(crate) struct Transports {
+    pub calls: Arc<dyn Transport>,
+    pub catalogs: Arc<dyn Transport>,
+}
+
 impl Datastore {
-    pub(crate) fn on(transport: Arc<dyn Transport>, backend: Backend, settings: Settings) -> Self {
+    pub(crate) fn on(
+        transports: Transports,
+        backend: Backend,
+        notice: Notice,
+        settings: Settings,
+    ) -> Self {
+        let for_catalogs = Settings {
+            root: settings.root.clone(),
+            retry: settings.retry.clone(),
+            clock: settings.clock.clone(),
+            requires_namespace: false,
+            traffic: Traffic::new([], false),
+            token_seal: TokenSeal::Checksum,
+            seed: !settings.seed,
+        };
+        let catalogs =
+            Catalogs::new(Self::client(transports.catalogs, backend, for_catalogs, None), notice);
+        Self::client(transports.calls, backend, settings, Some(catalogs))
+    }
+
+    fn client(
+        transport: Arc<dyn Transport>,
+        backend: Backend,
+        settings: Settings,
+        catalogs: Option<Catalogs>,
+    ) -> Self {
         let Settings { root, retry, clock, requires_namespace, traffic, token_seal, seed } =
             settings;
         let options = HandleOptions {
@@ -98,13 +132,16 @@ impl Datastore {
             outlives_close: false,
             needs_namespace: requires_namespace,
         };
-        let service = Arc::new(Service::new(transport, backend, root, retry, traffic, seed));
+        let mut service = Service::new(transport, backend, root, retry, traffic, seed);
+        service.leases = catalogs.clone().map(|catalogs| Box::new(catalogs) as _);
+        let service = Arc::new(service);
         let shared = Client {
             lookups: BatchQueue::new(service.clone()),
             writes: BatchQueue::new(service.clone()),
             service,
             ids: IdPools::default(),
 
+            catalogs,
             clock,
             locals: Locals::default(),
             token_seal,

@@ -8,8 +8,8 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 pub(crate) use super::outcomes::{all_or_outcomes, worst_failure};
-pub(crate) use super::transaction::Staged;
 use super::submit::Targets;
+pub(crate) use super::transaction::Staged;
 use super::{Datastore, Writes};
 use crate::error::Result;
 use crate::model::{Entity, Writable};
@@ -46,6 +46,18 @@ impl Datastore {
         self.shared.service.backend == Backend::Hosted
     }
 
+    pub(crate) fn is_emulator(&self) -> bool {
+        self.shared.service.backend == Backend::Emulator
+    }
+
+    /// A handle on the default namespace, also where the client requires another.
+    pub(crate) fn root(&self) -> Self {
+        self.with(|options| {
+            options.partition = Arc::new(self.shared.service.root.clone());
+            options.needs_namespace = false;
+        })
+    }
+
     /// How many of this client's RPCs have shown that the service may be overloaded.
     pub(crate) fn push_backs(&self) -> u64 {
         self.shared.service.traffic.push_backs()
@@ -60,14 +72,6 @@ impl Datastore {
     /// Makes `close` wait until the result is dropped.
     pub(crate) fn keep_open(&self) -> crate::tasks::Running {
         self.shared.service.tasks.enter()
-    }
-
-    /// A handle on the default namespace, even if the client requires another.
-    pub(crate) fn default_namespace(&self) -> Self {
-        self.with(|options| {
-            options.partition = Arc::new(options.partition.with_namespace(""));
-            options.needs_namespace = false;
-        })
     }
 
     /// Runs `work` to its end, which `close` waits for.

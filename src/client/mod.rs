@@ -6,10 +6,12 @@
 //! (`transaction`) go straight to `rpc`.
 
 mod bulk;
+mod catalogs;
 mod edit;
 mod expiry;
 mod handle;
 mod ids;
+mod indexes;
 pub(crate) mod internal;
 mod key_strings;
 mod outcomes;
@@ -21,8 +23,9 @@ mod transaction;
 mod transform;
 mod write;
 
+pub(crate) use catalogs::Notice;
 pub use handle::Datastore;
-pub(crate) use handle::Settings;
+pub(crate) use handle::{Settings, Transports};
 pub use outcomes::{Outcome, WriteStatus};
 pub use query::{Explanation, Name, Query, QueryStream};
 pub use transaction::{Committed, Transaction, Writes};

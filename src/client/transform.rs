@@ -4,7 +4,8 @@ use super::Datastore;
 use super::edit::Edited;
 use crate::batch::editor::EditKind;
 use crate::batch::writes::Returning;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::description::Model;
 use crate::model::stored::Revision;
 use crate::model::{Entity, Key, Stored, Version};
 use crate::query::Transform;
@@ -74,11 +75,15 @@ impl Datastore {
         key: &Key<T>,
         transforms: &[Transform<T>],
     ) -> Result<Version> {
-        if !is_blind(transforms) {
-            return Ok(Box::pin(self.transform_after_read(call, key, transforms)).await?.version());
+        if is_blind(transforms) {
+            let prepare = || self.prepare_blind(&key.raw, transforms);
+            match self.write_one(call, &key.raw, Returning::Revision, prepare).await {
+                // It was not sent, since the kind's catalog lists an index that only a read can keep.
+                Err(error) if error.kind() == ErrorKind::IndexNotReady => {}
+                written => return Ok(written?.revision.version),
+            }
         }
-        let prepare = || self.prepare_blind(&key.raw, transforms);
-        Ok(self.write_one(call, &key.raw, Returning::Revision, prepare).await?.revision.version)
+        Ok(Box::pin(self.transform_after_read(call, key, transforms)).await?.version())
     }
 
     async fn transform_after_read<T: Entity>(
@@ -96,7 +101,8 @@ impl Datastore {
                 Ok((stored, properties)) => (Ok(stored), properties),
                 Err(error) => (Err(error), None),
             };
-            let (stored, revision) = self.queue_edit(call, &key.raw, kind, edit).await?;
+            let (stored, revision) =
+                self.queue_edit(call, &key.raw, Model::of::<T>(), kind, edit).await?;
             let mut stored = stored?;
             let created = revision.created.or(stored.revision.created);
             stored.revision = Revision { created, ..revision };
@@ -126,6 +132,9 @@ impl Datastore {
         let BlindWrite { properties, mask, transforms } =
             BlindWrite::of(transforms, key, self.partition(), self.clock())?;
         let patch = Some(Box::new(Patch { mask, transforms }));
-        Ok(Mutation { patch, ..Mutation::write(key, Condition::Present, properties) })
+        Ok(Mutation {
+            patch,
+            ..Mutation::write(key, Condition::Present, properties).by(Model::of::<T>(), None)
+        })
     }
 }

@@ -4,6 +4,7 @@ use super::Datastore;
 use crate::batch::editor::EditKind;
 use crate::batch::writes::{Returning, Written};
 use crate::error::{ErrorKind, Result};
+use crate::model::description::Model;
 use crate::model::save::draft::Draft;
 use crate::model::stored::Origin;
 use crate::model::{ChildOf, Entity, Key, Root, Stored, Version, Writable};
@@ -80,7 +81,8 @@ impl Datastore {
             let properties = encoded.as_ref().ok().map(|it| it.properties.clone().into());
             (encoded, properties)
         };
-        let inserted = self.queue_edit(call, &key.raw, EditKind::Insert, insert).await;
+        let inserted =
+            self.queue_edit(call, &key.raw, Model::of::<T>(), EditKind::Insert, insert).await;
         inserted
             .and_then(|(encoded, revision)| {
                 Ok(Written { revision, properties: encoded?.properties })
@@ -195,7 +197,8 @@ impl Datastore {
         condition: Condition,
     ) -> Result<Mutation> {
         let encoded = draft.encode(key, self.partition(), self.clock())?;
-        Ok(Mutation::write(key, possible(key, condition)?, encoded.properties))
+        Ok(Mutation::write(key, possible(key, condition)?, encoded.properties)
+            .by(Model::of::<T>(), draft.stored()))
     }
 
     pub(super) fn prepare_delete(&self, key: &RawKey, condition: Condition) -> Result<Mutation> {

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use super::scan::Scanner;
 use super::summary::RowOutcome;
 use super::{Batch, Flaw, Job, Scan, Summary};
+use crate::catalog::{IndexState, IndexStatus, NextStep};
 use crate::client::Datastore;
 use crate::error::{Error, Result};
 use crate::model::{Entity, Key, Record, Stored};
@@ -26,6 +27,8 @@ pub struct Report {
     pub rows: u64,
     /// The findings, worst first.
     pub findings: Vec<Finding>,
+    /// The kind's indexes that need a further step.
+    pub indexes: Vec<IndexStatus>,
 }
 
 /// The entities that have one flaw in one property.
@@ -46,9 +49,13 @@ pub struct Finding {
 }
 
 impl Report {
-    /// Whether it found nothing but undeclared properties, which do no harm.
+    /// Whether every query of the model is complete: it found nothing but undeclared properties and
+    /// unused indexes, and no index is waiting for a reindex.
     pub fn is_clean(&self) -> bool {
-        self.findings.iter().all(|finding| finding.flaw == Flaw::Undeclared)
+        self.findings.iter().all(|it| matches!(it.flaw, Flaw::Undeclared | Flaw::UnusedIndex))
+            && self.indexes.iter().all(|index| {
+                index.next_step != Some(NextStep::Reindex) || index.state == IndexState::Trusted
+            })
     }
 
     /// How many entities have `flaw` in `property`.
@@ -69,13 +76,14 @@ impl fmt::Display for Report {
                 (None, None) => write!(f, "{property:?}")?,
             }
         }
-        Ok(())
+        self.indexes.iter().try_for_each(|index| write!(f, "\n{index}"))
     }
 }
 
 impl Datastore {
     /// A job that reads every entity of a kind, expired ones too, and reports how they differ from
-    /// the model. It writes nothing, not even checkpoints.
+    /// the model. It writes nothing, not even checkpoints. On a handle of the default namespace it
+    /// covers all namespaces.
     ///
     /// ```
     /// # use typed_datastore::{Datastore, Entity, jobs::Flaw};
@@ -105,7 +113,10 @@ impl Datastore {
     }
 
     fn audit_up_to<T: Entity>(&self, sample: Option<u64>) -> Job<Scan<'static, Report>> {
-        Job::new(&self.read_only().including_expired(), move |context| async move {
+        Job::new(&self.read_only().including_expired(), move |mut context| async move {
+            context.widen_to_kind().await?;
+            let mut indexes = context.with_retries(|| context.db.indexes::<T>()).await?;
+            indexes.retain(|index| index.next_step.is_some());
             let findings = Mutex::new(Findings::default());
             let query = context.db.query::<T>();
             let inspect = |batch: Batch<Result<Stored<T>>>| {
@@ -119,7 +130,11 @@ impl Datastore {
             let scanner = Scanner::new(&context, "audit", "audit", query.fallible());
             let rows = Scanner { sample, ..scanner }.run(inspect).await?.rows;
             let by_flaw = findings.into_inner().0.into_values();
-            Ok(Report { rows, findings: by_flaw.flat_map(BTreeMap::into_values).collect() })
+            Ok(Report {
+                rows,
+                findings: by_flaw.flat_map(BTreeMap::into_values).collect(),
+                indexes,
+            })
         })
     }
 }

@@ -1,5 +1,6 @@
 //! What every running job has: its settings, its pace and its progress.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -8,6 +9,8 @@ use futures::{Stream, StreamExt, TryStreamExt};
 
 use super::progress::Tracker;
 use super::{Share, Summary};
+use crate::catalog::entry::Catalog;
+use crate::catalog::view::StoredCatalog;
 use crate::client::Datastore;
 use crate::error::{Error, ErrorKind, Result};
 use crate::traffic::Ramp;
@@ -24,6 +27,7 @@ pub(super) struct JobContext {
     pub parallel: usize,
     pub batch_size: usize,
     pub all_namespaces: bool,
+    pub listed_namespaces: Option<Vec<String>>,
     pub tracker: Tracker,
     /// The client's count of push-backs, as of the last one that was passed on to the ramp.
     push_backs: AtomicU64,
@@ -38,6 +42,7 @@ impl JobContext {
             parallel: 16,
             batch_size: 200,
             all_namespaces: false,
+            listed_namespaces: None,
             tracker: Tracker::default(),
             push_backs: AtomicU64::new(0),
         }
@@ -70,6 +75,27 @@ impl JobContext {
             ));
         }
         Ok(self)
+    }
+
+    /// Makes a job on the root handle cover every namespace. It returns whether the job covers them.
+    pub async fn widen_to_kind(&mut self) -> Result<bool> {
+        if !self.db.namespace_name().is_empty() {
+            return Ok(self.all_namespaces && self.listed_namespaces.is_none());
+        }
+        self.db = self.db.root();
+        let can_list = !self.db.is_emulator() || self.db.namespaces().first().await.is_ok();
+        self.all_namespaces |= can_list;
+        Ok(self.listed_namespaces.is_none() || !can_list)
+    }
+
+    /// Edits the kind's catalog, if it has one.
+    pub async fn change_catalog(
+        &self,
+        kind: &str,
+        edit: impl Fn(&mut Catalog) -> Result<()>,
+    ) -> Result<Option<Arc<StoredCatalog>>> {
+        let catalogs = self.db.catalogs()?;
+        with_retries(|| catalogs.change(kind, || None, &edit)).await
     }
 
     pub fn next_batch_size(&self) -> usize {
@@ -122,6 +148,12 @@ impl JobContext {
     }
 
     fn namespaces(&self) -> BoxStream<'_, Result<Datastore>> {
+        if let Some(names) = &self.listed_namespaces {
+            return futures::stream::iter(Vec::from_iter(
+                names.iter().map(|name| self.db.listed_namespace(name)),
+            ))
+            .boxed();
+        }
         if !self.all_namespaces {
             return ok_stream(vec![self.db.clone()]).boxed();
         }

@@ -94,6 +94,15 @@ impl<'a, O, E> Job<Scan<'a, O, E>> {
         self
     }
 
+    /// Runs in these namespaces, of which `""` is the default one.
+    ///
+    /// On a backend that cannot list namespaces, [`reindex`](Datastore::reindex) and
+    /// [`drop_index`](Datastore::drop_index) take these to be all that there are.
+    pub fn namespaces(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.context.listed_namespaces = Some(names.into_iter().map(Into::into).collect());
+        self
+    }
+
     /// The most entities in a batch, from 1 to 10,000; 200 by default.
     pub fn batch_size(mut self, entities: usize) -> Self {
         self.context.batch_size = entities;

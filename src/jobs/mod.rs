@@ -8,6 +8,7 @@ mod bulk;
 mod checkpoint;
 mod context;
 mod delete;
+mod drop_index;
 mod job;
 mod lease;
 mod list;

@@ -29,7 +29,7 @@ pub(super) enum Rerun {
 pub(super) struct RunRecord {
     pub job: String,
     action: String,
-    work: String,
+    pub work: String,
     /// The name under which the run's plans and checkpoints are stored.
     pub id: String,
     pub started: Option<SystemTime>,

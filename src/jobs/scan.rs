@@ -2,8 +2,9 @@
 
 use super::checkpoint::{Checkpoint, JobPlan, VersionedState, delete_checkpoints, is_finished};
 use super::context::JobContext;
-use super::run::{EarlierProgress, Rerun, Run, Runner, name_is_taken};
+use super::run::{EarlierProgress, Rerun, Run, RunRecord, Runner, name_is_taken};
 use super::{Job, Scan, Summary, split};
+use crate::catalog::entry::{Entry, State};
 use crate::client::{Datastore, Query};
 use crate::error::{Error, Result};
 use crate::model::Entity;
@@ -80,6 +81,8 @@ pub(super) struct Scanner<'a, T, R> {
     /// The most rows to read in each namespace, which its ranges share equally.
     pub sample: Option<u64>,
     pub rerun: Rerun,
+    /// The catalog's entries that it serves. What was scanned before they were listed does not count.
+    pub entries: String,
 }
 
 struct ScanRange<T, R> {
@@ -95,7 +98,29 @@ impl<'a, T: Entity, R: Row<Entity = T>> Scanner<'a, T, R> {
         action: &'static str,
         query: Query<T, R>,
     ) -> Self {
-        Self { context, name, action, query, sample: None, rerun: Rerun::Never }
+        Self {
+            context,
+            name,
+            action,
+            query,
+            sample: None,
+            rerun: Rerun::Never,
+            entries: String::new(),
+        }
+    }
+
+    /// For a scan that counts only if it began once every writer knew of `entries`.
+    pub fn after(self, entries: &[Entry]) -> Self {
+        let changing = entries.iter().filter(|entry| entry.state != State::Ready);
+        Self { entries: changing.map(|entry| format!("{entry:?}")).collect(), ..self }
+    }
+
+    /// How many rows failed in all tasks together, if the run of this work has ended.
+    pub async fn failures_of_ended_run(&self) -> Result<Option<u64>> {
+        let key = RunRecord::key(self.name);
+        let work = self.whole_work()?;
+        let record = self.context.with_retries(|| self.context.db.get(&key)).await?;
+        Ok(record.filter(|it| it.ended.is_some() && it.work == work).map(|it| it.failed))
     }
 
     /// For work that is safe to repeat. It starts anew after a run that finished or was for another
@@ -104,7 +129,7 @@ impl<'a, T: Entity, R: Row<Entity = T>> Scanner<'a, T, R> {
         Self { rerun: Rerun::Anew, ..self }
     }
 
-    pub async fn run<E, F>(self, handle: impl Fn(Batch<R>) -> F + Sync) -> Result<Summary, E>
+    pub async fn run<E, F>(&self, handle: impl Fn(Batch<R>) -> F + Sync) -> Result<Summary, E>
     where
         E: From<Error>,
         F: Future<Output = Result<Summary, E>>,
@@ -117,7 +142,7 @@ impl<'a, T: Entity, R: Row<Entity = T>> Scanner<'a, T, R> {
                            the split that they must agree on";
             return Err(Error::config(message).into());
         }
-        let (this, handle) = (&self, &handle);
+        let (this, handle) = (self, &handle);
         let scan = move |run: Run| async move {
             this.context
                 .run_parts(|db| this.ranges(&run, db), |range| this.read(range, handle))
@@ -126,7 +151,7 @@ impl<'a, T: Entity, R: Row<Entity = T>> Scanner<'a, T, R> {
         if !self.keeps_checkpoints() {
             return scan(Run::default()).await;
         }
-        let Self { context, name, action, rerun, .. } = self;
+        let Self { context, name, action, rerun, .. } = *self;
         let runner = Runner { context, name, action, work: self.whole_work()?, rerun };
         let summary = runner.run(|| self.adopts_checkpoints(), scan).await?;
         match rerun {
@@ -142,11 +167,17 @@ impl<'a, T: Entity, R: Row<Entity = T>> Scanner<'a, T, R> {
 
     /// A digest of the work in all the job's namespaces.
     fn whole_work(&self) -> Result<String> {
-        let scope = if self.context.all_namespaces { "all" } else { "one" };
+        let scope = match &self.context.listed_namespaces {
+            Some(names) => &format!("{names:?}"),
+            None if self.context.all_namespaces => "all",
+            None => "one",
+        };
         // What a run did for another model is not done for this one.
         let model = match self.rerun {
             Rerun::Never => String::new(),
-            Rerun::Anew => format!("{} {:?}", describe(T::FIELDS), T::SCHEMA.companions),
+            Rerun::Anew => {
+                format!("{} {:?}{}", describe(T::FIELDS), T::SCHEMA.companions, self.entries)
+            }
         };
         Ok(hex::encode(hash::digest([&self.work(&self.query)?, scope, &model])))
     }
@@ -156,11 +187,17 @@ impl<'a, T: Entity, R: Row<Entity = T>> Scanner<'a, T, R> {
         let db = &self.context.db;
         let Some(plan) = JobPlan::all_of(db, self.name).first().await? else { return Ok(false) };
         let is_same_work =
-            plan.work == self.work(&self.query.on(&db.namespace(&plan.namespace)?))?;
+            plan.work == self.work(&self.query.on(&db.listed_namespace(&plan.namespace)?))?;
         match self.rerun {
             Rerun::Never if is_same_work => Ok(true),
             Rerun::Never => Err(name_is_taken(self.name)),
-            Rerun::Anew if is_same_work && !is_finished(db, self.name).await? => Ok(true),
+            Rerun::Anew
+                if is_same_work
+                    && self.entries.is_empty()
+                    && !is_finished(db, self.name).await? =>
+            {
+                Ok(true)
+            }
             Rerun::Anew => delete_checkpoints(db, self.name).await.map(|()| false),
         }
     }

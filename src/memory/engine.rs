@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
@@ -46,6 +46,8 @@ pub(super) struct EngineState {
     pub service: Mutex<EngineService>,
     pub network: Mutex<Network>,
     pub stalled: watch::Sender<bool>,
+    pub includes_catalog_traffic: AtomicBool,
+    catalog_changes: Arc<AtomicU64>,
 }
 
 impl Engine {
@@ -64,7 +66,14 @@ impl Engine {
             service: Mutex::new(EngineService::new(rng.fork(), clock)),
             network: Mutex::new(Network::new(rng)),
             stalled: watch::Sender::new(false),
+            includes_catalog_traffic: AtomicBool::new(false),
+            catalog_changes: Arc::default(),
         }))
+    }
+
+    /// Counts the changes that its clients' jobs have made to catalogs.
+    pub(crate) fn catalog_changes(&self) -> Arc<AtomicU64> {
+        self.0.catalog_changes.clone()
     }
 
     /// A seed for one more client, so that clients back off differently but repeatably.

@@ -5,6 +5,7 @@
 //! [faults](Fault), a [bill](Usage), and the `index.yaml` that its queries need.
 
 mod capacity;
+mod catalog_traffic;
 mod check;
 mod engine;
 mod fault;
@@ -19,6 +20,7 @@ mod status;
 mod store;
 mod wire;
 
+pub(crate) use catalog_traffic::CatalogTransport;
 pub use engine::Engine;
 pub use fault::Fault;
 pub use observe::{Call, Usage};

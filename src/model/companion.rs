@@ -102,7 +102,7 @@ impl<'a> Companion<'a> {
         Ok(Some(text))
     }
 
-    /// Whether `current` is as good as `wanted`. They may differ in their shard, and an expiry that
+    /// Whether `current` is as good as `wanted`. They may differ in their shard if the model has both, and an expiry that
     /// is past may have been moved up to the time of an earlier write.
     fn is_up_to_date(
         self,
@@ -113,6 +113,11 @@ impl<'a> Companion<'a> {
         let unsharded = |text: &str| text.get(SHARD_DIGITS..).map(str::to_owned);
         Ok(match self.kind {
             CompanionKind::Scope(_) => current == wanted,
+            CompanionKind::Shards(count) | CompanionKind::Expiry(count)
+                if count > 0 && shard_of(current) >= Some(count) =>
+            {
+                false
+            }
             CompanionKind::Shards(_) => unsharded(current) == unsharded(wanted),
             CompanionKind::Expiry(_) => {
                 let earliest =
@@ -121,6 +126,17 @@ impl<'a> Companion<'a> {
                 (earliest..=unsharded(wanted)).contains(&unsharded(current))
             }
         })
+    }
+}
+
+fn put(out: &mut Vec<u8>, name: &str, text: Option<String>) {
+    if let Some(text) = text {
+        Slot::Property(name.as_bytes()).put(
+            out,
+            Data::Text(text.as_bytes()),
+            Flags::default(),
+            &[],
+        );
     }
 }
 
@@ -217,6 +233,41 @@ impl<'a> CompanionInputs<'a> {
         }
     }
 
+    /// The entity with this one companion recomputed, unless that is up to date.
+    pub fn refresh_one(&self, companion: Companion<'_>) -> Result<Option<Vec<u8>>, ValueError> {
+        let name = companion.name();
+        let stored = raw::find(self.entity, name.as_bytes())?;
+        let (wanted, is_up_to_date) = self.wanted(companion, stored)?;
+        if is_up_to_date {
+            return Ok(None);
+        }
+        let mut out = super::upkeep::without(self.entity, |it| it == name.as_bytes())?;
+        put(&mut out, &name, wanted);
+        Ok(Some(out))
+    }
+
+    /// The text that a companion should hold, and whether what is `stored` is as good.
+    fn wanted(
+        &self,
+        companion: Companion<'_>,
+        stored: Option<Raw<'_>>,
+    ) -> Result<(Option<String>, bool), ValueError> {
+        let current = match stored {
+            Some(Raw { data: Data::Text(text), flags: Flags { excluded: false, .. }, .. }) => {
+                str::from_utf8(text).unwrap_or_default()
+            }
+            _ => "",
+        };
+        let wanted = companion.compute(self, current)?;
+        let is_up_to_date = match &wanted {
+            Some(wanted) => {
+                !current.is_empty() && companion.is_up_to_date(self, current, wanted)?
+            }
+            None => stored.is_none(),
+        };
+        Ok((wanted, is_up_to_date))
+    }
+
     /// Recomputes the companions that the model declares, and any others that the entity holds.
     ///
     /// It returns the new properties, and the names of the companions that were missing or stale.
@@ -245,20 +296,8 @@ impl<'a> CompanionInputs<'a> {
         }
         let mut stale = Vec::new();
         for (name, companion, stored) in companions {
-            let current = match stored {
-                Some(Raw {
-                    data: Data::Text(text), flags: Flags { excluded: false, .. }, ..
-                }) => str::from_utf8(text).unwrap_or_default(),
-                _ => "",
-            };
-            let is_up_to_date = match companion.compute(self, current)? {
-                Some(wanted) => {
-                    let data = Data::Text(wanted.as_bytes());
-                    Slot::Property(name.as_bytes()).put(&mut out, data, Flags::default(), &[]);
-                    !current.is_empty() && companion.is_up_to_date(self, current, &wanted)?
-                }
-                None => stored.is_none(),
-            };
+            let (wanted, is_up_to_date) = self.wanted(companion, stored)?;
+            put(&mut out, &name, wanted);
             if !is_up_to_date {
                 stale.push(name);
             }

@@ -19,6 +19,8 @@ pub struct Form {
     pub(crate) fields: Option<fn() -> &'static [FieldInfo]>,
     /// Set for a key: whether its model's keys are secret. A model can hold its own keys.
     secret_key: Option<fn() -> bool>,
+    /// For an enum with data: the property that names its variant.
+    pub(crate) tag: Option<&'static str>,
     /// Whether the stored bytes sort unlike the values.
     pub(crate) is_opaque: bool,
     /// Whether indexing it indexes timestamps that no attribute of their own asked for.
@@ -36,6 +38,7 @@ pub(crate) enum Base {
     Integer,
     Float,
     Text,
+    Bytes,
     Time,
     Embedded,
     Other,
@@ -50,6 +53,7 @@ impl Form {
             variants: None,
             fields: None,
             secret_key: None,
+            tag: None,
             is_opaque: false,
             holds_time: matches!(base, Base::Time),
             holds_unshared: false,
@@ -70,6 +74,11 @@ impl Form {
     #[doc(hidden)]
     pub const fn with_fields(self, fields: fn() -> &'static [FieldInfo]) -> Self {
         Self { fields: Some(fields), ..self }
+    }
+
+    #[doc(hidden)]
+    pub const fn with_tag(self, tag: &'static str) -> Self {
+        Self { tag: Some(tag), ..self }
     }
 
     #[doc(hidden)]
@@ -103,6 +112,7 @@ impl Form {
             nullable: false,
             variants: None,
             fields: None,
+            tag: None,
             ..self
         }
     }
@@ -117,6 +127,10 @@ impl Form {
 
     pub(crate) fn is_secret_key(self) -> bool {
         self.secret_key.is_some_and(|is_secret| is_secret())
+    }
+
+    pub(crate) const fn is_map(self) -> bool {
+        self.is_embedded() && self.fields.is_none()
     }
 
     pub(crate) const fn is_shared(self) -> bool {

@@ -2,6 +2,7 @@
 
 pub(crate) mod codec;
 pub(crate) mod companion;
+pub(crate) mod description;
 pub(crate) mod entity;
 pub(crate) mod form;
 pub(crate) mod key;
@@ -11,6 +12,7 @@ pub(crate) mod property;
 pub(crate) mod save;
 pub(crate) mod stored;
 pub(crate) mod types;
+pub(crate) mod upkeep;
 pub(crate) mod variants;
 
 pub use codec::read::ValueReader;

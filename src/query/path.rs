@@ -29,6 +29,8 @@ pub struct FieldPath {
     /// How many of the steps lead to the one element that an enclosing `any` is looking at.
     pub(crate) bound_steps: usize,
     pub(crate) writers: Writers,
+    /// Whether an earlier model may have stored null where this one has a default.
+    pub(crate) was_optional: bool,
 }
 
 /// Who writes a field, and so what it may hold.
@@ -46,7 +48,14 @@ pub(crate) enum Writers {
 impl FieldPath {
     pub(crate) const fn root(writers: Writers) -> Self {
         let name = Cow::Borrowed("");
-        Self { name, steps: Vec::new(), is_element: false, bound_steps: 0, writers }
+        Self {
+            name,
+            steps: Vec::new(),
+            is_element: false,
+            bound_steps: 0,
+            writers,
+            was_optional: false,
+        }
     }
 
     pub(crate) const fn key() -> Self {
@@ -57,6 +66,7 @@ impl FieldPath {
             is_element: false,
             bound_steps: 0,
             writers: Writers::Library,
+            was_optional: false,
         }
     }
 
@@ -87,6 +97,7 @@ impl FieldPath {
             is_element: false,
             bound_steps: self.bound_steps,
             writers: self.writers,
+            was_optional: false,
         }
     }
 
@@ -166,6 +177,11 @@ impl FieldPath {
         self.writers != Writers::Library || self.info().is_some_and(allows_null)
     }
 
+    /// Whether the index can hold a null that reads as the field's default.
+    pub(crate) fn may_be_null_for_default(&self) -> bool {
+        self.writers != Writers::Library || self.was_optional
+    }
+
     pub(crate) fn mixes_numbers(&self) -> bool {
         self.writers == Writers::Any && self.base() == Some(Base::Float)
     }
@@ -200,11 +216,29 @@ impl FieldPath {
         test: &mut dyn FnMut(Raw<'_>) -> Result<bool, ValueError>,
     ) -> Result<bool, ValueError> {
         match start.data {
+            // Such as a `Record`'s property that is indexed through its companion.
+            Data::Entity(entity)
+                if self.steps.is_empty()
+                    && !self.name.is_empty()
+                    && !self.is_key()
+                    && !self.is_unmodelled() =>
+            {
+                any(Vec::from_iter(raw::find(entity, self.name.as_bytes())?), test)
+            }
             Data::Entity(entity) if self.steps.is_empty() && !self.name.is_empty() => {
                 any(self.indexed_values(entity)?, test)
             }
             _ => self.any_value_from(self.bound_steps, start, test),
         }
+    }
+
+    /// Whether the list that it goes into exists, as an empty one too. It does not in another variant,
+    /// or inside a `None`.
+    pub(crate) fn has_list(&self, start: Raw<'_>) -> Result<bool, ValueError> {
+        let Some(at) = self.unbound_lists().next() else { return Ok(true) };
+        self.ancestor(at).any_value_from(self.bound_steps, start, &mut |parent| {
+            Ok(matches!(parent.data, Data::Entity(entity) if is_of_owner(entity, self.steps[at])))
+        })
     }
 
     fn any_value_from(
@@ -251,6 +285,14 @@ fn any(
     Ok(false)
 }
 
+/// Whether the entity is of a variant that has the field.
+fn is_of_owner(entity: &[u8], info: &FieldInfo) -> bool {
+    info.only_in.is_none_or(|only_in| {
+        let variant = ReadContext::detached().entity(entity).tag(only_in.tag, only_in.variants);
+        variant.is_ok_and(|variant| only_in.owners.contains(&variant))
+    })
+}
+
 /// Gives `visit` the value that the model reads for one field. It is `false` if there is none.
 fn read_field(
     entity: &[u8],
@@ -260,9 +302,7 @@ fn read_field(
     let nowhere = Partition::default();
     let reading = ReadContext::detached();
     let reader = reading.entity(entity);
-    if let Some(only_in) = &info.only_in
-        && !reader.tag(only_in.tag, only_in.variants).is_ok_and(|it| only_in.owners.contains(&it))
-    {
+    if !is_of_owner(entity, info) {
         return Ok(false);
     }
     let plain = reader.locate_one(info)?.map(|(_, bytes)| Raw::parse(bytes)).transpose()?;

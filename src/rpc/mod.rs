@@ -24,6 +24,7 @@ pub(crate) mod deadline;
 pub(crate) mod dropped;
 mod exactly_once;
 pub(crate) mod failure;
+pub(crate) mod leases;
 pub(crate) mod locks;
 pub(crate) mod lookup;
 pub(crate) mod mutation;

@@ -1,9 +1,12 @@
 //! One change to one entity, and its wire form.
 
+use bytes::Bytes;
 use prost::Message;
 
 use crate::error::{Error, ErrorKind};
 use crate::model::Version;
+use crate::model::description::Model;
+use crate::model::upkeep::Duties;
 use crate::pb;
 use crate::traffic::{Action, Cost, Operation};
 use crate::wire::key::RawKey;
@@ -26,6 +29,10 @@ pub(crate) struct Mutation {
     /// The entity's properties, or `None` to delete it.
     pub properties: Option<Vec<u8>>,
     pub patch: Option<Box<Patch>>,
+    /// The model that wrote the properties, if their kind's catalog is to be kept.
+    pub model: Option<&'static Model>,
+    /// The stored properties that they were merged into.
+    pub stored: Option<Bytes>,
 }
 
 /// What must be true of the stored entity.
@@ -47,11 +54,30 @@ pub(crate) struct Patch {
 
 impl Mutation {
     pub fn write(key: &RawKey, condition: Condition, properties: Vec<u8>) -> Self {
-        Self { key: key.clone(), condition, properties: Some(properties), patch: None }
+        Self {
+            key: key.clone(),
+            condition,
+            properties: Some(properties),
+            patch: None,
+            model: None,
+            stored: None,
+        }
+    }
+
+    #[inline]
+    pub fn by(self, model: &'static Model, stored: Option<Bytes>) -> Self {
+        Self { model: Some(model), stored, ..self }
     }
 
     pub fn delete(key: &RawKey, condition: Condition) -> Self {
-        Self { key: key.clone(), condition, properties: None, patch: None }
+        Self {
+            key: key.clone(),
+            condition,
+            properties: None,
+            patch: None,
+            model: None,
+            stored: None,
+        }
     }
 
     /// Whether applying it twice in a row is the same as once, and nothing stored can refuse it.
@@ -129,6 +155,11 @@ impl Mutation {
 }
 
 impl Patch {
+    /// Whether it writes anything that `duties` are about.
+    pub fn concerns(&self, duties: &Duties) -> bool {
+        let transformed = self.transforms.iter().map(|transform| &transform.property);
+        self.mask.iter().chain(transformed).any(|name| duties.concern(name.as_bytes()))
+    }
     fn encode(&self) -> Vec<u8> {
         let mut mutation = pb::Mutation {
             property_mask: Some(pb::PropertyMask { paths: self.mask.clone() }),

@@ -12,6 +12,7 @@ use super::deadline::Answers;
 use super::dropped::DroppedWrites;
 use super::exactly_once::receipt::Receipts;
 use super::failure::{FailedRequest, FailureClass};
+use super::leases::LeaseSource;
 use super::locks::Locks;
 use super::request::Request;
 use super::retry::{Retrier, Retries, RetryPolicy, after};
@@ -46,6 +47,7 @@ pub(crate) struct Service {
     pub tasks: Tasks,
     pub trouble: Trouble,
     pub locks: Locks,
+    pub leases: Option<Box<dyn LeaseSource>>,
     pub dropped: DroppedWrites,
     pub(super) answers: Answers,
     pub(super) receipts: Receipts,
@@ -69,10 +71,16 @@ impl Service {
             tasks: Tasks::default(),
             trouble: Trouble::default(),
             locks: Locks::default(),
+            leases: None,
             dropped: DroppedWrites::default(),
             answers: Answers::default(),
             receipts: Receipts::default(),
         }
+    }
+
+    #[inline]
+    pub fn lease_source(&self) -> Option<&dyn LeaseSource> {
+        self.leases.as_deref()
     }
 
     /// Sends a request once, traced and metered, and waits until `deadline` at most.

@@ -8,6 +8,7 @@ mod support;
 mod aggregations;
 mod attributes;
 mod calls;
+mod catalog;
 mod codec;
 mod cost;
 mod differential;

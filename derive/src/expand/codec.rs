@@ -62,7 +62,14 @@ pub fn property(target: &ImplTarget) -> TokenStream {
         _ => {
             let form = if model.shared { quote!(SHARED_STRUCT) } else { quote!(STRUCT) };
             let form = quote!(__td::Form::#form.with_fields(|| <Self as __td::Codec>::FIELDS));
-            (form, quote!(__out.embedded(self)), quote!(__value.embedded()))
+            match &model.tag {
+                Some(tag) => (
+                    quote!(#form.with_tag(#tag)),
+                    quote!(__out.embedded(self)),
+                    quote!(__value.tagged(#tag)),
+                ),
+                None => (form, quote!(__out.embedded(self)), quote!(__value.embedded())),
+            }
         }
     };
     target.implement(
@@ -194,7 +201,8 @@ fn write_variant(target: &ImplTarget, variant: &Variant) -> TokenStream {
 
 /// The properties of a variant that do not go into its `rest` field.
 fn declared(target: &ImplTarget, variant: &Variant) -> TokenStream {
-    let tag = target.model.tag.is_some().then(|| target.tag_info());
+    // A fallback's tag is not its own, so it travels with the value.
+    let tag = (target.model.tag.is_some() && variant.fallback.is_none()).then(|| target.tag_info());
     let infos = variant.stored().map(|field| target.info(field)).chain(tag);
     quote!(&[#(#infos),*])
 }

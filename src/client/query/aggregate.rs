@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use super::Query;
 use super::cursor::{QueryCursor, Runner};
+use super::forms::QueryForm;
 use super::reader::Reader;
 use super::stream::BATCH_BYTES;
 use crate::error::{Error, ErrorKind, Result};
@@ -107,8 +108,31 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
         call: &Call,
     ) -> Result<Vec<Value>> {
         let query = self.for_aggregations(aggregations);
-        let (runner, plan) = query.runner(Select::Keys)?;
-        let totals = match plan.aggregation_method(&query.spec, aggregations)? {
+        query
+            .in_ready_form(Select::Keys, call, |form| self.aggregate_form(form, aggregations, call))
+            .await
+    }
+
+    async fn aggregate_form(
+        &self,
+        QueryForm { spec, runner, plan }: QueryForm<'_>,
+        aggregations: &[Aggregation],
+        call: &Call,
+    ) -> Result<Vec<Value>> {
+        let can_read =
+            |property: &str| runner.basis.as_ref().is_none_or(|it| it.can_read(property, &self.db));
+        let method = match plan.aggregation_method(&spec, aggregations)? {
+            method
+                if aggregations
+                    .iter()
+                    .filter_map(Aggregation::field)
+                    .all(|it| can_read(&it.name)) =>
+            {
+                method
+            }
+            _ => AggregationMethod::ReadRows(Select::Entities),
+        };
+        let totals = match method {
             AggregationMethod::Service => ask_service(&runner, &plan, aggregations, call).await?,
             AggregationMethod::CountKeys => {
                 let count =
@@ -116,7 +140,8 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
                 vec![Total::of_count(count); aggregations.len()]
             }
             AggregationMethod::ReadRows(select) => {
-                let reader = Reader::new::<T>(query.runner(select)?, &Position::default());
+                let rows = spec.plan(select, self.db.partition())?;
+                let reader = Reader::new::<T>((runner, rows), &Position::default());
                 add_rows(reader, aggregations, plan.rows_needed(aggregations), call).await?
             }
         };

@@ -48,6 +48,7 @@ use crate::rpc::session::View;
 pub struct Query<T, R = Stored<T>> {
     pub(super) db: Datastore,
     pub(super) spec: Spec,
+    pub(super) allows_incomplete: bool,
     /// The first mistake in building it, which every run reports.
     mistake: Option<Error>,
     types: PhantomData<fn() -> (T, R)>,
@@ -76,9 +77,15 @@ impl Datastore {
         self.query_kind(kind.as_str())
     }
 
-    pub(super) fn query_kind<T, R>(&self, kind: &str) -> Query<T, R> {
+    pub(in crate::client) fn query_kind<T, R>(&self, kind: &str) -> Query<T, R> {
         let spec = Spec { kind: kind.to_owned(), ..Spec::default() };
-        Query { db: self.clone(), spec, mistake: None, types: PhantomData }
+        Query {
+            db: self.clone(),
+            spec,
+            allows_incomplete: false,
+            mistake: None,
+            types: PhantomData,
+        }
     }
 }
 
@@ -125,6 +132,12 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
         Self { db: self.db.including_expired(), ..self }
     }
 
+    /// Runs the query even if an index that it needs is [not ready](crate::ErrorKind::IndexNotReady).
+    /// It then misses the entities that lack that index.
+    pub fn allow_incomplete(self) -> Self {
+        Self { allows_incomplete: true, ..self }
+    }
+
     #[doc(hidden)]
     pub fn offset<N: Offset>(self, _: N) -> Self {
         self
@@ -161,7 +174,13 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     }
 
     pub(crate) fn returning<S>(self) -> Query<T, S> {
-        Query { db: self.db, spec: self.spec, mistake: self.mistake, types: PhantomData }
+        Query {
+            db: self.db,
+            spec: self.spec,
+            allows_incomplete: self.allows_incomplete,
+            mistake: self.mistake,
+            types: PhantomData,
+        }
     }
 
     pub(super) fn plan(&self, select: Select) -> Result<Plan> {
@@ -189,7 +208,7 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
         let secret = T::SCHEMA.secret
             || is_secret_kind(&self.spec.kind)
             || self.spec.ancestor.as_ref().is_some_and(|key| key.secret);
-        Ok((Runner { db: self.db.clone(), secret }, self.plan(select)?))
+        Ok((Runner { db: self.db.clone(), secret, basis: None }, self.plan(select)?))
     }
 }
 
@@ -198,6 +217,7 @@ impl<T, R> Clone for Query<T, R> {
         Self {
             db: self.db.clone(),
             spec: self.spec.clone(),
+            allows_incomplete: self.allows_incomplete,
             mistake: self.mistake.clone(),
             types: PhantomData,
         }

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use super::forms::PlanBasis;
 use crate::client::Datastore;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::companion::shard_of;
@@ -25,6 +26,8 @@ use crate::wire::time::Micros;
 pub(super) struct Runner {
     pub db: Datastore,
     pub secret: bool,
+    /// `None` if no catalog has a say in the plan.
+    pub basis: Option<PlanBasis>,
 }
 
 impl Error {
@@ -47,6 +50,9 @@ impl Runner {
     ) -> Result<Bytes> {
         // A stream outlives the checks that were made when it was built.
         self.db.check_open()?;
+        if let Some(basis) = &self.basis {
+            basis.check(query, &self.db, call).await?;
+        }
         let service = &self.db.shared.service;
         if let Some(ramp) = query.kind.first().and_then(|it| service.traffic.ramp_of(&it.name)) {
             service.wait_at_ramp(ramp, 1, call, request.kind().rpc).await?;

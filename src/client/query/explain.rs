@@ -7,6 +7,7 @@ use prost_types::value::Kind;
 
 use super::Query;
 use super::cursor::QueryCursor;
+use super::forms::QueryForm;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::Entity;
 use crate::pb;
@@ -46,7 +47,15 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     }
 
     async fn explanation(&self, options: pb::ExplainOptions, call: &Call) -> Result<Explanation> {
-        let (runner, plan) = self.runner(R::select())?;
+        self.in_ready_form(R::select(), call, |form| self.explain_form(form, options, call)).await
+    }
+
+    async fn explain_form(
+        &self,
+        QueryForm { runner, plan, .. }: QueryForm<'_>,
+        options: pb::ExplainOptions,
+        call: &Call,
+    ) -> Result<Explanation> {
         let (shards, view) = match (&plan.shards, plan.parts.first()) {
             (Some(range), Some(part)) if options.analyze => runner.probe(range, part, call).await?,
             _ => (1, self.db.options.view.clone()),

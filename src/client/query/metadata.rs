@@ -20,12 +20,7 @@ impl Datastore {
     /// The namespaces that hold any entity. The default one is `""`, and is reached with
     /// [`default_namespace`](Self::default_namespace).
     pub fn namespaces(&self) -> Query<Record, Name> {
-        let root = std::sync::Arc::new(self.shared.service.root.clone());
-        let db = self.with(|options| {
-            options.partition = root;
-            options.needs_namespace = false;
-        });
-        db.query_kind("__namespace__")
+        self.root().query_kind("__namespace__")
     }
 
     /// The kinds in this namespace, the service's own `__Stat` kinds included.

@@ -4,6 +4,7 @@ mod aggregate;
 mod builder;
 mod cursor;
 mod explain;
+mod forms;
 mod merge;
 mod metadata;
 mod page;

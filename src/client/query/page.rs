@@ -3,6 +3,7 @@
 use bytes::Bytes;
 
 use super::Query;
+use super::forms::QueryForm;
 use super::reader::Reader;
 use crate::error::{Error, Result};
 use crate::model::Entity;
@@ -54,12 +55,15 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     /// The first row, if there is one.
     pub async fn first(&self) -> Result<Option<R>> {
         let call = self.db.call("first", &self.spec.kind);
-        let first = async {
-            let mut reader = Reader::new::<T>(self.runner(R::select())?, &Position::default());
-            let rows = reader.next(1, &call).await?;
-            rows.first().map(|fetched| fetched.decode(reader.constants(), &self.db)).transpose()
+        let call = &call;
+        let first = |form: QueryForm<'_>| {
+            let mut reader = Reader::new::<T>((form.runner, form.plan), &Position::default());
+            async move {
+                let rows = reader.next(1, call).await?;
+                rows.first().map(|fetched| fetched.decode(reader.constants(), &self.db)).transpose()
+            }
         };
-        call.end(first.await)
+        call.end(self.in_ready_form(R::select(), call, first).await)
     }
 
     /// A token with any content that passes this query's check, which is no secret.
@@ -82,7 +86,18 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
                 "a page has 1 to {MAX_PAGE} rows, not {size}: for more, use `stream`"
             )));
         }
-        let (runner, plan) = self.runner(R::select())?;
+        let read = |form| self.read_form(form, size, page_for, token, call);
+        self.in_ready_form(R::select(), call, read).await
+    }
+
+    async fn read_form(
+        &self,
+        QueryForm { runner, plan, .. }: QueryForm<'_>,
+        size: usize,
+        page_for: PageFor,
+        token: Option<&PageToken>,
+        call: &Call,
+    ) -> Result<Page<R>> {
         let (seal, max_bytes) = match page_for {
             PageFor::Caller => (self.db.token_seal(), None),
             PageFor::Job => (&TokenSeal::Checksum, Some(JOB_PAGE_BYTES)),

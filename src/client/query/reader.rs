@@ -143,10 +143,6 @@ impl Reader {
         self
     }
 
-    pub fn db(&self) -> &Datastore {
-        &self.source.runner.db
-    }
-
     pub fn constants(&self) -> &[u8] {
         &self.source.plan.constants
     }

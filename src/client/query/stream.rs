@@ -12,12 +12,15 @@ use futures::{Stream, StreamExt};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Query;
+use super::forms::QueryForm;
 use super::reader::{FetchedRow, Reader};
 use crate::client::Datastore;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::Entity;
 use crate::query::Row;
+use crate::query::plan::Select;
 use crate::query::token::Position;
+use crate::rpc::call::Call;
 use crate::rpc::session::View;
 use crate::tasks::check_runtime;
 
@@ -34,8 +37,14 @@ pub struct QueryStream<R> {
     db: Datastore,
     constants: Vec<u8>,
     rows: std::vec::IntoIter<FetchedRow>,
-    batches: Fuse<BoxStream<'static, Result<Vec<FetchedRow>>>>,
+    batches: Fuse<BoxStream<'static, Result<RowBatch>>>,
     row: PhantomData<fn() -> R>,
+}
+
+struct RowBatch {
+    rows: Vec<FetchedRow>,
+    /// Those of the plan that gave them.
+    constants: Vec<u8>,
 }
 
 impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
@@ -60,21 +69,23 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     /// # Ok(()) }
     /// ```
     pub fn stream(&self) -> QueryStream<R> {
-        let reader = self
-            .runner(R::select())
-            .map(|it| Reader::new::<T>(it, &Position::default()).within_bytes(BATCH_BYTES));
-        let constants = reader.as_ref().map_or(Vec::new(), |reader| reader.constants().to_vec());
-        let state = match reader {
-            Ok(reader) => {
-                let span = tracing::Span::current();
-                StreamState::Idle(Box::new(Feed { reader, kind: self.spec.kind.clone(), span }))
+        let select = R::select();
+        let state = match self.runner(select.clone()) {
+            Ok(_) => {
+                let query = self.clone().returning();
+                StreamState::Idle(Box::new(Feed::<T> {
+                    query,
+                    select,
+                    reader: None,
+                    span: tracing::Span::current(),
+                }))
             }
             Err(error) => StreamState::Invalid(error),
         };
         let batches = futures::stream::unfold(state, StreamState::step).boxed();
         QueryStream {
             db: self.db.clone(),
-            constants,
+            constants: Vec::new(),
             rows: Vec::new().into_iter(),
             batches: batches.fuse(),
             row: PhantomData,
@@ -82,27 +93,46 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     }
 }
 
-struct Feed {
-    reader: Reader,
-    kind: String,
+struct Feed<T> {
+    query: Query<T>,
+    select: Select,
+    /// `None` until the first batch has settled which form of the query is read.
+    reader: Option<Reader>,
     /// Where the stream was made, so that a batch fetched ahead is traced there too.
     span: tracing::Span,
 }
 
-type Fetched = (Box<Feed>, Result<Vec<FetchedRow>>);
+type Fetched<T> = (Box<Feed<T>>, Result<RowBatch>);
 
-impl Feed {
-    async fn fetch(mut self: Box<Self>) -> Fetched {
-        let call = self.span.in_scope(|| self.reader.db().call("stream", &self.kind));
-        let rows = call.end(self.reader.next(BATCH, &call).await);
+impl<T: Entity> Feed<T> {
+    async fn fetch(mut self: Box<Self>) -> Fetched<T> {
+        let call = self.span.in_scope(|| self.query.db.call("stream", &self.query.spec.kind));
+        let rows = call.end(self.next(&call).await);
         (self, rows)
+    }
+
+    async fn next(&mut self, call: &Call) -> Result<RowBatch> {
+        let start = |form: QueryForm<'_>| {
+            let reader = Reader::new::<T>((form.runner, form.plan), &Position::default());
+            let mut reader = reader.within_bytes(BATCH_BYTES);
+            async move { Ok((reader.next(BATCH, call).await?, reader)) }
+        };
+        let (rows, reader) = match &mut self.reader {
+            Some(reader) => (reader.next(BATCH, call).await?, reader),
+            none => {
+                let (rows, reader) =
+                    self.query.in_ready_form(self.select.clone(), call, start).await?;
+                (rows, none.insert(reader))
+            }
+        };
+        Ok(RowBatch { rows, constants: reader.constants().to_vec() })
     }
 }
 
-enum StreamState {
-    Idle(Box<Feed>),
+enum StreamState<T> {
+    Idle(Box<Feed<T>>),
     /// The next batch is being fetched, by a task that stops with the stream.
-    Ahead(AbortOnDropHandle<Fetched>),
+    Ahead(AbortOnDropHandle<Fetched<T>>),
     /// The query cannot run, which the reader has yet to learn.
     Invalid(Error),
     /// It cannot go on, for a reason that the reader has been given.
@@ -110,8 +140,8 @@ enum StreamState {
     Ended,
 }
 
-impl StreamState {
-    async fn step(self) -> Option<(Result<Vec<FetchedRow>>, Self)> {
+impl<T: Entity> StreamState<T> {
+    async fn step(self) -> Option<(Result<RowBatch>, Self)> {
         let (feed, rows) = match self {
             Self::Ended => return None,
             Self::Invalid(error) => return Some(Self::fail(error)),
@@ -128,13 +158,13 @@ impl StreamState {
             },
         };
         // A stream that was made outside a transaction can be polled inside one.
-        if let Err(error) = feed.reader.db().check_no_escape() {
+        if let Err(error) = feed.query.db.check_no_escape() {
             return Some(Self::fail(error));
         }
-        let in_transaction = matches!(feed.reader.db().options.view, View::Transaction(_));
+        let in_transaction = matches!(feed.query.db.options.view, View::Transaction(_));
         let next = match &rows {
-            Ok(rows) if rows.is_empty() => return None,
-            Ok(_) if feed.reader.is_done() => Self::Ended,
+            Ok(batch) if batch.rows.is_empty() => return None,
+            Ok(_) if feed.reader.as_ref().is_some_and(Reader::is_done) => Self::Ended,
             // Reading ahead would lock rows that the transaction may never look at.
             Ok(_) if in_transaction => Self::Idle(feed),
             Ok(_) => {
@@ -153,7 +183,7 @@ impl StreamState {
         Some((rows, next))
     }
 
-    fn fail(error: Error) -> (Result<Vec<FetchedRow>>, Self) {
+    fn fail(error: Error) -> (Result<RowBatch>, Self) {
         (Err(error.clone()), Self::Failed(error))
     }
 }
@@ -178,7 +208,11 @@ impl<R: Row> Stream for QueryStream<R> {
                 return Poll::Ready(Some(fetched.decode(&self.constants, &self.db)));
             }
             match ready!(self.batches.poll_next_unpin(cx)) {
-                Some(rows) => self.rows = rows?.into_iter(),
+                Some(batch) => {
+                    let RowBatch { rows, constants } = batch?;
+                    self.rows = rows.into_iter();
+                    self.constants = constants;
+                }
                 None => return Poll::Ready(None),
             }
         }

@@ -173,6 +173,11 @@ fn combine(earlier: &mut BufferedWrite, later: Mutation) -> Result<()> {
     }
     if later.patch.is_none() {
         earlier.mutation.properties = later.properties;
+        earlier.mutation.model = later.model;
+        // A merge into the earlier write is also one into what that was merged into.
+        if later.stored.is_none() || later.condition != Condition::Present {
+            earlier.mutation.stored = later.stored;
+        }
         earlier.mutation.patch = None;
         earlier.transforms.clear();
     }

@@ -14,6 +14,7 @@ use crate::model::stored::Revision;
 use crate::rpc::call::Call;
 use crate::rpc::commit::{OnUnclear, WRITES_WORTH_A_RECEIPT, commit_error, unknown_outcome};
 use crate::rpc::failure::{FailedRequest, FailureClass};
+use crate::rpc::leases::{Leases, Placed};
 use crate::rpc::mutation::Mutation;
 use crate::rpc::request::{CommitMode, CommitRequest};
 use crate::rpc::retry::after;
@@ -62,7 +63,7 @@ impl Datastore {
         call: &Call,
         session: &Arc<Session>,
         id: Option<Bytes>,
-        mutations: Vec<Mutation>,
+        mut mutations: Vec<Mutation>,
     ) -> Result<Vec<Revision>, AttemptFailure> {
         let Some(id) = id else {
             return self
@@ -70,6 +71,13 @@ impl Datastore {
                 .await
                 .map(|written| written.into_iter().map(|written| written.revision).collect())
                 .map_err(AttemptFailure::Final);
+        };
+        let leases = match self.keep_indexes(call, &mut mutations).await {
+            Ok(leases) => leases,
+            Err(error) => {
+                roll_back(session, &id).await;
+                return Err(AttemptFailure::Final(error));
+            }
         };
         let mutations = Arc::new(mutations);
         // In a task, a commit that was started always ends, and its transaction with it.
@@ -87,7 +95,29 @@ impl Datastore {
             }
         });
         let mut running = RunningCommit { db: self, mutations: &mutations, task: Some(task) };
-        running.join().await
+        let revisions = running.join().await?;
+        if leases.have_ended() {
+            Box::pin(leases.repair(self.placed(&mutations))).await;
+        }
+        Ok(revisions)
+    }
+
+    fn placed<'a>(&'a self, mutations: &'a [Mutation]) -> Vec<Placed<'a>> {
+        mutations.iter().map(|mutation| (&**self.partition(), mutation)).collect()
+    }
+
+    async fn keep_indexes(&self, call: &Call, mutations: &mut [Mutation]) -> Result<Leases<'_>> {
+        let source = self.shared.service.lease_source();
+        let leases = match Leases::held(source, mutations.iter()) {
+            Some(leases) => leases,
+            None => Box::pin(Leases::acquire(source, self.placed(mutations), call.deadline)).await,
+        };
+        if !leases.ask_nothing() {
+            mutations
+                .iter_mut()
+                .try_for_each(|mutation| leases.apply(self.partition(), mutation))?;
+        }
+        Ok(leases)
     }
 
     async fn send_commit(

@@ -4,10 +4,10 @@ mod buffer;
 mod commit;
 mod reads;
 mod run;
+mod staged;
 mod transforms;
 mod unlocked;
 mod watchdog;
-mod staged;
 mod writes;
 
 pub use reads::Transaction;

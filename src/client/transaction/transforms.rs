@@ -7,7 +7,9 @@ use bytes::Bytes;
 use super::Writes;
 use super::buffer::BufferedWrite;
 use crate::client::Datastore;
+use crate::client::catalogs::Purpose;
 use crate::error::Result;
+use crate::model::description::Model;
 use crate::model::{Entity, Key, Version};
 use crate::query::Transform;
 use crate::query::transform::{MAX_TRANSFORMS, is_blind};
@@ -27,6 +29,8 @@ pub(super) trait TransformCall: Send + Sync {
     fn apply(&self, db: &Datastore, found: EntityResult) -> Result<Option<Bytes>>;
 
     fn needs_server_time(&self) -> bool;
+
+    fn model(&self) -> &'static Model;
 }
 
 struct Transforms<T> {
@@ -43,6 +47,10 @@ impl<T: Entity> TransformCall for Transforms<T> {
     fn apply(&self, db: &Datastore, found: EntityResult) -> Result<Option<Bytes>> {
         let edited = db.transform_copy(&self.key, Some(found), &self.transforms);
         Ok(edited.map_err(|error| error.with_key(&self.key.raw))?.1)
+    }
+
+    fn model(&self) -> &'static Model {
+        Model::of::<T>()
     }
 
     fn needs_server_time(&self) -> bool {
@@ -66,7 +74,7 @@ impl Writes {
             patch: Some(Box::new(Patch::default())),
             ..Mutation::write(&key.raw, Condition::Present, Vec::new())
         };
-        let call = Arc::new(Transforms { key: key.local(), transforms });
+        let call = Arc::new(Transforms { key: key.clone(), transforms });
         self.add_entry(no_change, None)?.transforms.push(call);
         Ok(())
     }
@@ -83,13 +91,22 @@ impl Writes {
         for entry in entries.iter_mut().filter(|entry| !entry.transforms.is_empty()) {
             if entry.mutation.patch.is_none() {
                 Box::pin(self.transform_unsaved(entry)).await?;
-            } else if let Some(blind) = self.blind_mutation(entry)? {
+            } else if let Some(blind) = self.blind_mutation(entry)?
+                && self.keeps_indexes(&blind, call).await?
+            {
                 entry.mutation = blind;
             } else {
                 to_read.push(entry);
             }
         }
         self.transform_after_read(to_read, call).await
+    }
+
+    /// Whether a blind mutation leaves right all that its kind's catalog lists.
+    async fn keeps_indexes(&self, blind: &Mutation, call: &Call) -> Result<bool> {
+        let (Some(patch), Some(model)) = (&blind.patch, blind.model) else { return Ok(true) };
+        let view = self.db.model_view(blind.key.last().kind, model, Purpose::Use, call).await?;
+        Ok(!patch.concerns(&view.duties))
     }
 
     /// One mutation for all the calls. They must set the same properties, since the service sets
@@ -144,7 +161,10 @@ impl Writes {
                 View::Transaction(_) => Condition::None,
                 _ => Condition::At(version),
             };
-            entry.mutation = Mutation::write(key, condition, self.transformed(entry, found)?);
+            let stored = Some(found.entity.clone());
+            let model = entry.transforms.last().map(|call| call.model());
+            let mutation = Mutation::write(key, condition, self.transformed(entry, found)?);
+            entry.mutation = Mutation { model, stored, ..mutation };
             versions.push(version);
         }
         Ok(versions)

@@ -8,6 +8,7 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use super::buffer::{self, Buffer, BufferedWrite, InsertCondition};
 use crate::client::Datastore;
 use crate::error::Result;
+use crate::model::description::Model;
 use crate::model::save::draft::Draft;
 use crate::model::stored::Revision;
 use crate::model::{AsKey, ChildOf, Entity, Key, Root, Stored, Version, Writable};
@@ -194,8 +195,9 @@ impl Writes {
         };
         let condition = self.buffer.lock().condition(key, stored.version(), None)?;
         let origin = db.origin_of(encoded.properties.clone());
-        let mut entry =
-            self.add_entry(Mutation::write(key, condition, encoded.properties), None)?;
+        let mutation = Mutation::write(key, condition, encoded.properties);
+        let mutation = mutation.by(Model::of::<T>(), Some(stored.origin.entity.clone()));
+        let mut entry = self.add_entry(mutation, None)?;
         let saved_as = entry.last_write.version;
         let receiver = entry.last_write.receiver();
         drop(entry);
@@ -242,7 +244,11 @@ impl Writes {
         Ok(self.add_entry(mutation, None)?.last_write.version)
     }
 
-    pub(super) fn add(&self, mutation: Mutation, insert_condition: Option<InsertCondition>) -> Result<()> {
+    pub(super) fn add(
+        &self,
+        mutation: Mutation,
+        insert_condition: Option<InsertCondition>,
+    ) -> Result<()> {
         self.add_entry(mutation, insert_condition).map(drop)
     }
 

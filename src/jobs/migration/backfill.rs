@@ -13,7 +13,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::jobs::context::JobContext;
 use crate::jobs::scan::Scanner;
 use crate::jobs::summary::RowOutcome;
-use crate::jobs::{Batch, Job, Scan, Share, Summary};
+use crate::jobs::{Batch, Job, Scan, Summary};
 use crate::model::{Key, Record, Writable};
 
 /// The entities of one transaction, few enough that live writes do not wait long for their locks.

@@ -1,6 +1,6 @@
 //! Finds what a change of keys would leave pointing at nothing.
 
-use super::mapping::{Side};
+use super::mapping::Side;
 use super::verify::problem;
 use super::{Mapping, Migration};
 use crate::error::Result;
@@ -70,7 +70,7 @@ impl<M: Mapping> Migration<M> {
             let page = || query.page(context.next_batch_size(), token.as_ref());
             let page = context.with_retries(page).await?;
             context.admit(page.items.len()).await;
-            for mut key in page.items {
+            for key in page.items {
                 if root_kind(&key) != kind {
                     return Ok(summary);
                 }

@@ -43,12 +43,12 @@ impl Datastore {
     pub async fn set_initial_phase<M: Mapping>(&self, name: &str, phase: Phase) -> Result<()> {
         check::<M>(name)?;
         let key = initial_phase_key::<M>(name);
-        self.default_namespace().put(&key, &InitialPhase { phase }).await.map(drop)
+        self.root().put(&key, &InitialPhase { phase }).await.map(drop)
     }
 
     /// What [`set_initial_phase`](Self::set_initial_phase) has set.
     pub async fn initial_phase<M: Mapping>(&self, name: &str) -> Result<Phase> {
-        let found = self.default_namespace().get(&initial_phase_key::<M>(name)).await?;
+        let found = self.root().get(&initial_phase_key::<M>(name)).await?;
         Ok(found.map_or(Phase::OldOnly, |found| found.phase))
     }
 }

@@ -95,7 +95,7 @@ impl<M: Mapping> MigrationQuery<M> {
         handle: impl Fn(Datastore, Vec<Stored<Record>>) -> F + Sync,
     ) -> Result<Summary, E> {
         let migration = &self.migration;
-        let handle = |db, found: Vec<Stored<Record>>| {
+        let handle = |db, mut found: Vec<Stored<Record>>| {
             // After the migration, a new key need not belong to the mapping's scheme.
             if side == Side::Old || !migration.is_finished() {
                 found.retain(|found| migration.side_of(found.key()) == side);

@@ -24,14 +24,12 @@ pub(crate) enum DottedLayout {
 }
 
 /// The embedded value that a group of dotted properties stands for.
-pub(crate) struct Gathered<'n> {
-    /// The name before the dot.
-    pub field: &'n [u8],
+pub(crate) struct Gathered {
     /// An array that holds just that value.
     array: Vec<u8>,
 }
 
-impl Gathered<'_> {
+impl Gathered {
     pub fn value(&self) -> Result<Raw<'_>, Malformed> {
         raw::elements(&self.array).next().ok_or(Malformed)?
     }
@@ -47,7 +45,7 @@ pub(crate) fn gather<'n>(
     fields: impl IntoIterator<Item = &'n [u8]>,
     plain: Option<Raw<'_>>,
     layout: DottedLayout,
-) -> Result<Option<Gathered<'n>>, ValueError> {
+) -> Result<Option<Gathered>, ValueError> {
     if plain.is_some_and(|plain| !plain.is_blank()) {
         return Ok(None);
     }
@@ -69,7 +67,7 @@ pub(crate) fn gather<'n>(
             DottedLayout::List => put_rows(&mut array, &members)?,
             DottedLayout::Single => put_entity(&mut array, members.into_iter()),
         }
-        return Ok(Some(Gathered { field, array }));
+        return Ok(Some(Gathered { array }));
     }
     Ok(None)
 }

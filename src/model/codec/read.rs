@@ -81,7 +81,7 @@ pub type Located<'a> = Option<(u8, &'a [u8])>;
 impl<'a> EntityReader<'a> {
     /// Finds every field in one pass. `place` maps a property name to the position of its field and
     /// the age of that name: 0 for the current name, and more for older aliases. The oldest name
-    /// wins, since only older code can have written it, and newer code would have removed it.
+    /// wins, since older code writes only that one, and newer code writes them all.
     #[inline(always)]
     pub fn locate(
         self,
@@ -322,6 +322,19 @@ impl<'a> ValueReader<'a> {
             }),
             _ => visit(Self { nesting, ..self }),
         }
+    }
+
+    /// Reads an enum with data. A bare name is a variant as it was stored before any had data.
+    #[doc(hidden)]
+    pub fn tagged<T: Codec>(self, tag: &str) -> Result<T, ValueError> {
+        let Data::Text(_) = self.raw.data else { return self.embedded() };
+        let mut bytes = Vec::new();
+        Slot::Property(tag.as_bytes()).copy(&mut bytes, self.raw.bytes);
+        T::read_fields(EntityReader {
+            bytes: &bytes,
+            context: self.context,
+            nesting: self.deeper()?,
+        })
     }
 
     #[doc(hidden)]

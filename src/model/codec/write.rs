@@ -5,8 +5,8 @@ use std::cell::Cell;
 use std::hash::BuildHasher;
 use std::ops::RangeInclusive;
 
-use super::dotted;
 use super::json::{JsonType, JsonTypes};
+use super::{aliases, dotted};
 use crate::model::entity::{Codec, FieldInfo, Index, Stamp};
 use crate::model::{Property, Undeclared, ValueError, names};
 use crate::wire::partition::Partition;
@@ -106,8 +106,8 @@ impl EntityWriter<'_> {
     /// keeps a wide model quick to compile.
     #[inline(never)]
     pub fn field<V: Property>(&mut self, info: &FieldInfo, value: &V) -> Result<(), ValueError> {
-        let written = if info.stamp.is_some() || info.dotted {
-            self.stamped_or_dotted_field(info, &|out| value.write(out))
+        let written = if info.stamp.is_some() || info.dotted || !info.aliases.is_empty() {
+            self.unusual_field(info, &|out| value.write(out))
         } else {
             value.write(self.declared(info))
         };
@@ -202,6 +202,23 @@ impl EntityWriter<'_> {
             notes |= note::DOTTED;
         }
         ValueWriter { notes, aliases: info.aliases, ..self.value(info.name.as_bytes(), info.index) }
+    }
+
+    fn unusual_field(
+        &mut self,
+        info: &FieldInfo,
+        write: &dyn Fn(ValueWriter<'_>) -> Result<(), ValueError>,
+    ) -> Result<(), ValueError> {
+        let start = self.out.len();
+        self.stamped_or_dotted_field(info, write)?;
+        // The merge does this itself, for what it has made of the field.
+        let old_names = info.aliases.iter().filter(|_| !self.context.for_merge);
+        Ok(aliases::repeat(
+            self.out,
+            start,
+            info.name.as_bytes(),
+            old_names.map(|it| it.as_bytes()),
+        )?)
     }
 
     /// Writes a field as usual, then replaces that if it is to be stamped or dotted.

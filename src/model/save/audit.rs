@@ -24,17 +24,20 @@ pub enum Flaw {
     /// An indexed field has no index entry for its value, so queries on it miss the entity.
     NotIndexed,
     /// An indexed field is stored as another type, such as an integer for a float. It can be read,
-    /// but filters miss it. Reindexing leaves it so.
+    /// but filters miss it. Reindexing rewrites it, unless the model is `shared`.
     OtherType,
     /// The companion of a sharded, scoped or expiry index is missing or out of date.
     StaleCompanion,
     /// A declared property is missing, or is null where the field has a default.
     Missing,
-    /// A property is stored under an alias.
+    /// A property is stored under an alias, and its own name does not hold the same.
     OldName,
     /// The model's `after_read` changes an indexed field, so queries go by another value than reads
     /// give.
     StaleIndex,
+    /// It has the companion of an index that the model does not declare. That costs storage and
+    /// writes until [`drop_index`](crate::Datastore::drop_index) removes it.
+    UnusedIndex,
     /// The model does not declare a property. That is harmless, and every save keeps it.
     Undeclared,
 }
@@ -47,6 +50,7 @@ impl fmt::Display for Flaw {
             Self::OtherType => "other type",
             Self::StaleCompanion => "stale companion",
             Self::StaleIndex => "stale index",
+            Self::UnusedIndex => "unused index",
             Self::Missing => "missing",
             Self::OldName => "old name",
             Self::Undeclared => "undeclared",
@@ -77,6 +81,15 @@ impl<T: Entity> Stored<T> {
                 .refresh(T::SCHEMA.companions)?;
             if let Some((_, stale)) = refreshed {
                 finder.flaws.extend(stale.into_iter().map(|name| (Flaw::StaleCompanion, name)));
+            }
+            let is_declared =
+                |name: &[u8]| T::SCHEMA.companions.iter().any(|it| it.name().as_bytes() == name);
+            for (name, _) in
+                raw::properties(entity).flatten().filter(|(name, _)| !is_declared(name))
+            {
+                finder.flaws.extend(
+                    Companion::named(name).map(|it| (Flaw::UnusedIndex, it.field.to_owned())),
+                );
             }
             Ok(finder.flaws)
         };

@@ -119,7 +119,14 @@ impl<'a, T: Entity> Draft<'a, T> {
 
     /// Makes it add all that the model declares, also in a shared model, and leave `updated` alone.
     pub(crate) fn repairing(self) -> Self {
-        Self { additions: Additions::Defaults, sets_updated: false, ..self }
+        let additions = if T::SCHEMA.shared { Additions::Defaults } else { Additions::Types };
+        Self { additions, sets_updated: false, ..self }
+    }
+
+    /// The stored properties that it is merged into.
+    #[inline]
+    pub(crate) fn stored(&self) -> Option<bytes::Bytes> {
+        self.origin.map(|(origin, _)| origin.entity.clone())
     }
 
     #[inline]

@@ -12,8 +12,8 @@ use foldhash::HashMap;
 use super::origins::{Encodings, Origin, Origins};
 use super::precedent::Precedent;
 use super::stored_fields::{StoredField, StoredProperties, embedded_entity, may_hold_undeclared};
-use crate::model::codec::dotted;
 use crate::model::codec::json::JsonTypes;
+use crate::model::codec::{aliases, dotted};
 use crate::model::limits::fits_index;
 use crate::model::types::compressed::deflate;
 use crate::model::{ValueError, names};
@@ -31,6 +31,8 @@ pub(crate) enum Additions {
     Missing,
     /// Those, and a field's default in place of null.
     Defaults,
+    /// Those, and an indexed value in the field's own type, where it is stored as another.
+    Types,
 }
 
 /// The merged properties, and whether they differ from those stored.
@@ -143,6 +145,15 @@ fn is_entity(value: &Raw<'_>) -> bool {
     matches!(value.data, Data::Entity(_))
 }
 
+/// Whether the index would hold `new`, or one of its elements, as another type than it does `stored`.
+fn has_other_type(stored: Raw<'_>, new: Raw<'_>) -> bool {
+    let (Ok(stored), Ok(new)) = (stored.as_list(), new.as_list()) else { return false };
+    stored.iter().zip(new).any(|(stored, new)| {
+        let is_far_time = stored.flags.meaning == meaning::FAR_TIME;
+        !new.flags.excluded && !is_far_time && discriminant(&stored.data) != discriminant(&new.data)
+    })
+}
+
 fn list(value: Option<Raw<'_>>) -> Result<Vec<Raw<'_>>, ValueError> {
     Ok(value.map_or(Ok(Vec::new()), Raw::as_list)?)
 }
@@ -156,6 +167,7 @@ impl ThreeWayMerge<'_> {
         precedent: Option<&Precedent>,
         enclosing: Enclosing,
     ) -> Result<(), ValueError> {
+        let stored_entity = stored;
         let mut stored = StoredProperties::of(stored)?;
         let mut base = StoredProperties::of(base)?;
 
@@ -175,8 +187,12 @@ impl ThreeWayMerge<'_> {
             }
             let stored = stored_field.value()?;
             let versions = ValueVersions { stored, base, new, precedent, indexed: None };
+            let start = self.out.len();
             self.property(name, &stored_field, versions, enclosing)
                 .map_err(|error| error.in_property(name))?;
+            if stored_field.has_aliases {
+                self.old_names(start, name, base.unwrap_or(new), stored_entity)?;
+            }
         }
         stored.require_taken_once()?;
         for (name, removed) in base.rest() {
@@ -184,6 +200,23 @@ impl ThreeWayMerge<'_> {
             self.changes += 1;
         }
         self.keep_all(stored.rest(), enclosing)
+    }
+
+    /// Repeats under its aliases the field that was just written from `start` on.
+    fn old_names(
+        &mut self,
+        start: usize,
+        name: &[u8],
+        field: Raw<'_>,
+        stored: &[u8],
+    ) -> Result<(), ValueError> {
+        aliases::repeat(&mut self.out, start, name, field.aliases())?;
+        for alias in field.aliases() {
+            let is_lacking =
+                self.out.len() > start && aliases::stored_under(stored, alias)?.is_empty();
+            self.changes += usize::from(is_lacking);
+        }
+        Ok(())
     }
 
     /// Writes a property from a `rest` field. `stored` is what it was read from, if it is still there.
@@ -329,7 +362,8 @@ impl ThreeWayMerge<'_> {
         };
         match (self.additions, stored.data, new.data) {
             (Additions::None, ..) | (_, _, Data::Array([])) => false,
-            (Additions::Defaults, Data::Null, new) if new != Data::Null => true,
+            (Additions::Defaults | Additions::Types, Data::Null, new) if new != Data::Null => true,
+            (Additions::Types, ..) if has_other_type(stored, new) => true,
             (_, Data::Null, _) => {
                 new.is_indexed() && (enclosing.newly_indexed || stored.flags.excluded)
             }

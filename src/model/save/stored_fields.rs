@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use foldhash::HashMap;
 
 use crate::model::ValueError;
+use crate::model::codec::aliases;
 use crate::model::codec::dotted::{self, DottedLayout};
 use crate::model::codec::read::plain_bytes;
 use crate::wire::raw::{self, Data, Raw, note};
@@ -28,9 +29,10 @@ pub(crate) struct StoredField<'a> {
     /// Those with dotted names below the field's.
     pub members: Vec<(&'a [u8], &'a [u8])>,
     /// What the members stand for, if the field was read from them.
-    gathered: Option<dotted::Gathered<'a>>,
-    /// Whether the field was read from an alias.
+    gathered: Option<dotted::Gathered>,
+    /// Whether the field was read from an alias, and its own name does not hold the same.
     pub renamed: bool,
+    pub has_aliases: bool,
 }
 
 impl<'a> StoredProperties<'a> {
@@ -61,16 +63,19 @@ impl<'a> StoredProperties<'a> {
         field: Raw<'a>,
     ) -> Result<StoredField<'a>, ValueError> {
         let plain = self.take(name)?;
-        let mut stored_field =
-            StoredField { plain, members: Vec::new(), gathered: None, renamed: false };
-        if self.sorted.is_empty() {
-            return Ok(stored_field);
-        }
+        let mut stored_field = StoredField {
+            plain,
+            members: Vec::new(),
+            gathered: None,
+            renamed: false,
+            has_aliases: false,
+        };
         for alias in field.aliases() {
-            if let Some(older) = self.take(alias)? {
-                stored_field.plain = Some(older);
-                stored_field.renamed = true;
-            }
+            stored_field.has_aliases = true;
+            stored_field.plain = self.take(alias)?.or(stored_field.plain);
+            let older = aliases::stored_under(self.entity, alias)?;
+            stored_field.renamed |=
+                !older.is_empty() && older != aliases::stored_under(self.entity, name)?;
         }
         if field.notes & note::EMBEDDED == 0 {
             return Ok(stored_field);
@@ -88,8 +93,6 @@ impl<'a> StoredProperties<'a> {
             let layout = if is_list { DottedLayout::List } else { DottedLayout::Single };
             stored_field.gathered =
                 dotted::gather(self.entity, oldest_first, stored_field.plain, layout)?;
-            stored_field.renamed |=
-                stored_field.gathered.as_ref().is_some_and(|it| it.field != name);
         }
         Ok(stored_field)
     }

@@ -55,7 +55,7 @@ fn read_list<T: Property, C: Default + Extend<T>>(value: ValueReader<'_>) -> Res
 
 /// An array, except that `Vec<u8>` is a byte string.
 impl<T: Property> Property for Vec<T> {
-    const FORM: Form = if T::BYTES.is_some() { Form::of(Base::Other) } else { T::FORM.in_list() };
+    const FORM: Form = if T::BYTES.is_some() { Form::of(Base::Bytes) } else { T::FORM.in_list() };
 
     #[inline]
     fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError> {

@@ -126,7 +126,9 @@ impl Plan {
             matches!(aggregation, Aggregation::Average(_)) || !is_zero(&default)
         });
         // An index has each value of a list once, and a limit counts only the entities that it has.
+        // And it has what other variants store under the same name.
         Ok(!(misses_default
+            || field.steps.iter().any(|step| step.only_in.is_some())
             || field.is_repeated()
             || (self.limit.is_some() && field.may_be_absent())))
     }

@@ -103,7 +103,12 @@ impl<'a> Subject<'a> {
             Term::Element { list, terms } => list.any_value(self.start_of(list), &mut |value| {
                 Subject::Element { list, value, outer: self }.passes_all(terms)
             }),
-            Term::Not(branches) => Ok(!self.passes_any(branches)?),
+            Term::Not(branches) => {
+                let field = branches.iter().flatten().find_map(Term::field);
+                let has_list =
+                    field.map(|field| field.has_list(self.start_of(field))).transpose()?;
+                Ok(has_list != Some(false) && !self.passes_any(branches)?)
+            }
         }
     }
 

@@ -108,7 +108,7 @@ impl Range {
             Test::NotNull => {}
             Test::Among(_) | Test::NotAmong(_) | Test::Variant(_) => self.is_exact = false,
         }
-        let is_nullable = field.info().is_some_and(|info| info.form.nullable);
+        let is_nullable = field.info().is_none_or(|info| info.form.nullable);
         if is_nullable && !WireValue::null().passes(test) {
             self.narrow(Some(after(&WireValue::null())?), None);
         }

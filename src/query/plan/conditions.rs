@@ -187,9 +187,9 @@ impl TestFilter<'_> {
         Tree::any(vec![self.compare(Comparison::Le, WireValue::null()), range])
     }
 
-    /// Other languages store null for a field that is unset, and that reads as the default.
+    /// Other languages and models store null for a field that is unset, and that reads as the default.
     fn must_add_null(&self) -> bool {
-        self.has_default && self.null_passes && self.field.writers != Writers::Library
+        self.has_default && self.null_passes && self.field.may_be_null_for_default()
     }
 
     fn among(&self, values: Vec<WireValue>) -> Tree {

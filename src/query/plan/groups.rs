@@ -17,7 +17,7 @@ use crate::error::Result;
 use crate::pb::property_filter::Operator;
 use crate::pb::value::ValueType;
 use crate::query::index::Direction;
-use crate::query::path::{FieldPath, Writers};
+use crate::query::path::FieldPath;
 use crate::wire::partition::Partition;
 
 /// A field that rows are sorted by.
@@ -184,7 +184,7 @@ impl Case {
         let on_field =
             |operator, value: &WireValue| IndexCondition::new(field, operator, value.clone());
         let mut present = Vec::new();
-        let may_hold_null = field.writers != Writers::Library
+        let may_hold_null = field.may_be_null_for_default()
             && !field.is_repeated()
             && self.branch.on(field).all(|condition| condition.filter.admits(&null));
         if let Some(default) = field.default_for_null()?.filter(|_| may_hold_null) {

@@ -17,6 +17,7 @@ pub(crate) mod messages;
 mod operand;
 mod parts;
 mod presence;
+mod retarget;
 pub(crate) mod row_order;
 mod split;
 mod tree;
@@ -28,6 +29,7 @@ use self::check::RowCheck;
 use self::companion_range::Range;
 use self::groups::SortColumn;
 use self::parts::PartBuilder;
+pub(crate) use self::retarget::indexes_read;
 use self::row_order::RowOrder;
 use super::filter::{IndexChoice, Node, Target, Test};
 use super::index::{Direction, Indexes, needed_indexes};
@@ -190,7 +192,7 @@ impl Spec {
         partition: &Partition,
     ) -> Result<()> {
         if let Some(IndexChoice::Scoped(name, value)) = range.map(|range| &range.target.index) {
-            let info = self.fields.iter().find(|info| info.name == *name);
+            let info = self.fields.iter().find(|info| info.declares(name.as_bytes()));
             let info =
                 info.ok_or_else(|| Error::invalid_query("the model lacks the scope's field"))?;
             let scope = Target::plain(FieldPath::of(info));

@@ -49,7 +49,7 @@ pub(super) fn absences(field: &FieldPath, branch: &Branch) -> Result<Vec<IndexCo
 
 /// Whether `branch` allows only variants that have the step of `field` at `position`.
 pub(super) fn is_of_owner(field: &FieldPath, position: usize, branch: &Branch) -> bool {
-    let Some(only_in) = field.steps[position].only_in else { return true };
+    let Some(only_in) = field.steps.get(position).and_then(|it| it.only_in) else { return true };
     let is_of_no_other = |other: &FieldPath| {
         let step = other.steps.get(position).filter(|_| other.shares_steps(field, position));
         let owners = step.and_then(|step| step.only_in).map(|it| it.owners);
@@ -61,7 +61,7 @@ pub(super) fn is_of_owner(field: &FieldPath, position: usize, branch: &Branch) -
 
 /// Whether `branch` says by their tags that it allows only such variants.
 pub(super) fn has_tag_of_owner(field: &FieldPath, position: usize, branch: &Branch) -> bool {
-    let Some(only_in) = field.steps[position].only_in else { return true };
+    let Some(only_in) = field.steps.get(position).and_then(|it| it.only_in) else { return true };
     let tag = field.ancestor(position).child(only_in.tag);
     let is_owner = |name: &WireValue| {
         let variant = name.as_text().and_then(|name| only_in.variants.listed(name.as_bytes()));

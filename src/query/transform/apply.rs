@@ -16,12 +16,13 @@ use crate::wire::partition::Partition;
 use crate::wire::protobuf::Put;
 use crate::wire::raw::{self, ARRAY, Data, ENTITY, ENTITY_KEY, Flags, Raw, Slot, note};
 use crate::wire::time::Micros;
+use std::sync::Arc;
 
 /// `server_time` is the service's, if it is known.
 pub(crate) fn apply<E: Entity>(
     transforms: &[Transform<E>],
     value: &mut E,
-    partition: &Partition,
+    partition: &Arc<Partition>,
     server_time: Option<Micros>,
 ) -> Result<()> {
     if server_time.is_none() && transforms.iter().any(Transform::needs_server_time) {
@@ -53,7 +54,7 @@ pub(crate) fn apply<E: Entity>(
 struct FieldEdit<'a> {
     path: &'a FieldPath,
     change: &'a FieldChange,
-    partition: &'a Partition,
+    partition: &'a Arc<Partition>,
     server_time: Micros,
 }
 

@@ -19,6 +19,7 @@ use crate::query::plan::messages;
 use crate::wire::key::RawKey;
 use crate::wire::partition::Partition;
 use crate::wire::raw::{Data, Raw, Slot};
+use std::sync::Arc;
 
 /// The service's limit for one entity in one commit.
 pub(crate) const MAX_TRANSFORMS: usize = 500;
@@ -52,6 +53,8 @@ fn has_no_say<E: Entity>() -> bool {
         validate,
         after_read,
         secret: _,
+        is_root: _,
+        parents: _,
         companions: _,
         variant_expires: _,
         restamp: _,
@@ -144,7 +147,7 @@ impl BlindWrite {
     pub fn of<E: Entity>(
         transforms: &[Transform<E>],
         key: &RawKey,
-        partition: &Partition,
+        partition: &Arc<Partition>,
         clock: &Clock,
     ) -> Result<Self> {
         let mut properties = Vec::new();

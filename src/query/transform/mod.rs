@@ -72,7 +72,7 @@ impl Recode {
         context: &WriteContext<'_>,
         index: Index,
     ) -> Result<Vec<u8>, ValueError> {
-        let no_partition = Partition::default();
+        let no_partition = std::sync::Arc::new(Partition::default());
         self.0(ReadContext::new(&no_partition).value(Raw::parse(operand)?), context, index)
     }
 }

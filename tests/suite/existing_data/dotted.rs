@@ -151,7 +151,15 @@ async fn an_alias_renames_the_whole_group() {
     }
     let both = [("old.lat", int(1)), ("old.lon", int(2)), ("new.lat", int(3))];
     let after = Existing::<Renamed>::new(both).await.saved(|_| {}).await.unwrap();
-    assert_same(&after, &named([("new.lat", int(1)), ("new.lon", int(2))]));
+    assert_same(
+        &after,
+        &named([
+            ("new.lat", int(1)),
+            ("new.lon", int(2)),
+            ("old.lat", int(1)),
+            ("old.lon", int(2)),
+        ]),
+    );
 }
 
 #[tokio::test]

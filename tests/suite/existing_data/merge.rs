@@ -128,13 +128,18 @@ async fn everywhere(
             ("never", text("n")),
             ("always", int(1)),
             ("newest", int(2)),
+            ("older", int(2)),
+            ("oldest", int(2)),
             ("tags", array([text("t")])),
             ("extra", meaning(15, unindexed(text("e")))),
             ("searched", int(9)),
         ]);
         for (name, value) in differences {
-            leaf.remove(*name);
-            leaf.extend(value.clone().map(|value| (name.to_string(), value)));
+            let aliases = ["older", "oldest"].into_iter().filter(|_| *name == "newest");
+            for name in aliases.chain([*name]) {
+                leaf.remove(name);
+                leaf.extend(value.clone().map(|value| (name.to_string(), value)));
+            }
         }
         leaf
     };
@@ -193,7 +198,7 @@ async fn none_is_null_and_an_empty_list_is_an_empty_array() {
 }
 
 #[tokio::test]
-async fn an_alias_is_renamed_and_the_oldest_name_wins() {
+async fn every_name_of_a_renamed_field_is_written_and_the_oldest_wins() {
     let renamed = [("newest", Some(int(5)))];
     everywhere(&[("newest", None), ("older", Some(int(5)))], |_| {}, &renamed).await;
     let all = [("older", Some(int(4))), ("oldest", Some(int(5)))];

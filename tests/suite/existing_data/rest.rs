@@ -23,7 +23,11 @@ struct Split {
 
 fn payee(name: &str, position: i64, iban: Option<&str>) -> pb::Value {
     let iban = iban.map(|iban| ("iban", text(iban)));
-    entity([("name", text(name)), ("position", int(position))].into_iter().chain(iban))
+    entity(
+        [("name", text(name)), ("title", text(name)), ("position", int(position))]
+            .into_iter()
+            .chain(iban),
+    )
 }
 
 #[tokio::test]
@@ -51,6 +55,7 @@ async fn they_are_written_as_they_were_stored_also_by_a_bare_put() {
     let path = vec![pb::key::PathElement { kind: "Inner".into(), id_type: None }];
     let mut properties = named([
         ("name", unindexed(text("ada"))),
+        ("title", unindexed(text("ada"))),
         ("position", unindexed(int(0))),
         ("long", meaning(15, unindexed(text(&long())))),
         ("packed", meaning(22, zlib(&b"abc"[..]))),
@@ -74,9 +79,39 @@ async fn an_alias_is_not_among_them_and_what_was_hidden_stays_so() {
     let stored = entity([("title", text("ada")), ("position", int(0)), ("iban", text("A"))]);
     let it = Existing::<Split>::new([("payees", array([unindexed(stored)]))]).await;
     let promote = |it: &mut Split| it.main = it.payees.pop().map(|it| Payee { position: 1, ..it });
-    let members = [("name", text("ada")), ("position", int(1)), ("iban", text("A"))];
+    let members =
+        [("name", text("ada")), ("title", text("ada")), ("position", int(1)), ("iban", text("A"))];
     let main = entity(members.map(|(name, value)| (name, unindexed(value))));
     it.changes(promote, [("payees", array([])), ("main", main)]).await;
+}
+
+#[derive(Property, Debug, Clone)]
+enum Shape {
+    Dot {},
+    #[datastore(fallback)]
+    Unknown {
+        size: i64,
+        #[datastore(rest)]
+        rest: Undeclared,
+    },
+}
+
+#[tokio::test]
+async fn a_fallback_carries_its_stored_tag() {
+    #[derive(Entity, Debug)]
+    struct Drawing {
+        shapes: Vec<Shape>,
+    }
+    let shape = |tag, size| entity([("type", text(tag)), ("size", int(size))]);
+    let it =
+        Existing::<Drawing>::new([("shapes", array([shape("Ring", 1), shape("Star", 2)]))]).await;
+    let swap_and_grow = |it: &mut Drawing| {
+        it.shapes.swap(0, 1);
+        if let Shape::Unknown { size, .. } = &mut it.shapes[0] {
+            *size += 10;
+        }
+    };
+    it.changes(swap_and_grow, [("shapes", array([shape("Star", 12), shape("Ring", 1)]))]).await;
 }
 
 #[tokio::test]

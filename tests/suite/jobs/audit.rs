@@ -54,6 +54,10 @@ async fn spoil(fixture: &Fixture, name: &str, changes: &[(&str, Option<pb::Value
     };
     fixture.db.put(&key, &order).await.unwrap();
     let mut properties = fixture.get_raw(&key).await;
+    // The old name would win over any change.
+    if changes.iter().any(|(name, _)| *name == "customer") {
+        properties.remove("client");
+    }
     for (name, value) in changes {
         properties.remove(*name);
         properties.extend(value.clone().map(|value| (name.to_string(), value)));
@@ -113,10 +117,10 @@ async fn an_audit_finds_each_flaw_and_a_reindex_repairs_it() {
     assert_eq!(counts().await, [7, 7, 8, 8][..queries.len()]);
 
     let summary = db.reindex::<Order>("repair").await.unwrap();
-    assert_eq!((summary.rows, summary.changed, summary.failed), (9, 7, 0));
+    assert_eq!((summary.rows, summary.changed, summary.failed), (9, 8, 0));
     assert_eq!(counts().await, vec![9; queries.len()]);
     let report = db.audit::<Order>().await.unwrap();
-    assert_eq!(table(&report), [&[(Flaw::OtherType, "price", 1)], &harmless[..]].concat());
+    assert_eq!(table(&report), harmless);
     for order in before {
         assert_eq!(*db.get(order.key()).await.unwrap().unwrap(), *order);
     }

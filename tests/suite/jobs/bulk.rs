@@ -135,7 +135,10 @@ async fn the_ramp_is_on_for_a_hosted_service() {
     let engine = Engine::new();
     let mock = Mock::start(move |call| {
         let engine = engine.clone();
-        let rpc = if call.method.ends_with("Commit") { Rpc::Commit } else { Rpc::RunQuery };
+        let rpc = [Rpc::Commit, Rpc::Lookup]
+            .into_iter()
+            .find(|rpc| call.method.ends_with(&format!("{rpc:?}")));
+        let rpc = rpc.unwrap_or(Rpc::RunQuery);
         async move { Reply::Message(engine.raw(rpc, &call.message).await.unwrap().into()) }
     });
     let mock = mock.await;

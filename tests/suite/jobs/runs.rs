@@ -29,7 +29,7 @@ async fn a_finished_delete_or_reindex_starts_anew() {
     for night in [30, 20] {
         fill(&db, night).await;
         assert_eq!(db.reindex::<Item>("index").await.unwrap().changed, 0);
-        assert_eq!(db.reindex::<Flagged>("index").await.unwrap().changed, night as u64);
+        assert_eq!(db.reindex::<Flagged>("index").await.unwrap().rows, night as u64);
         let summary = db.query::<Item>().delete("nightly").await.unwrap();
         assert_eq!((summary.changed, summary.resumed), (night as u64, 0));
     }
@@ -137,7 +137,9 @@ async fn jobs_are_listed_with_their_states_and_leave_one_record() {
     assert_eq!(status().await, (JobState::Finished, 300));
 
     let stored = collect(db.query::<Record>().stream()).await;
-    let stored = stored.iter().filter(|it| !it.key().kind().contains("Receipt"));
+    let stored = stored
+        .iter()
+        .filter(|it| !["Receipt", "Catalog"].iter().any(|end| it.key().kind().ends_with(end)));
     let [record] = Vec::from_iter(stored)[..] else { panic!("not one record") };
     assert!(record.iter().all(|(_, value)| !format!("{value:?}").contains("item-")));
     db.forget_job("clear").await.unwrap();

@@ -122,3 +122,25 @@ async fn dotted_arrays_of_different_lengths_read_as_ndb_reads_them() {
     let saved = fixture.get_raw(team.key()).await;
     assert_eq!((&saved["alumni.user"], &saved["alumni.since"]), (&stored[0].1, &stored[2].1));
 }
+
+#[tokio::test]
+async fn another_variant_has_no_list_for_none_and_no_number_for_a_sum() {
+    #[derive(typed_datastore::Entity)]
+    enum Animal {
+        Cat {
+            #[datastore(index)]
+            toys: Vec<String>,
+            #[datastore(index)]
+            lives: i64,
+        },
+        Dog {},
+    }
+    use crate::support::{Fixture, int, text};
+    let (fixture, f) = (Fixture::new().await, <Animal as typed_datastore::Entity>::fields());
+    let dog = typed_datastore::key!(Animal, "dog");
+    fixture.put_raw(&dog, [("type", text("Dog")), ("lives", int(100))]).await;
+    fixture.db.create(Animal::Cat { toys: Vec::new(), lives: 9 }).await.unwrap();
+    let animals = fixture.db.query::<Animal>();
+    assert_eq!(animals.sum(f.lives()).await.unwrap(), 9);
+    assert_eq!(animals.filter(f.toys().none(|it| it.eq("ball"))).count().await.unwrap(), 1);
+}

@@ -1,0 +1,52 @@
+//! A catalog as one model sees it.
+
+use std::sync::Arc;
+
+use super::entry::{Catalog, Entry, Nulls, State};
+use crate::model::description::Model;
+use crate::model::upkeep::Duties;
+use crate::wire::time::Micros;
+
+/// A catalog that was read.
+#[derive(Debug, PartialEq)]
+pub(crate) struct StoredCatalog {
+    /// Every entry has its `since`.
+    pub catalog: Catalog,
+    pub created: Micros,
+    pub updated: Micros,
+}
+
+/// All that follows from a catalog and a model. It is worked out once for each pair.
+pub(crate) struct ModelView {
+    pub model: &'static Model,
+    /// `None` if the kind has no catalog, and then the model is trusted.
+    pub stored: Option<Arc<StoredCatalog>>,
+    pub declared: Vec<Entry>,
+    pub duties: Arc<Duties>,
+    /// Whether every query of the model can run as it is declared.
+    pub agrees: bool,
+}
+
+impl ModelView {
+    pub fn new(model: &'static Model, stored: Option<Arc<StoredCatalog>>) -> Self {
+        let declared = model.entries();
+        let catalog = stored.as_ref().map(|stored| &stored.catalog);
+        let duties = catalog.map(|catalog| catalog.duties(model, &declared)).unwrap_or_default();
+        let agrees = catalog.is_none_or(|catalog| {
+            let is_ready = |own: &Entry| {
+                catalog.find(own).is_some_and(|listed| {
+                    listed.state == State::Ready
+                        && listed.stored_type == own.stored_type
+                        && (own.nulls == Nulls::Allowed || listed.nulls == Nulls::Refused)
+                })
+            };
+            !model.kind.is_empty()
+                && declared.iter().filter(|it| it.index_name().is_some()).all(is_ready)
+        });
+        Self { model, stored, declared, duties: Arc::new(duties), agrees }
+    }
+
+    pub fn catalog(&self) -> Option<&Catalog> {
+        self.stored.as_ref().map(|stored| &stored.catalog)
+    }
+}

@@ -1,0 +1,179 @@
+//! A field that changes its name.
+
+use typed_datastore::{Entity, ErrorKind, Property};
+
+use super::{ids, key};
+use crate::support::{Fixture, kind_of};
+
+#[derive(Property, Debug, Clone, PartialEq)]
+struct OldHome {
+    #[datastore(index)]
+    town: String,
+}
+
+#[derive(Entity, Debug, Clone, PartialEq)]
+#[datastore(kind = "User")]
+struct Old {
+    #[datastore(index)]
+    nick: Option<String>,
+    labels: Vec<String>,
+    #[datastore(index(sharded = 4))]
+    points: i64,
+    #[datastore(index)]
+    home: OldHome,
+    visits: i64,
+}
+
+#[derive(Property, Debug, Clone, PartialEq)]
+struct MiddleHome {
+    #[datastore(index, alias = "town")]
+    city: String,
+}
+
+#[derive(Entity, Debug, Clone, PartialEq)]
+#[datastore(kind = "User")]
+struct Middle {
+    #[datastore(index, alias = "nick")]
+    handle: Option<String>,
+    #[datastore(alias = "labels")]
+    tags: Vec<String>,
+    #[datastore(index(sharded = 4), alias = "points")]
+    score: i64,
+    #[datastore(index, alias = "home")]
+    address: MiddleHome,
+    visits: i64,
+}
+
+#[derive(Property, Debug, Clone, PartialEq)]
+struct Address {
+    #[datastore(index)]
+    city: String,
+}
+
+#[derive(Entity, Debug, Clone, PartialEq)]
+#[datastore(kind = "User")]
+struct New {
+    #[datastore(index)]
+    handle: Option<String>,
+    tags: Vec<String>,
+    #[datastore(index(sharded = 4))]
+    score: i64,
+    #[datastore(index)]
+    address: Address,
+    visits: i64,
+}
+
+fn old(name: &str) -> Old {
+    let home = OldHome { town: name.into() };
+    Old {
+        nick: Some(name.into()),
+        labels: vec![name.into()],
+        points: name.len() as i64,
+        home,
+        visits: 0,
+    }
+}
+
+fn middle(name: &str) -> Middle {
+    let Old { nick, labels, points, home, visits } = old(name);
+    Middle {
+        handle: nick,
+        tags: labels,
+        score: points,
+        address: MiddleHome { city: home.town },
+        visits,
+    }
+}
+
+fn new(name: &str) -> New {
+    let Old { nick, labels, points, home, visits } = old(name);
+    New { handle: nick, tags: labels, score: points, address: Address { city: home.town }, visits }
+}
+
+#[tokio::test]
+async fn a_rename_loses_no_value_and_hides_no_row_at_any_step() {
+    let fixture = Fixture::new().await;
+    let db = &fixture.db;
+    let (o, m, n) = (Old::fields(), Middle::fields(), New::fields());
+    let by_old = |name: &str| {
+        let filter =
+            o.nick().eq(name).and(o.home().town().eq(name)).and(o.points().eq(name.len() as i64));
+        ids(db.query::<Old>().filter(filter))
+    };
+    let by_middle = |name: &str| {
+        let filter = m
+            .handle()
+            .eq(name)
+            .and(m.address().city().eq(name))
+            .and(m.score().eq(name.len() as i64));
+        ids(db.query::<Middle>().filter(filter))
+    };
+    let by_new = |name: &str| {
+        let filter = n
+            .handle()
+            .eq(name)
+            .and(n.address().city().eq(name))
+            .and(n.score().eq(name.len() as i64));
+        ids(db.query::<New>().filter(filter))
+    };
+
+    db.put_all([(key(1), old("ada")), (key(2), old("bob"))]).await.unwrap();
+    db.update(&key(2), |it| *it = middle("ada")).await.unwrap();
+    db.put(&key(3), &middle("ada")).await.unwrap();
+    for id in [2, 3] {
+        let edited = db.update(&key::<Old>(id), |it| it.visits += 1).await.unwrap();
+        assert_eq!(*edited, Old { visits: 1, ..old("ada") });
+        assert_eq!(
+            *db.get(&key::<Middle>(id)).await.unwrap().unwrap(),
+            Middle { visits: 1, ..middle("ada") }
+        );
+    }
+    assert_eq!(sorted(by_old("ada").await), [1, 2, 3]);
+    assert_eq!(sorted(by_middle("ada").await), [1, 2, 3]);
+    assert_eq!(kind_of(db.drop_index::<Middle>("nick").await), ErrorKind::IndexNotReady);
+
+    db.reindex::<Middle>("rename").await.unwrap();
+    db.update(&key(1), |it| *it = old("grace")).await.unwrap();
+    db.update(&key(2), |it| *it = new("grace")).await.unwrap();
+    db.put(&key(4), &old("grace")).await.unwrap();
+    db.put(&key(5), &new("grace")).await.unwrap();
+    for id in [1, 2, 4, 5] {
+        assert_eq!(*db.get(&key::<Old>(id)).await.unwrap().unwrap(), old("grace"));
+        assert_eq!(*db.get(&key::<New>(id)).await.unwrap().unwrap(), new("grace"));
+    }
+    for found in [by_old("grace").await, by_middle("grace").await, by_new("grace").await] {
+        assert_eq!(sorted(found), [1, 2, 4, 5]);
+    }
+    assert!(db.audit::<Middle>().await.unwrap().is_clean());
+
+    for name in ["nick", "labels", "points", "home", "address.town"] {
+        db.drop_index::<New>(name).await.unwrap();
+    }
+    db.put(&key(6), &middle("grace")).await.unwrap();
+    assert_eq!(sorted(by_new("grace").await), [1, 2, 4, 5, 6]);
+    for id in [1, 6] {
+        let names = sorted(fixture.get_raw(&key::<New>(id)).await.into_keys().collect());
+        assert_eq!(names, ["address", "handle", "score", "tags", "visits", "~shard~score"]);
+        assert_eq!(*db.get(&key::<New>(id)).await.unwrap().unwrap(), new("grace"));
+    }
+    assert_eq!(kind_of(db.put(&key(1), &old("late")).await), ErrorKind::InvalidValue);
+}
+
+#[tokio::test]
+async fn a_record_can_edit_either_name() {
+    let fixture = Fixture::new().await;
+    let db = &fixture.db;
+    db.put(&key(1), &middle("ada")).await.unwrap();
+    for name in ["handle", "nick"] {
+        let mut record = db.get(&key::<Old>(1).untyped()).await.unwrap().unwrap();
+        record.set(name, name).unwrap();
+        db.save(&mut record).await.unwrap();
+        assert_eq!(db.get(&key::<Old>(1)).await.unwrap().unwrap().nick.as_deref(), Some(name));
+        assert_eq!(ids(db.query::<New>().filter(New::fields().handle().eq(name))).await, [1]);
+    }
+}
+
+fn sorted<T: Ord>(mut items: Vec<T>) -> Vec<T> {
+    items.sort();
+    items
+}
