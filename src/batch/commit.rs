@@ -65,6 +65,9 @@ pub(super) async fn commit<'a>(
 
         if failure.class() == FailureClass::Unclear {
             note_attempt(&mut batch, EarlierAttempt::MaybeStillApplies);
+            let is_hopeless =
+                |it: &&PendingWrite| it.returning != Returning::Created && !can_be_resent(it);
+            fail_all(batch.items.iter().filter(is_hopeless), &failure);
             Box::pin(confirm_created(&mut batch)).await;
             fail_all(batch.items.iter().filter(|write| !can_be_resent(write)), &failure);
         } else if matches!(mode, CommitMode::NonTransactional) && failure.may_have_applied_in_part()

@@ -16,6 +16,8 @@ pub(super) const MAX_BATCHES: usize = 64;
 const MIN_LIMIT: usize = 16;
 /// Batches should take no more than this part of their calls' timeout.
 const PARTS_OF_TIMEOUT: u32 = 8;
+/// Fewer batches than this may be late by chance. So many, with none answered since, are not.
+const SLOW_TOGETHER: usize = 4;
 /// A batch is overdue once a later one is answered in a fraction of its age. It is then lost, or
 /// waits for a lock, and says nothing of the service's load.
 const OVERDUE_FACTOR: u32 = 4;
@@ -90,7 +92,11 @@ impl InFlight {
         let left = self.limit.saturating_sub(self.entities);
         // The limit falls only once a slow batch has ended, and much could be sent before then.
         let is_behind = || {
-            self.entities >= MIN_LIMIT && self.first_late.is_some_and(|time| time < Instant::now())
+            let unanswered =
+                self.flights.iter().rev().take_while(|it| it.number > self.latest_answered);
+            unanswered.take(SLOW_TOGETHER).count() == SLOW_TOGETHER
+                && self.entities >= MIN_LIMIT
+                && self.first_late.is_some_and(|time| time < Instant::now())
         };
         if left > 0 && self.batches() < MAX_BATCHES && !is_behind() {
             // With a single batch in flight, the service would be idle for each round trip.

@@ -28,6 +28,31 @@ async fn a_thousand_writes_a_second_to_one_key_all_succeed() {
     }
 }
 
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn threads_that_meet_on_one_key_with_the_queue_full_lose_nothing() {
+    let (_, db) = opened().await;
+    let caller = |number: i64| {
+        let db = db.clone();
+        tokio::spawn(async move {
+            let large = page(900_000);
+            for round in 0..12 {
+                match (number + round) % 4 {
+                    0 => increment(&db, 0).await?,
+                    1 if round < 4 => _ = db.put(&page_key(number % 2), &large).await?,
+                    1 => _ = db.get(&key(0)).await?,
+                    _ => add(&db, 0, 1).await?,
+                }
+            }
+            Ok::<_, Error>(())
+        })
+    };
+    for ended in join_all((0..100).map(caller)).await {
+        ended.unwrap().unwrap();
+    }
+    assert_eq!(balance(&db, 0).await, Some(900));
+    db.close().await;
+}
+
 #[tokio::test(start_paused = true)]
 async fn two_clients_that_update_one_key_fast_lose_nothing() {
     let (engine, db) = distant().await;

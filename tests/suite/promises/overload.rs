@@ -166,6 +166,16 @@ async fn lost_requests_delay_no_other() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn one_lost_batch_on_a_quiet_client_delays_no_later_call() {
+    let (engine, db) = distant().await;
+    engine.inject(Rpc::Commit, Fault::LoseRequest);
+    let db = db.with_timeout(2 * SECOND);
+    let later = sleep(SECOND / 2).then(|()| time_of(put(&db, 200, 0)));
+    let (lost, took) = tokio::join!(db.put_all(accounts(100)), later);
+    assert_eq!((kind_of(lost), took), (ErrorKind::OutcomeUnknown, ROUND_TRIP));
+}
+
+#[tokio::test(start_paused = true)]
 async fn writes_go_on_soon_after_an_outage_that_swallowed_all_that_was_in_flight() {
     let (engine, db) = distant().await;
     engine.inject_times(Rpc::Commit, Fault::LoseRequest, 64);
