@@ -13,6 +13,7 @@ use crate::catalog::entry::Catalog;
 use crate::catalog::view::StoredCatalog;
 use crate::client::Datastore;
 use crate::error::{Error, ErrorKind, Result};
+use crate::tasks::check_runtime;
 use crate::traffic::Ramp;
 
 /// How often a step is tried. Each try is a call that retries for its own timeout.
@@ -110,7 +111,8 @@ impl JobContext {
 
     /// Waits until the ramp lets this task handle so many entities.
     pub async fn admit(&self, entities: usize) {
-        let Some(ramp) = &self.ramp else { return };
+        // With no runtime there is no timer, and the calls that follow say so.
+        let Some(ramp) = self.ramp.as_ref().filter(|_| check_runtime().is_ok()) else { return };
         let push_backs = self.db.push_backs();
         if self.push_backs.fetch_max(push_backs, Relaxed) < push_backs {
             ramp.push_back();

@@ -12,12 +12,15 @@ use crate::query::plan::Select;
 use crate::query::row::RawRow;
 
 impl<T: Entity> Query<T> {
-    /// A job that deletes every entity that matches, whether or not it decodes.
+    /// A job that deletes every entity that matches, whether or not it decodes or has expired.
     ///
     /// Each is deleted at the version that matched, so one that is edited meanwhile is
     /// [`spared`](Summary::spared). It splits the query and resumes by `name`, as a
     /// [`scan`](Self::scan) does, but starts anew after a run that finished. A limit and `distinct` are refused, since a resumed job would
     /// find other rows for them; so is a query over all kinds that has no ancestor.
+    ///
+    /// A `None` filter or an empty [`Filter::all`](crate::Filter::all) is refused too, so that an
+    /// absent parameter does not widen the delete. To delete a whole kind, call no `filter`.
     ///
     /// ```
     /// # use typed_datastore::{Datastore, Entity};
@@ -32,7 +35,7 @@ impl<T: Entity> Query<T> {
     pub fn delete(&self, name: &str) -> Job<Scan<'static>> {
         let query = self.clone().returning::<VersionedKey<T>>();
         let name = name.to_owned();
-        Job::new(&self.db().exactly_once(), move |context| async move {
+        Job::new(&self.db().including_expired().exactly_once(), move |context| async move {
             let context = context.writable()?;
             require_deletable(&query)?;
             let delete_all = |Batch::<VersionedKey<T>> { db, rows }| async move {
@@ -47,6 +50,12 @@ pub(super) fn require_deletable<T: Entity, R: Row<Entity = T>>(query: &Query<T, 
     let spec = query.spec();
     if spec.limit.is_some() || !spec.distinct.is_empty() {
         return Err(Error::invalid_query("a query with a limit or `distinct` cannot be deleted"));
+    }
+    if spec.has_blank_filter {
+        return Err(Error::invalid_query(
+            "a query that was given a `None` filter or an empty `Filter::all` cannot be \
+             deleted: if you mean to delete more, leave that call out",
+        ));
     }
     if spec.kind.is_empty() && spec.ancestor.is_none() {
         return Err(Error::invalid_query(

@@ -9,6 +9,7 @@ use futures::stream::{BoxStream, Fuse};
 
 use super::Change;
 use crate::model::Writable;
+use crate::tasks::check_runtime;
 
 /// How long a window waits to be filled.
 const LINGER: Duration = Duration::from_secs(1);
@@ -75,7 +76,10 @@ impl<'a, V: Writable> ShuffleWindow<'a, V> {
                 self.filled_bytes += size;
             }
         };
-        let _ = tokio::time::timeout(LINGER, fill).await;
+        // With no runtime there is no timer, and the write says so.
+        if check_runtime().is_ok() {
+            let _ = tokio::time::timeout(LINGER, fill).await;
+        }
         // The sort is stable and goes by the key alone, so each key's writes keep their order.
         let hasher = foldhash::quality::FixedState::default();
         changes.sort_by_cached_key(|(change, _)| hasher.hash_one(change.key()));

@@ -20,6 +20,8 @@ const MAX_NESTING: usize = 20;
 pub struct Filter<E> {
     pub(crate) node: Result<Node>,
     nesting: usize,
+    /// Whether it was built from a `None` or an empty `all`, which a delete refuses.
+    pub(crate) has_blank: bool,
     model: PhantomData<fn() -> E>,
 }
 
@@ -128,12 +130,12 @@ enum Connective {
 
 impl<E> Filter<E> {
     pub(crate) fn from_node(node: Result<Node>) -> Self {
-        Self { node, nesting: 0, model: PhantomData }
+        Self { node, nesting: 0, has_blank: false, model: PhantomData }
     }
 
     /// Puts the filter inside one more level of nesting.
     pub(super) fn wrapped(self, wrap: impl FnOnce(Node) -> Node) -> Self {
-        let inner = Self { nesting: self.nesting + 1, ..Self::from_node(self.node.map(wrap)) };
+        let inner = Self { nesting: self.nesting + 1, node: self.node.map(wrap), ..self };
         Self::all([inner])
     }
 
@@ -149,7 +151,10 @@ impl<E> Filter<E> {
 
     /// Matches what all of `filters` match, and everything if there are none.
     pub fn all(filters: impl IntoIterator<Item = Self>) -> Self {
-        Self::join(filters, Connective::And)
+        let mut filters = filters.into_iter().peekable();
+        let is_blank = filters.peek().is_none();
+        let all = Self::join(filters, Connective::And);
+        Self { has_blank: is_blank || all.has_blank, ..all }
     }
 
     /// Matches what any of `filters` matches, and nothing if there are none.
@@ -160,7 +165,9 @@ impl<E> Filter<E> {
     fn join(filters: impl IntoIterator<Item = Self>, connective: Connective) -> Self {
         let mut nodes = Vec::new();
         let mut nesting = 0;
+        let mut has_blank = false;
         for filter in filters {
+            has_blank |= filter.has_blank;
             match (filter.node, connective) {
                 (Ok(Node::All(inner)), Connective::And)
                 | (Ok(Node::Any(inner)), Connective::Or) => {
@@ -182,7 +189,7 @@ impl<E> Filter<E> {
             Connective::And => Node::All(nodes),
             Connective::Or => Node::Any(nodes),
         };
-        Self { nesting, ..Self::from_node(Ok(node)) }
+        Self { nesting, has_blank, ..Self::from_node(Ok(node)) }
     }
 }
 

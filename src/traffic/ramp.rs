@@ -141,6 +141,10 @@ impl Ramp {
 
     /// Waits until `operations` more may start. Callers are served in order, and one that is
     /// dropped uses nothing up. One that is no longer polled holds up no other.
+    ///
+    /// # Panics
+    ///
+    /// It waits on a Tokio timer, so it panics if it has to wait outside a runtime with timers on.
     pub async fn acquire(&self, operations: usize) {
         if !self.try_acquire(operations) {
             let ramp = self.clone();

@@ -90,9 +90,12 @@ impl Datastore {
 }
 
 impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
-    /// Keeps only what `filter` matches, as well as any earlier filters. `None` changes nothing.
+    /// Keeps only what `filter` matches, as well as any earlier filters. `None` changes nothing,
+    /// except that [`delete`](Query::delete) refuses the query.
     pub fn filter(mut self, filter: impl IntoFilter<T>) -> Self {
-        let added = filter.into_filter().node.map(|node| self.spec.filters.push(node));
+        let filter = filter.into_filter();
+        self.spec.has_blank_filter |= filter.has_blank;
+        let added = filter.node.map(|node| self.spec.filters.push(node));
         self.noting(added)
     }
 

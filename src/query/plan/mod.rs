@@ -51,6 +51,8 @@ pub(crate) struct Spec {
     pub ancestor: Option<RawKey>,
     /// All of them must hold.
     pub filters: Vec<Node>,
+    /// Whether one of them was built from a `None` or an empty `Filter::all`.
+    pub has_blank_filter: bool,
     pub orders: Vec<(Target, Direction)>,
     pub distinct: Vec<FieldPath>,
     pub limit: Option<u64>,

@@ -1,9 +1,9 @@
 use tokio::time::{Instant, sleep};
 use typed_datastore::scale::Ramp;
-use typed_datastore::{ErrorKind, KeyId, Kind, Record, key};
+use typed_datastore::{ErrorKind, Filter, KeyId, Kind, Record, key};
 
-use super::{Item, fill, item};
-use crate::support::{Fixture, collect, db, embedded, kind_of, ms, text, value};
+use super::{Item, Session, fill, item, session, stored_sessions};
+use crate::support::{Fixture, collect, db, embedded, kind_of, minutes, ms, text, value};
 
 #[tokio::test]
 async fn what_matches_is_deleted_even_if_it_does_not_decode() {
@@ -52,4 +52,33 @@ async fn a_tree_can_be_deleted_but_not_a_database_or_a_limit() {
     assert_eq!(kind_of(db.query::<Item>().limit(1).delete("one").await), ErrorKind::InvalidQuery);
     assert_eq!(db.query::<Record>().ancestor(&item(0).0).delete("tree").await.unwrap().changed, 2);
     assert_eq!(collect(db.query::<Item>().keys().stream()).await, [item(1).0]);
+}
+
+#[tokio::test]
+async fn an_absent_filter_deletes_nothing() {
+    let (db, f) = (db().await, Item::fields());
+    fill(&db, 4).await;
+    let all = db.query::<Item>();
+    for query in [
+        all.clone().filter(None),
+        all.clone().filter(Filter::all([])),
+        all.clone().filter(f.odd().eq(true)).filter(None),
+        all.clone().filter(Filter::all([]).and(f.odd().eq(true))),
+        all.clone().filter(f.odd().eq(true).or(Filter::all([]))),
+    ] {
+        assert_eq!(kind_of(query.delete("clear").await), ErrorKind::InvalidQuery);
+    }
+    let odd = all.clone().filter(Some(f.odd().eq(true)));
+    assert_eq!(odd.delete("clear").await.unwrap().changed, 2);
+    assert_eq!(all.delete("clear").await.unwrap().changed, 2);
+}
+
+#[tokio::test]
+async fn expired_entities_are_deleted_too() {
+    let db = db().await;
+    let now = db.clock().now();
+    db.put(&session(0), &Session { until: now - minutes(5) }).await.unwrap();
+    db.put(&session(1), &Session { until: now + minutes(5) }).await.unwrap();
+    assert_eq!(db.query::<Session>().delete("all").await.unwrap().changed, 2);
+    assert_eq!(stored_sessions(&db).await, 0);
 }

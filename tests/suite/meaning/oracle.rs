@@ -398,7 +398,12 @@ async fn check_thing(
         _ if number % 40 == 4 && case.limit.is_none() && case.distinct.is_none() => {
             let db = Datastore::in_memory();
             store(&db, things.to_vec()).await;
-            case.query(&db).delete("all").await?;
+            match case.query(&db).delete("all").await {
+                Err(error) if error.to_string().contains("an empty `Filter::all`") => {
+                    return Ok(None);
+                }
+                deleted => deleted?,
+            };
             let left = collect(db.query::<Thing>().stream()).await;
             let spared = things.iter().filter(|it| !(case.condition.passes)(it)).map(|it| it.id);
             Ok((!left.iter().map(|it| it.id).eq(spared)).then(|| "a wrong delete".into()))

@@ -225,6 +225,7 @@ fn every_call_outside_a_runtime_is_an_error() {
     let (engine, db) = embedded();
     let past = db.at(engine.clock().now());
     let query = db.query::<Account>();
+    let slow = typed_datastore::scale::Ramp::new().up_to(1).unwrap().split(1, 2).unwrap();
     let kinds = [
         kind_of(block_on(db.get(&key(0)))),
         kind_of(block_on(db.get_all([key(0)]))),
@@ -238,7 +239,11 @@ fn every_call_outside_a_runtime_is_an_error() {
         kind_of(block_on(query.first())),
         kind_of(block_on(query.count())),
         kind_of(block_on(query.stream().try_next())),
+        kind_of(block_on(db.bulk_write((0..3).map(|at| (key(at), account(0)))).into_future())),
+        kind_of(block_on(db.bulk_write([(key(0), account(0))]).ramp(slow).into_future())),
+        kind_of(block_on(query.delete("all").into_future())),
+        kind_of(block_on(db.audit::<Account>().into_future())),
     ];
-    assert_eq!(kinds, [ErrorKind::Closed; 12]);
+    assert_eq!(kinds, [ErrorKind::Closed; 16]);
     block_on(db.close());
 }
