@@ -99,8 +99,20 @@ pub(crate) enum Purpose {
     Use,
     /// The same, for a write that makes the catalog if the kind is empty.
     Add,
+    /// A copy from the last second will do.
+    Recheck,
     /// Only a new read will do.
     Refresh,
+}
+
+impl Purpose {
+    fn accepts(self, copy: &CatalogCopy) -> bool {
+        match self {
+            Self::Use | Self::Add => true,
+            Self::Recheck => copy.start.elapsed() < Duration::from_secs(1),
+            Self::Refresh => false,
+        }
+    }
 }
 
 impl CatalogCopy {
@@ -149,7 +161,7 @@ impl Catalogs {
         purpose: Purpose,
         deadline: Instant,
     ) -> Result<Arc<CatalogCopy>> {
-        if let Some(copy) = self.held_copy(kind, model).filter(|_| purpose != Purpose::Refresh) {
+        if let Some(copy) = self.held_copy(kind, model).filter(|copy| purpose.accepts(copy)) {
             return Ok(copy);
         }
         let namespace = (!model.shared).then(|| namespace.to_owned());
@@ -214,7 +226,7 @@ impl Catalogs {
             let must_add = *purpose == Purpose::Add && matches!(copy.found, Found::Nothing);
             copy.start.instant > request.since && copy.changes == changes && !must_add
         };
-        let held = self.held_copy(kind, model).filter(|_| *purpose != Purpose::Refresh);
+        let held = self.held_copy(kind, model).filter(|copy| purpose.accepts(copy));
         if let Some(copy) = held.or(previous.clone().filter(is_new)) {
             return Ok(copy);
         }

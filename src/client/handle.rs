@@ -345,18 +345,22 @@ impl Datastore {
     /// Starts the span and the deadline of a call.
     #[inline]
     pub(super) fn call(&self, operation: &'static str, kind: &str) -> Call {
-        let span = info_span!(
-            "datastore",
-            otel.name = format_args!("{operation}{}{kind}", if kind.is_empty() { "" } else { " " }),
-            otel.kind = "client",
-            otel.status_code = Empty,
-            db.system.name = SYSTEM,
-            db.namespace = self.shared.service.database_name(),
-            db.collection.name = (!kind.is_empty()).then_some(kind),
-            db.operation.name = operation,
-            db.operation.batch.size = Empty,
-            error.type = Empty,
-        );
+        let span = if self.shared.catalogs.is_none() {
+            tracing::Span::none()
+        } else {
+            info_span!(
+                "datastore",
+                otel.name = format_args!("{operation}{}{kind}", if kind.is_empty() { "" } else { " " }),
+                otel.kind = "client",
+                otel.status_code = Empty,
+                db.system.name = SYSTEM,
+                db.namespace = self.shared.service.database_name(),
+                db.collection.name = (!kind.is_empty()).then_some(kind),
+                db.operation.name = operation,
+                db.operation.batch.size = Empty,
+                error.type = Empty,
+            )
+        };
         Call {
             options: self.options.clone(),
             deadline: after(self.options.timeout),

@@ -186,6 +186,10 @@ impl Service {
 
     /// A child of the one call that the RPC serves, or linked to each of several.
     fn span(&self, rpc: Rpc, context: &RpcContext) -> Span {
+        // The client that reads catalogs serves no one call, and leaves no trace.
+        if self.leases.is_none() {
+            return Span::none();
+        }
         let parent = if let [only] = &context.spans[..] { only.id() } else { None };
         let span = info_span!(
             parent: parent,

@@ -32,6 +32,7 @@ mod page_tokens;
 mod paging;
 mod promises;
 mod queries;
+mod releases;
 mod scale;
 mod sharded;
 mod traces;

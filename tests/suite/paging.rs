@@ -173,7 +173,7 @@ async fn namespaces_kinds_and_properties_are_listed() {
         pages.into_iter().flatten().map(String::from).collect::<Vec<_>>()
     };
     assert_eq!(names(db.namespace("tenant").unwrap().namespaces()).await, ["", "tenant"]);
-    assert_eq!(names(db.kinds()).await, ["Task"]);
+    assert_eq!(names(db.kinds()).await, ["Task", "TypedDatastoreCatalog"]);
     assert!(names(db.namespace("empty").unwrap().kinds()).await.is_empty());
     let properties = names(db.properties(&Kind::new("Task").unwrap())).await;
     assert_eq!(properties, ["at", "bonus", "n", "name", "score", "tags"]);

@@ -107,7 +107,15 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
         let mut unready = None;
         for purpose in [Purpose::Use, Purpose::Refresh] {
             if purpose == Purpose::Refresh {
+                // Anyone can send a bad token, and must not cause a read with each.
+                let is_bad_token =
+                    failure.as_ref().is_some_and(|it| it.kind() == ErrorKind::InvalidPageToken);
+                let before = view.stored.clone();
+                let purpose = if is_bad_token { Purpose::Recheck } else { purpose };
                 view = self.model_view(purpose, call).await?;
+                if view.stored == before {
+                    break;
+                }
             }
             let runner = Runner { basis: self.basis(&view), ..runner.clone() };
             for form in self.ready_forms(&select, &view) {

@@ -67,7 +67,7 @@ impl<M: Mapping> Migration<M> {
         let mut summary = Summary::default();
         let mut token = None;
         loop {
-            let page = || query.page(context.next_batch_size(), token.as_ref());
+            let page = || query.bounded_page(context.next_batch_size(), token.as_ref());
             let page = context.with_retries(page).await?;
             context.admit(page.items.len()).await;
             for key in page.items {

@@ -144,7 +144,10 @@ impl Action {
         let handle = |Batch::<Matched<T>> { db, rows }| {
             handle(db, rows.into_iter().map(|row| row.0).collect())
         };
-        scanner.run(handle).await
+        match self {
+            Self::Scan => scanner.run(handle).await,
+            Self::Delete => scanner.repeatable().run(handle).await,
+        }
     }
 }
 

@@ -20,7 +20,6 @@ use crate::model::codec::write::WriteContext;
 use crate::model::entity::Index;
 use crate::model::form::Base;
 use crate::model::{Entity, Property, Value, ValueError, ValueReader};
-use crate::wire::partition::Partition;
 use crate::wire::raw::Raw;
 
 /// An edit of one field of the model `E`.
@@ -72,8 +71,7 @@ impl Recode {
         context: &WriteContext<'_>,
         index: Index,
     ) -> Result<Vec<u8>, ValueError> {
-        let no_partition = std::sync::Arc::new(Partition::default());
-        self.0(ReadContext::new(&no_partition).value(Raw::parse(operand)?), context, index)
+        self.0(ReadContext::detached().value(Raw::parse(operand)?), context, index)
     }
 }
 

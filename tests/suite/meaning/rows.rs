@@ -259,7 +259,7 @@ async fn distinct_goes_with_equalities_sums_and_long_lists() {
 async fn kinds_can_be_counted() {
     let (_, db) = embedded();
     store(&db, [note(None)]).await;
-    assert_eq!(db.kinds().count().await.unwrap(), 1);
+    assert_eq!(db.kinds().count().await.unwrap(), 2, "the notes and their catalog");
 }
 
 #[tokio::test]

@@ -91,7 +91,8 @@ async fn a_users_names_do_not_decide_the_kind_of_error() {
     let refusing = async |code| {
         let mock = Mock::start(move |_| async move { Reply::Status(code, text.into()) }).await;
         let db = Datastore::builder("mock").endpoint(mock.url()).connect().await.unwrap();
-        let query = db.query::<Account>();
+        // One over all kinds reads no catalog first.
+        let query = db.query::<typed_datastore::Record>();
         [
             kind_of(query.page(5, None).await),
             kind_of(query.count().await),

@@ -1,5 +1,6 @@
 //! The gRPC transport, against an engine behind a server on loopback.
 
+mod account;
 mod answers;
 mod connections;
 mod credentials;
@@ -17,7 +18,8 @@ use tokio::time::{Instant, sleep, timeout};
 use typed_datastore::memory::Engine;
 use typed_datastore::{Builder, Datastore, Entity, ErrorKind, Key, Result, RetryPolicy, Rpc};
 
-use crate::promises::{Account, account, alive_tasks, balance, deposit, key, put};
+use self::account::{Account, account, balance, deposit, key, put};
+use crate::promises::alive_tasks;
 use crate::support::mock::{Call, Mock, Options, Reply};
 use crate::support::*;
 
