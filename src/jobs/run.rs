@@ -29,6 +29,7 @@ pub(super) enum Rerun {
 pub(super) struct RunRecord {
     pub job: String,
     action: String,
+    repeatable: bool,
     pub work: String,
     /// The name under which the run's plans and checkpoints are stored.
     pub id: String,
@@ -147,7 +148,7 @@ impl Runner<'_> {
         let execution = self.context.share.execution();
         let is_late = execution.as_ref().is_some_and(|it| record.finished_executions.contains(it));
         let is_same_work = record.work == self.work;
-        if record.action != self.action || (self.rerun == Rerun::Never && !is_same_work) {
+        if !is_same_work && (self.rerun == Rerun::Never || !record.repeatable) {
             return Err(name_is_taken(self.name));
         }
         if record.ended.is_some() {
@@ -224,6 +225,7 @@ impl Runner<'_> {
         RunRecord {
             job: self.name.to_owned(),
             action: self.action.to_owned(),
+            repeatable: self.rerun == Rerun::Anew,
             work: self.work.clone(),
             id: uuid::Uuid::new_v4().to_string(),
             started: Some(db.clock().now()),

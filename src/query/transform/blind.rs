@@ -81,7 +81,8 @@ fn is_self_contained<E: Entity>(field: &FieldInfo) -> bool {
 /// Whether a new value leaves nothing of the old one. A struct or a `Json` keeps what it does not
 /// declare, and a list of floats may be stored as a vector.
 fn is_replaced_whole(form: Form) -> bool {
-    !form.is_embedded() && !form.is_opaque && !(form.list && form.base == Base::Float)
+    let has_floats = form.list && form.base == Base::Float;
+    !form.is_embedded() && !form.is_opaque && !has_floats
 }
 
 impl<E: Entity> Transform<E> {

@@ -79,6 +79,7 @@ async fn a_plan_and_a_checkpoint() {
         ("finished_tasks", Value::Array(Vec::new())),
         ("id", "nightly".into()),
         ("job", "nightly".into()),
+        ("repeatable", false.into()),
         ("rows", 10.into()),
         ("spared", 0.into()),
         ("tasks", 1.into()),

@@ -6,7 +6,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use super::*;
-use crate::support::embedded;
+use crate::support::{MINUTE, embedded};
 
 /// Runs `meanwhile` once `call` has waited so many times, unless it ends first.
 pub(super) async fn frozen<T>(
@@ -33,7 +33,8 @@ pub(super) async fn frozen<T>(
 async fn two_processes() -> (Migration<NewKind>, Migration<NewKind>) {
     let (engine, db) = embedded();
     engine.set_latency(Duration::from_millis(1));
-    (start(&db, 3).await, open(&engine.datastore()).await)
+    // A frozen backfill may keep its locks until its transaction expires.
+    (start(&db.with_timeout(10 * MINUTE), 3).await, open(&engine.datastore()).await)
 }
 
 #[tokio::test(start_paused = true)]
