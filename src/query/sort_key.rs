@@ -42,6 +42,7 @@ pub(crate) fn sort_key(value: &pb::Value) -> Vec<u8> {
 /// Bytes that order as the service orders the keys of one partition, which is left out.
 ///
 /// Without its last byte, this is a prefix of the same for every descendant.
+#[cfg(feature = "memory")]
 pub(crate) fn key_sort_key(key: &pb::Key) -> Vec<u8> {
     let mut out = Vec::with_capacity(32);
     push_path(&key.path, &mut out);

@@ -116,12 +116,12 @@ async fn a_new_index_is_refused_until_it_is_built_and_then_old_writers_keep_it()
     let (db, f) = (db().await, User::fields());
     db.put(&key(1), &old_user("Oslo")).await.unwrap();
     let filters = || {
-        [
-            f.level().eq(7),
-            f.home().city().eq("Oslo"),
-            f.home().zip().is_null(),
-            f.past().any(|it| it.zip().is_null()),
-        ]
+        // That emulator finds nothing by a property of the entities in a list.
+        let in_list =
+            (backend() != Backend::Firestore).then(|| f.past().any(|it| it.zip().is_null()));
+        [f.level().eq(7), f.home().city().eq("Oslo"), f.home().zip().is_null()]
+            .into_iter()
+            .chain(in_list)
     };
     for filter in filters() {
         let query = db.query::<User>().filter(filter);

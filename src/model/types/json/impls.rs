@@ -31,7 +31,7 @@ pub(crate) use as_text;
 
 as_text!(Version);
 
-/// As a string. There is no way back, since `"7"` may be a name or an ID: send a [`Key`] for that.
+/// As a string. There is no way back, since `"7"` may be a name or an ID: send a [`Key`](crate::Key) for that.
 impl Serialize for KeyId {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
