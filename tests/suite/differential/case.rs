@@ -97,7 +97,7 @@ impl Case {
         }
         if lead == Column::List {
             // Rows that an emulator repeats would use up a limit, and the legacy one cannot page.
-            (case.limit, case.page) = (None, None);
+            (case.limit, case.page) = (None, Some(1000));
         }
         let is_simple = |leaf: &Leaf| (leaf.0 == lead) == leaf.is_range() && leaf.2.len() == 1;
         case.distinct = SCALARS.contains(&lead)

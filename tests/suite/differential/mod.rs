@@ -15,7 +15,7 @@
 //! | Legacy | Indexes an empty list | Not stored |
 //! | Legacy | Ignores orders beside an equality on the key | Not drawn |
 //! | Legacy | Repeats rows of a projection that is sorted on a list | The client reads whole entities |
-//! | Legacy | Fails to page a range on a list | Streamed in one batch |
+//! | Legacy | Fails to page a range on a list | Read as one page |
 //! | Legacy | Wants a column twice in the index for `distinct` with a range | Not drawn |
 
 mod case;
