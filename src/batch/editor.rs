@@ -27,6 +27,9 @@ const MAX_DOUBLINGS: u32 = 5;
 pub(crate) enum EditKind {
     /// It may share its read and its commit with others.
     Shared,
+    /// The same, for a transform that could have gone with no read. It has the hash of that
+    /// write's mask.
+    Transform(u64),
     /// It depends on the stored version, so it goes alone.
     Versioned,
     /// It goes alone, and is first tried on an absent entity, with no read.

@@ -117,6 +117,12 @@ impl<T> KeyOrder<T> {
         self.held.remove(&ticket)
     }
 
+    /// The held items among the last `count` in a key's line.
+    pub fn last_held(&self, hash: u64, count: usize) -> impl Iterator<Item = &T> {
+        let tickets = self.lines.get(&hash).into_iter().flat_map(|line| line.waiting.iter().rev());
+        tickets.take(count).filter_map(|ticket| self.held.get(ticket))
+    }
+
     /// Takes out some held items, whose tickets must then be cancelled.
     pub fn extract_held(&mut self, mut is_wanted: impl FnMut(&T) -> bool) -> Vec<(Ticket, T)> {
         self.held.extract_if(.., |_, item| is_wanted(item)).collect()

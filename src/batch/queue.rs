@@ -162,6 +162,10 @@ impl<I: BatchItem> BatchQueue<I> {
         replies
     }
 
+    pub(super) fn inspect<T>(&self, look: impl FnOnce(&Waiting<I>) -> T) -> T {
+        look(&self.state.lock().waiting)
+    }
+
     /// Changes what is waiting, and starts whatever that lets go.
     pub(super) fn change<T>(self: &Arc<Self>, change: impl FnOnce(&mut Waiting<I>) -> T) -> T {
         let mut state = self.state.lock();

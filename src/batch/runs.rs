@@ -1,19 +1,26 @@
 //! Lets the writes that have queued up on one key go as one.
 //!
 //! Puts and deletes form a run, of which only the last is sent. So do transforms, whose changes are
-//! sent in order. Edits do too, with any puts and deletes among them; see `edits`. A write that
-//! names a version, or needs its key to be free, always goes alone.
+//! sent in order. Edits do too, with any puts and deletes among them; see `edits`. A transform
+//! among other writes becomes an edit. A write that names a version, or needs its key to be free,
+//! always goes alone.
 
 use std::borrow::Cow;
+use std::hash::BuildHasher;
+
+use foldhash::quality::FixedState;
 
 use super::editor::EditKind;
-use super::queue::BatchItem;
+use super::queue::{BatchItem, BatchQueue};
 use super::writes::PendingWrite;
 use crate::query::transform::MAX_TRANSFORMS;
 use crate::rpc::mutation::{Condition, Mutation, Patch};
 
 /// Edits run one after another, between a read and a write that another client could come between.
 const MAX_EDITS: usize = 1000;
+
+/// How far back in its key's line a transform looks for writes that it cannot share a run with.
+const LOOK_BACK: usize = 32;
 
 #[derive(Clone, Copy)]
 enum Shareable<'a> {
@@ -24,7 +31,8 @@ enum Shareable<'a> {
 
 fn shareable(write: &PendingWrite) -> Option<Shareable<'_>> {
     if let Some(editor) = &write.editor {
-        return (editor.kind == EditKind::Shared).then_some(Shareable::Edit);
+        let shares = matches!(editor.kind, EditKind::Shared | EditKind::Transform(_));
+        return shares.then_some(Shareable::Edit);
     }
     match &write.mutations[..] {
         [only] if only.is_unconditional() => Some(Shareable::Replacement),
@@ -32,6 +40,25 @@ fn shareable(write: &PendingWrite) -> Option<Shareable<'_>> {
             Some(Shareable::Transform(patch))
         }
         _ => None,
+    }
+}
+
+impl BatchQueue<PendingWrite> {
+    /// Whether any write waits behind another on this key.
+    pub fn has_line_on(&self, hash: u64) -> bool {
+        self.inspect(|waiting| waiting.key_order.last_held(hash, 1).next().is_some())
+    }
+
+    /// The edit that `transform` should go as, if writes that it cannot share a run with are
+    /// queuing up on this key. Coming between them, it would cut their runs short.
+    pub fn edit_for(&self, hash: u64, transform: &Patch) -> Option<EditKind> {
+        let own = EditKind::Transform(FixedState::default().hash_one(&transform.mask));
+        let is_unlike = |write: &PendingWrite| match shareable(write) {
+            Some(Shareable::Transform(other)) => other.mask != transform.mask,
+            Some(_) => write.editor.as_ref().is_none_or(|editor| editor.kind != own),
+            None => false,
+        };
+        self.inspect(|it| it.key_order.last_held(hash, LOOK_BACK).any(is_unlike)).then_some(own)
     }
 }
 

@@ -19,7 +19,7 @@ use crate::tasks::Running;
 const IDLE_CAPACITY: usize = 4096;
 
 pub(super) struct Waiting<I> {
-    key_order: KeyOrder<I>,
+    pub key_order: KeyOrder<I>,
     pub backpressure: Backpressure,
     steps: VecDeque<I>,
     /// The items of short calls that are free to go.

@@ -11,6 +11,7 @@ use crate::model::{Entity, Key, Stored, Version};
 use crate::query::Transform;
 use crate::query::transform::{BlindWrite, apply, is_blind};
 use crate::rpc::call::Call;
+use crate::rpc::locks::key_hash;
 use crate::rpc::mutation::{Condition, Mutation, Patch};
 use crate::rpc::reply::EntityResult;
 use crate::wire::key::RawKey;
@@ -64,7 +65,7 @@ impl Datastore {
         let transforms = Vec::from_iter(transforms);
         async move {
             let call = self.call("transform_and_get", T::KIND);
-            call.end(self.transform_after_read(&call, key, &transforms).await)
+            call.end(self.transform_after_read(&call, key, &transforms, EditKind::Shared).await)
         }
     }
 
@@ -75,7 +76,9 @@ impl Datastore {
         key: &Key<T>,
         transforms: &[Transform<T>],
     ) -> Result<Version> {
-        if is_blind(transforms) {
+        let is_blind = is_blind(transforms);
+        let as_edit = is_blind.then(|| self.edit_on_hot_key(&key.raw, transforms)).flatten();
+        if is_blind && as_edit.is_none() {
             let prepare = || self.prepare_blind(&key.raw, transforms);
             match self.write_one(call, &key.raw, Returning::Revision, prepare).await {
                 // It was not sent, since the kind's catalog lists an index that only a read can keep.
@@ -83,7 +86,22 @@ impl Datastore {
                 written => return Ok(written?.revision.version),
             }
         }
-        Ok(Box::pin(self.transform_after_read(call, key, transforms)).await?.version())
+        let kind = as_edit.unwrap_or(EditKind::Shared);
+        Ok(Box::pin(self.transform_after_read(call, key, transforms, kind)).await?.version())
+    }
+
+    /// On a key where other writes are queuing up, it can share their commit only as an edit.
+    fn edit_on_hot_key<T: Entity>(
+        &self,
+        key: &RawKey,
+        transforms: &[Transform<T>],
+    ) -> Option<EditKind> {
+        let queue = &self.shared.writes;
+        let hash = key_hash(self.partition(), key);
+        if !queue.has_line_on(hash) || transforms.iter().any(Transform::needs_server_time) {
+            return None;
+        }
+        queue.edit_for(hash, &*self.prepare_blind(key, transforms).ok()?.patch?)
     }
 
     async fn transform_after_read<T: Entity>(
@@ -91,12 +109,13 @@ impl Datastore {
         call: &Call,
         key: &Key<T>,
         transforms: &[Transform<T>],
+        kind: EditKind,
     ) -> Result<Stored<T>> {
         let transformed = async {
             transforms.iter().try_for_each(Transform::check)?;
             // The service's time comes with a lookup, and so not with a value that others have edited.
             let needs_time = transforms.iter().any(Transform::needs_server_time);
-            let kind = if needs_time { EditKind::Versioned } else { EditKind::Shared };
+            let kind = if needs_time { EditKind::Versioned } else { kind };
             let edit = |found| match self.transform_copy(key, found, transforms) {
                 Ok((stored, properties)) => (Ok(stored), properties),
                 Err(error) => (Err(error), None),

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use tokio::time::Instant;
 
 use super::unlocked::UsersConditions;
 use crate::batch::Room;
@@ -20,6 +21,7 @@ use crate::rpc::request::{CommitMode, CommitRequest};
 use crate::rpc::retry::after;
 use crate::rpc::session::Session;
 use crate::tasks::Spawned;
+use crate::wire::key::RawKey;
 
 /// How long a failed transaction waits for its rollback, which goes on without it after that.
 const MAX_WAIT_FOR_ROLLBACK: Duration = Duration::from_secs(1);
@@ -63,7 +65,7 @@ impl Datastore {
         call: &Call,
         session: &Arc<Session>,
         id: Option<Bytes>,
-        mut mutations: Vec<Mutation>,
+        mutations: Vec<Mutation>,
     ) -> Result<Vec<Revision>, AttemptFailure> {
         let Some(id) = id else {
             return self
@@ -72,21 +74,13 @@ impl Datastore {
                 .map(|written| written.into_iter().map(|written| written.revision).collect())
                 .map_err(AttemptFailure::Final);
         };
-        let leases = match self.keep_indexes(call, &mut mutations).await {
-            Ok(leases) => leases,
-            Err(error) => {
-                roll_back(session, &id).await;
-                return Err(AttemptFailure::Final(error));
-            }
-        };
-        let mutations = Arc::new(mutations);
+        let keys = mutations.iter().map(|mutation| mutation.key.clone()).collect();
         // In a task, a commit that was started always ends, and its transaction with it.
         let task = self.shared.service.tasks.spawn({
             let db = self.clone();
             let session = session.clone();
-            let mutations = mutations.clone();
             async move {
-                let committed = db.send_commit(&session, &id, &mutations).await;
+                let committed = db.commit_with_indexes(&session, &id, mutations).await;
                 if committed.is_err() {
                     roll_back(&session, &id).await;
                 }
@@ -94,8 +88,18 @@ impl Datastore {
                 committed
             }
         });
-        let mut running = RunningCommit { db: self, mutations: &mutations, task: Some(task) };
-        let revisions = running.join().await?;
+        RunningCommit { db: self, keys, task: Some(task) }.join().await
+    }
+
+    async fn commit_with_indexes(
+        &self,
+        session: &Session,
+        id: &[u8],
+        mut mutations: Vec<Mutation>,
+    ) -> Result<Vec<Revision>, AttemptFailure> {
+        let leases = self.keep_indexes(&mut mutations, session.context.deadline).await;
+        let leases = leases.map_err(AttemptFailure::Final)?;
+        let revisions = self.send_commit(session, id, &mutations).await?;
         if leases.have_ended() {
             Box::pin(leases.repair(self.placed(&mutations))).await;
         }
@@ -106,11 +110,15 @@ impl Datastore {
         mutations.iter().map(|mutation| (&**self.partition(), mutation)).collect()
     }
 
-    async fn keep_indexes(&self, call: &Call, mutations: &mut [Mutation]) -> Result<Leases<'_>> {
+    async fn keep_indexes(
+        &self,
+        mutations: &mut [Mutation],
+        deadline: Instant,
+    ) -> Result<Leases<'_>> {
         let source = self.shared.service.lease_source();
         let leases = match Leases::held(source, mutations.iter()) {
             Some(leases) => leases,
-            None => Box::pin(Leases::acquire(source, self.placed(mutations), call.deadline)).await,
+            None => Box::pin(Leases::acquire(source, self.placed(mutations), deadline)).await,
         };
         if !leases.ask_nothing() {
             mutations
@@ -194,7 +202,7 @@ pub(super) async fn roll_back(session: &Session, id: &[u8]) {
 /// its locks.
 struct RunningCommit<'a> {
     db: &'a Datastore,
-    mutations: &'a [Mutation],
+    keys: Vec<RawKey>,
     /// `None` once it has ended.
     task: Option<Spawned<Result<Vec<Revision>, AttemptFailure>>>,
 }
@@ -204,7 +212,10 @@ impl RunningCommit<'_> {
         let Some(task) = &mut self.task else { return Ok(Vec::new()) };
         let joined = task.join().await;
         self.task = None;
-        joined.map_err(|ended| AttemptFailure::Final(unknown_outcome(self.mutations, ended)))?
+        joined.map_err(|ended| {
+            let unknown = Error::outcome_unknown(ended);
+            AttemptFailure::Final(self.keys.iter().take(1).fold(unknown, Error::with_key))
+        })?
     }
 }
 
@@ -213,7 +224,7 @@ impl Drop for RunningCommit<'_> {
         let Some(mut task) = self.task.take() else { return };
         let shared = &self.db.shared;
         let partition = self.db.partition();
-        let keys = || self.mutations.iter().map(|mutation| &mutation.key);
+        let keys = || self.keys.iter();
         let places: Vec<_> = keys().map(|key| PendingWrite::hashes_of(partition, [key])).collect();
         let reservation = (!places.is_empty()).then(|| shared.writes.reserve(places, Room::MAIN));
         shared.service.note_dropped(partition, keys(), async move {

@@ -28,6 +28,25 @@ async fn a_thousand_writes_a_second_to_one_key_all_succeed() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn transforms_share_with_the_other_writes_on_their_key_only_while_there_are_any() {
+    for other in ["update", "put", "set"] {
+        let (engine, db) = distant().await;
+        let db = db.with_timeout(2 * SECOND);
+        let write = async |n| match other {
+            _ if n % 3 > 0 || n >= 1500 => increment(&db, 0).await,
+            "update" => add(&db, 0, 1).await,
+            "put" => put(&db, 0, n + 1).await,
+            _ => db.transform(&key(0), [Account::fields().balance().set(n + 1)]).await.map(drop),
+        };
+        let reads = sleep(2 * SECOND).map(|()| engine.count(Rpc::Lookup));
+        let (ended, reads) = tokio::join!(at_rate(1000, 2500, write), reads);
+        assert!(ended.iter().all(|(it, took)| it.is_ok() && *took <= SECOND / 2), "{other}");
+        assert_eq!(engine.count(Rpc::Lookup), reads, "{other}: alone, they need no read");
+        assert_eq!(balance(&db, 0).await, Some(2500), "{other}");
+    }
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
 async fn threads_that_meet_on_one_key_with_the_queue_full_lose_nothing() {
     let (_, db) = opened().await;

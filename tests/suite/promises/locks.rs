@@ -124,6 +124,16 @@ async fn a_transaction_never_keeps_its_locks_while_it_waits_for_a_dropped_write(
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_transaction_that_is_dropped_at_any_moment_leaves_no_lock() {
+    for moment in (5..100).step_by(10).map(ms) {
+        let (engine, _) = distant().await;
+        let _ = timeout(moment, deposit(&engine.datastore(), 0, 1)).await;
+        sleep(SECOND).await;
+        assert_eq!(engine.open_transactions(), 0, "{moment:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn after_a_lost_reply_transactions_begin_before_they_lock() {
     let (engine, db) = distant().await;
     engine.inject(Rpc::Lookup, Fault::CutConnection);
