@@ -1,5 +1,6 @@
 //! Commits writes of one class, and tells each caller the truth about its own.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use tokio::time::Instant;
 
 use super::in_flight::Served;
 use super::inquiry::{confirm_created, fail_unmet};
-use super::queue::BatchItem;
+use super::queue::{BatchItem, MAX_BYTES};
 use super::rpc_batch::{RpcBatch, is_same_run, is_too_late};
 use super::runs::mutations_of;
 use super::upkeep::{keep_indexes, placed};
@@ -94,7 +95,7 @@ pub(super) async fn commit<'a>(
 
         let give_up = |write: &PendingWrite| fail_all([write], &failure);
         if batch.items.is_empty()
-            || !batch.waiting_for(retries.pause_after(&failure), give_up).await
+            || !batch.waiting_for(Box::pin(retries.pause_after(&failure)), give_up).await
         {
             fail_all(&batch.items, &failure);
             break;
@@ -158,7 +159,7 @@ async fn attempt(
     let give_up = |write: &PendingWrite| {
         write.fail_in_doubt(Error::timeout("while its commit was on its way"));
     };
-    let result = batch.waiting_for(sent, give_up).await;
+    let result = batch.waiting_for(pin!(sent), give_up).await;
 
     let operations = batch.items.iter().flat_map(PendingWrite::operations);
     let hashes = operations.map(|it| key_hash(it.partition, it.key));
@@ -175,19 +176,21 @@ async fn attempt(
 
 /// The one place where queued writes become a request.
 fn request_for(service: &Service, mode: CommitMode<'_>, batch: &Writes) -> CommitRequest {
-    let size = batch.runs().filter_map(<[_]>::last).map(PendingWrite::size).sum();
+    // Of a run, less is sent than its writes hold.
+    let size = batch.items.iter().map(PendingWrite::size).sum::<usize>().min(MAX_BYTES);
     let mut request = CommitRequest::new(&service.root, mode, size);
     for run in batch.runs() {
         let options = &run[0].reply.call().options;
-        let shared_meters;
-        let meters = if run.len() == 1 {
-            &options.meters
-        } else {
-            shared_meters = Meters::union(run.iter().map(|it| &it.reply.call().options.meters));
-            &shared_meters
+        let mut push_all = |mutations: &[Mutation], meters: &Meters| {
+            for mutation in mutations {
+                request.push(mutation, &options.partition, meters);
+            }
         };
-        for mutation in mutations_of(run).iter() {
-            request.push(mutation, &options.partition, meters);
+        if let [only] = run {
+            push_all(&only.mutations, &options.meters);
+        } else {
+            let meters = Meters::union(run.iter().map(|it| &it.reply.call().options.meters));
+            push_all(&mutations_of(run), &meters);
         }
     }
     request
@@ -224,7 +227,7 @@ fn commit_in_parts<'a>(
             let mut in_first_half = 0..batch.items.len() / 2;
             let first_half = batch.extract(|_| in_first_half.next().is_some());
             let first_half = commit(service, first_half, retries.clone());
-            let served = batch.waiting_for(first_half, |it| it.fail(timed_out())).await;
+            let served = batch.waiting_for(pin!(first_half), |it| it.fail(timed_out())).await;
             batch.drop_answered();
             return commit(service, batch, retries).await.max(served);
         }

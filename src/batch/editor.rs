@@ -2,9 +2,10 @@
 //!
 //! The edit is the caller's closure, and may borrow, so it can run only in the caller's future.
 
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Waker};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -114,6 +115,8 @@ impl Editor {
             state.offer = Some(Offer { found, edited });
         }
         self.wake();
+        // The caller mostly answers before this task runs again, and a timer costs a system call.
+        let_woken_task_run().await;
         if let Ok(answer) = timeout(self.patience, Pin::new(&mut answer)).await {
             return answer.ok();
         }
@@ -142,4 +145,17 @@ impl Editor {
         let caller = self.state.lock().caller.take();
         caller.into_iter().for_each(Waker::wake);
     }
+}
+
+/// Goes to the back of the run queue. `yield_now` would also wait for the runtime to poll for I/O.
+async fn let_woken_task_run() {
+    let mut has_yielded = false;
+    poll_fn(|cx| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await
 }

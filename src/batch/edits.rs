@@ -4,6 +4,7 @@
 //! no caller is answered before then, not even one whose edit refused. If another writer came
 //! between, all of them run again.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -63,7 +64,10 @@ pub(super) async fn serve_edits(mut run: Run) -> Served {
             Some(WriteFailure::LostRace(error)) if has_read => {
                 let error = time_up.insert(kept_losing(error));
                 retries.deadline = run.deadline;
-                if !run.waiting_for(retries.pause(), |write| write.fail(error.clone())).await {
+                if !run
+                    .waiting_for(Box::pin(retries.pause()), |write| write.fail(error.clone()))
+                    .await
+                {
                     run.items.iter().for_each(|write| write.fail(error.clone()));
                 }
             }
@@ -140,7 +144,7 @@ impl Round<'_> {
         let stored = found.as_ref().map(EntityResult::revision);
         let before = found.as_ref().map(|found| found.entity.clone());
         let Draft { entity, changers } =
-            self.run.waiting_for(self.edit(found), |write| self.give_up(write)).await;
+            self.run.waiting_for(pin!(self.edit(found)), |write| self.give_up(write)).await;
         // One that has been told "not stored" meanwhile must not be.
         if changers.iter().any(|&at| self.sharing[at].reply.is_sent()) {
             return Ok(());

@@ -1,5 +1,7 @@
 //! Looks up the entities of a failed commit, to learn what its reply did not say.
 
+use std::pin::pin;
+
 use prost::Message;
 
 use super::queue::BatchItem;
@@ -82,7 +84,7 @@ async fn look_up(
     }
     let service = &batch.queue.service;
     let lookup = service.lookup(&mut questions, mask, &View::Latest, |_| batch.context());
-    let _ = batch.waiting_for(lookup, |write| write.fail(timed_out())).await;
+    let _ = batch.waiting_for(pin!(lookup), |write| write.fail(timed_out())).await;
     questions.into_iter().filter_map(|it| Some((it.position, it.answer?))).collect()
 }
 

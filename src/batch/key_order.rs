@@ -23,10 +23,12 @@ pub(super) struct KeyOrder<T> {
     last_ticket: Ticket,
 }
 
+#[allow(clippy::box_collection)]
 struct Line {
     /// How many have the key now. Several do if they go together, as a run.
     holders: usize,
-    waiting: BTreeSet<Ticket>,
+    /// Most keys never have a line, and are cheaper without one.
+    waiting: Option<Box<BTreeSet<Ticket>>>,
 }
 
 /// Who has just become first on all of its keys.
@@ -53,11 +55,9 @@ impl<T> KeyOrder<T> {
         self.last_ticket += 1;
         for &hash in hashes {
             match self.lines.entry(hash) {
-                Entry::Vacant(free) => {
-                    _ = free.insert(Line { holders: 1, waiting: BTreeSet::new() })
-                }
+                Entry::Vacant(free) => _ = free.insert(Line { holders: 1, waiting: None }),
                 Entry::Occupied(line) => {
-                    line.into_mut().waiting.insert(self.last_ticket);
+                    line.into_mut().waiting.get_or_insert_default().insert(self.last_ticket);
                     *self.keys_awaited.entry(self.last_ticket).or_default() += 1;
                 }
             }
@@ -84,7 +84,7 @@ impl<T> KeyOrder<T> {
             line.holders -= 1;
             return None;
         }
-        let Some(ticket) = line.waiting.pop_first() else {
+        let Some(ticket) = line.waiting.as_mut().and_then(|waiting| waiting.pop_first()) else {
             entry.remove();
             return None;
         };
@@ -100,18 +100,20 @@ impl<T> KeyOrder<T> {
     /// Leaves the line of one of a ticket's keys, whether or not its turn had come there.
     pub fn cancel(&mut self, ticket: Ticket, hash: u64) -> Option<Next<T>> {
         self.keys_awaited.remove(&ticket);
-        if self.lines.get_mut(&hash)?.waiting.remove(&ticket) { None } else { self.leave(hash) }
+        let waiting = self.lines.get_mut(&hash)?.waiting.as_mut();
+        if waiting.is_some_and(|waiting| waiting.remove(&ticket)) { None } else { self.leave(hash) }
     }
 
     /// Lets the next item on a key share it with its holders, if `can_share` says so. That must
     /// refuse an item that has other keys.
     pub fn share(&mut self, hash: u64, can_share: impl FnOnce(&T) -> bool) -> Option<T> {
         let line = self.lines.get_mut(&hash)?;
-        let ticket = *line.waiting.first()?;
+        let waiting = line.waiting.as_mut()?;
+        let ticket = *waiting.first()?;
         if !can_share(self.held.get(&ticket)?) {
             return None;
         }
-        line.waiting.pop_first();
+        waiting.pop_first();
         line.holders += 1;
         self.keys_awaited.remove(&ticket);
         self.held.remove(&ticket)
@@ -119,8 +121,8 @@ impl<T> KeyOrder<T> {
 
     /// The held items among the last `count` in a key's line.
     pub fn last_held(&self, hash: u64, count: usize) -> impl Iterator<Item = &T> {
-        let tickets = self.lines.get(&hash).into_iter().flat_map(|line| line.waiting.iter().rev());
-        tickets.take(count).filter_map(|ticket| self.held.get(ticket))
+        let waiting = self.lines.get(&hash).and_then(|line| line.waiting.as_deref());
+        waiting.into_iter().flatten().rev().take(count).filter_map(|ticket| self.held.get(ticket))
     }
 
     /// Takes out some held items, whose tickets must then be cancelled.

@@ -1,5 +1,7 @@
 //! Looks up a batch of keys.
 
+use std::pin::pin;
+
 use futures::future::join_all;
 use tokio::time::Instant;
 
@@ -86,7 +88,7 @@ impl BatchItem for PendingLookup {
 
     async fn serve(batch: RpcBatch<Self>) -> Served {
         let give_up = |lookup: &Self| lookup.fail(Error::timeout("while it was being read"));
-        batch.waiting_for(serve_all(&batch), give_up).await
+        batch.waiting_for(pin!(serve_all(&batch)), give_up).await
     }
 }
 

@@ -1,7 +1,6 @@
 //! Items that travel together, each with a deadline of its own.
 
 use std::collections::BTreeMap;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -126,13 +125,14 @@ impl<I: BatchItem> RpcBatch<I> {
 
     /// Waits for `work`, which ends by the batch's deadline. Meanwhile `give_up` answers each item
     /// whose own deadline comes before that.
+    ///
+    /// It is pinned by the caller, or this future would hold two copies of it.
     #[inline]
     pub(super) async fn waiting_for<T>(
         &self,
-        work: impl Future<Output = T>,
+        mut work: impl Future<Output = T> + Unpin,
         give_up: impl Fn(&I),
     ) -> T {
-        let mut work = pin!(work);
         let mut next = self.earliest;
         while next < self.deadline {
             if let Ok(output) = timeout_at(next, &mut work).await {

@@ -116,10 +116,9 @@ impl<'a> RunSizer<'a> {
 }
 
 /// The mutations that do the work of a run without edits.
-#[inline]
 pub(super) fn mutations_of(run: &[PendingWrite]) -> Cow<'_, [Mutation]> {
-    let Some((last, earlier)) = run.split_last() else { return Cow::Borrowed(&[]) };
-    if earlier.is_empty() || last.mutations.iter().all(|it| it.patch.is_none()) {
+    let Some(last) = run.last() else { return Cow::Borrowed(&[]) };
+    if last.mutations.iter().all(|it| it.patch.is_none()) {
         return Cow::Borrowed(&last.mutations);
     }
     let patches = run.iter().flat_map(|write| &write.mutations).filter_map(|it| it.patch.as_ref());

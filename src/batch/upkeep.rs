@@ -30,7 +30,7 @@ pub(super) async fn keep_indexes<'a>(
         None => {
             let acquire =
                 Leases::acquire(service.lease_source(), placed(&batch.items), batch.deadline);
-            Box::pin(batch.waiting_for(acquire, |write| write.fail(timed_out()))).await
+            batch.waiting_for(Box::pin(acquire), |write| write.fail(timed_out())).await
         }
     };
     for write in &mut batch.items {

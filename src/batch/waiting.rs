@@ -49,6 +49,15 @@ pub(super) struct Taken<I> {
     pub timeout: Duration,
 }
 
+/// What the deadlines of a batch's items are judged by.
+struct TakingTime<'a> {
+    service: &'a Service,
+    now: Instant,
+    latency: Duration,
+    /// No deadline after this is too late.
+    comfortable: Instant,
+}
+
 impl<I: BatchItem> Waiting<I> {
     pub fn new(ramps: usize) -> Self {
         Self {
@@ -232,11 +241,9 @@ impl<I: BatchItem> Waiting<I> {
         let mut single_calls = 0;
         // A step's time was judged when its edits' turn came.
         let latency = if length == Length::Step { Duration::ZERO } else { allowance.latency };
-        let comfortable = now + 2 * latency;
-        let mut late = None;
-        let mut run = Vec::new();
+        let time = TakingTime { service, now, latency, comfortable: now + 2 * latency };
         while most > 0
-            && let Some(first) = self.line(length).pop_front()
+            && let Some(first) = self.line(length).front()
         {
             let entities = first.operations().len();
             let mut size = first.size();
@@ -245,31 +252,18 @@ impl<I: BatchItem> Waiting<I> {
                     || bytes + size > MAX_BYTES
                     || single_calls >= allowance.single_calls)
             {
-                self.line(length).push_front(first);
                 break;
             }
             single_calls += usize::from(first.reply().is_only_one());
-            if self.key_order.held_count() > 0 {
-                size = self.take_followers(&first, MAX_BYTES.saturating_sub(bytes), &mut run);
-            }
+            let Some(first) = self.line(length).pop_front() else { break };
             let before = taken.items.len();
-            for item in std::iter::once(first).chain(run.drain(..)) {
-                let call = item.reply().call();
-                let mut is_wanted = !item.is_abandoned();
-                if !taken.items.last().is_some_and(|last| last.reply().same_call(item.reply())) {
-                    let deadline = service.renewed_deadline(call, I::RPC);
-                    is_wanted &=
-                        deadline > comfortable || !is_too_late(call, deadline, latency, now);
-                    if is_wanted {
-                        taken.deadlines.add(deadline);
-                        taken.timeout = taken.timeout.min(call.options.timeout);
-                    }
-                }
-                if is_wanted {
-                    taken.items.push(item);
-                } else {
-                    item.fail(late.get_or_insert_with(timed_out).clone());
-                    self.release(&item);
+            if self.key_order.held_count() == 0 {
+                self.take_if_in_time(first, &mut taken, &time);
+            } else {
+                let mut followers = Vec::new();
+                size = self.take_followers(&first, MAX_BYTES.saturating_sub(bytes), &mut followers);
+                for item in std::iter::once(first).chain(followers) {
+                    self.take_if_in_time(item, &mut taken, &time);
                 }
             }
             if taken.items.len() > before {
@@ -278,6 +272,29 @@ impl<I: BatchItem> Waiting<I> {
             }
         }
         taken
+    }
+
+    #[inline(always)]
+    fn take_if_in_time(&mut self, item: I, taken: &mut Taken<I>, time: &TakingTime<'_>) {
+        if item.is_abandoned() {
+            return self.give_up(item);
+        }
+        if !taken.items.last().is_some_and(|last| last.reply().same_call(item.reply())) {
+            let call = item.reply().call();
+            let deadline = time.service.renewed_deadline(call, I::RPC);
+            if deadline <= time.comfortable && is_too_late(call, deadline, time.latency, time.now) {
+                return self.give_up(item);
+            }
+            taken.deadlines.add(deadline);
+            taken.timeout = taken.timeout.min(call.options.timeout);
+        }
+        taken.items.push(item);
+    }
+
+    #[cold]
+    fn give_up(&mut self, item: I) {
+        item.fail(timed_out());
+        self.release(&item);
     }
 
     /// Takes the items that form a run with `first`, and returns the bytes that the run will send.

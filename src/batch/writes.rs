@@ -64,6 +64,8 @@ pub(crate) struct PendingWrite {
     pub(super) class: WriteClass,
     pub(super) earlier: EarlierAttempt,
     key_hashes: KeyHashes,
+    /// Of its mutations, as they were queued.
+    size: usize,
     charge: Charge,
 }
 
@@ -102,6 +104,7 @@ impl PendingWrite {
             _ => WriteClass::Conditional,
         };
         Self {
+            size: mutations.iter().map(Mutation::size).sum(),
             mutations,
             editor: None,
             reply,
@@ -187,7 +190,7 @@ impl BatchItem for PendingWrite {
 
     #[inline]
     fn size(&self) -> usize {
-        self.mutations.iter().map(Mutation::size).sum()
+        self.size
     }
 
     #[inline]
