@@ -22,6 +22,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::model::stored::Revision;
 use crate::rpc::call::{Call, HandleOptions, Length};
 use crate::rpc::commit::WRITES_WORTH_A_RECEIPT;
+use crate::rpc::leases::Leases;
 use crate::rpc::mutation::{Condition, Mutation};
 use crate::rpc::reply::EntityResult;
 use crate::rpc::retry::{is_lost_race, kept_losing};
@@ -132,11 +133,22 @@ impl Round<'_> {
     }
 
     async fn read(&self) -> Result<Option<EntityResult>> {
+        if self.editor.model.kind.is_empty() {
+            self.run.waiting_for(Box::pin(self.hold_catalog()), |write| self.give_up(write)).await;
+        }
         let pending = |key, reply| PendingLookup { key, reply };
         let key = std::iter::once(self.editor.key.clone());
         let replies = self.editor.lookups.push(&self.step(0), Placement::default(), key, pending);
         let mut results = self.run.waiting_for(replies, |write| self.give_up(write)).await;
         results.pop().flatten().unwrap_or_else(|| Err(Error::runtime_ended()))
+    }
+
+    /// An edit of a `Record` goes by the catalog at once. If that cannot be read, the write says so.
+    async fn hold_catalog(&self) {
+        let mutation =
+            Mutation::delete(&self.editor.key, Condition::None).by(self.editor.model, None);
+        let writes = vec![(self.sharing[0].partition(), &mutation)];
+        Leases::acquire(self.run.queue.service.lease_source(), writes, self.run.deadline).await;
     }
 
     /// Answers those whose outcome it settles. Any others take part in the next round.

@@ -10,7 +10,7 @@ use super::queue::BatchItem;
 use super::replies::Reply;
 use super::rpc_batch::RpcBatch;
 use crate::error::{Error, ErrorKind, Result};
-use crate::rpc::call::RpcContext;
+use crate::rpc::call::{Length, RpcContext};
 use crate::rpc::lookup::WantedKey;
 use crate::rpc::reply::EntityResult;
 use crate::rpc::request::LookupMask;
@@ -115,7 +115,12 @@ async fn serve_all(batch: &RpcBatch<PendingLookup>) -> Served {
 async fn look_up(service: &Service, lookups: &[PendingLookup], deadline: Instant) -> Result<()> {
     let context_of = |_: &[&PendingLookup]| {
         let unanswered = lookups.iter().filter(|lookup| !lookup.reply.is_sent());
-        RpcContext::of(unanswered.map(|lookup| lookup.reply.call()), deadline).in_task()
+        let calls = unanswered.map(|lookup| lookup.reply.call());
+        // A reply that deferred some keys is an answer too, and gives a long call its time anew.
+        let renewed =
+            calls.clone().next().filter(|_| calls.clone().all(|it| it.length == Length::Long));
+        let renewed = renewed.map_or(deadline, |call| service.renewed_deadline(call, Rpc::Lookup));
+        RpcContext::of(calls, deadline.max(renewed)).in_task()
     };
     let mut wanted = Vec::from_iter(lookups);
     service.lookup(&mut wanted, LookupMask::Whole, &View::Latest, context_of).await.map(drop)

@@ -274,7 +274,7 @@ impl<I: BatchItem> Waiting<I> {
         taken
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn take_if_in_time(&mut self, item: I, taken: &mut Taken<I>, time: &TakingTime<'_>) {
         if item.is_abandoned() {
             return self.give_up(item);

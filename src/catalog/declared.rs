@@ -25,7 +25,12 @@ impl Model {
                 CompanionKind::Scope(scope) => (EntryForm::Scoped, Some(scope.to_owned()), None),
                 CompanionKind::Expiry(count) => (EntryForm::Expiry, None, Some(count)),
             };
-            entries.push(Entry { other, shards, ..entry(&[field], form) });
+            let mut entry = Entry { other, shards, ..entry(&[field], form) };
+            // Then a later model can give the field a default, and go on using this index.
+            if entry.form != EntryForm::Expiry && !field.form.nullable {
+                entry.nulls = Nulls::Refused;
+            }
+            entries.push(entry);
         }
         entries
     }

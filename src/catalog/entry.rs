@@ -7,7 +7,6 @@ use typed_datastore_derive::{Entity, Property};
 use crate::model::upkeep::{CompanionOf, Step, StoredType};
 use crate::model::{Key, KeyId};
 use crate::wire::key::Id;
-use crate::wire::raw::{Data, Raw};
 
 /// The indexes and the former property names of one kind, in every namespace.
 #[derive(Entity, Debug, Clone, Default, PartialEq)]
@@ -139,13 +138,6 @@ impl Entry {
         !(matches!(self.form, EntryForm::Unknown(_))
             || matches!(self.stored_type, StoredType::Unknown(_))
             || matches!(self.state, State::Unknown(_)))
-    }
-
-    /// Whether it was listed by a model for which the property is an `Option`.
-    pub fn is_optional(&self) -> bool {
-        let is_null =
-            |step: &Step| Raw::parse(&step.constant).is_ok_and(|it| it.data == Data::Null);
-        self.path.last().is_some_and(is_null)
     }
 
     pub fn is_being_built(&self) -> bool {

@@ -174,7 +174,8 @@ fn stand_in(entry: &Entry, target: &Target, fields: &'static [FieldInfo]) -> Opt
         // A companion sorts a null first, wherever the default stands.
         let has_default =
             field.info().is_some_and(|info| info.default.is_some() && !info.form.nullable);
-        if has_default && entry.is_optional() || entry.stored_type == StoredType::Entity {
+        if (has_default && entry.nulls != Nulls::Refused) || entry.stored_type == StoredType::Entity
+        {
             return None;
         }
         field.writers = Writers::Library;

@@ -62,6 +62,9 @@ impl Catalog {
     pub fn announce(&mut self, model: &Model, outdated: &[Entry]) -> Result<()> {
         self.entries.retain(|entry| entry.state != State::Outdated || !outdated.contains(entry));
         for mut own in model.entries() {
+            let field = model.fields_along(&own.path, self).pop();
+            let reads_null_as_default =
+                own.nulls == Nulls::Refused && field.is_some_and(|it| it.default.is_some());
             match self.entries.iter_mut().find(|entry| entry.is_same_index(&own)) {
                 Some(entry) if entry.state == State::Outdated => {
                     return Err(misuse(
@@ -76,8 +79,8 @@ impl Catalog {
                     }
                     // Its companions hold nulls, which this model would look for at its default.
                     if entry.companion().is_some()
-                        && entry.is_optional()
-                        && own.nulls == Nulls::Refused
+                        && entry.nulls != Nulls::Refused
+                        && reads_null_as_default
                     {
                         own.enter(State::Building);
                         *entry = own;

@@ -247,8 +247,8 @@ impl Catalogs {
     pub async fn change(
         &self,
         kind: &str,
-        initial: impl Fn() -> Option<Catalog>,
-        edit: impl Fn(&mut Catalog) -> Result<()>,
+        initial: &(dyn Fn() -> Option<Catalog> + Sync),
+        edit: &(dyn Fn(&mut Catalog) -> Result<()> + Sync),
     ) -> Result<Option<Arc<StoredCatalog>>> {
         let db = &self.0.db;
         let key = Catalog::key(kind);

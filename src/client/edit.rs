@@ -17,7 +17,7 @@ use crate::batch::{Placement, Replies};
 use crate::error::{Error, Result};
 use crate::model::codec::aliases::is_same_entity;
 use crate::model::description::Model;
-use crate::model::save::draft::Draft;
+use crate::model::save::draft::{Draft, Encoded};
 use crate::model::stored::Revision;
 use crate::model::{Entity, Key, Stored, Version, Writable};
 use crate::rpc::call::Call;
@@ -97,15 +97,16 @@ impl Datastore {
         key: &Key<T>,
         mut initial: impl FnMut() -> T,
     ) -> Result<Stored<T>> {
-        // Most calls find it, and those need not wait for each other.
-        self.check_direct_write()?;
-        let dropped = &self.shared.service.dropped;
-        if !dropped.any_on(dropped.so_far(), &[LockTarget::entity(self.partition(), &key.raw)])
-            && let Some(found) = self.get(key).await?
-        {
-            return Ok(found);
-        }
         let call = self.call("get_or_insert", T::KIND);
+        call.end(self.check_direct_write())?;
+        // Most calls find it, and those need not wait for each other.
+        let dropped = &self.shared.service.dropped;
+        if !dropped.any_on(dropped.so_far(), &[LockTarget::entity(self.partition(), &key.raw)]) {
+            let found = self.look_up_one(&call, &key.raw).await;
+            if let Some(found) = call.end(found.and_then(|found| self.decode(key, found)))? {
+                return Ok(found);
+            }
+        }
         self.edit(call, key, EditKind::Shared, || Some(initial()), infallible(|_| {})).await?
     }
 
@@ -185,12 +186,23 @@ impl Datastore {
         if let Err(refusal) = edit(&mut stored.value, version) {
             return Ok(Err(refusal));
         }
-        let encoded = stored.draft().encode_if_edited(&key.raw, self.partition(), self.clock())?;
-        let properties = encoded.map(|encoded| {
-            stored.rewritten(self.origin_of(encoded.properties), Revision::default());
+        let properties = self.encode_edit(&stored)?.map(|properties| {
+            stored.rewritten(self.origin_of(properties), Revision::default());
             stored.origin.entity.clone()
         });
         Ok(Ok((stored, properties)))
+    }
+
+    /// The properties of a value that was read, if it has been edited.
+    pub(super) fn encode_edit<T: Entity>(&self, stored: &Stored<T>) -> Result<Option<Vec<u8>>> {
+        let key = &stored.key.raw;
+        let encoded = stored.draft().encode_if_edited(key, self.partition(), self.clock())?;
+        let Some(Encoded { properties, .. }) = encoded else { return Ok(None) };
+        // A `Record` shows both names of a renamed property, so they must agree before its next edit.
+        let duties = if T::KIND.is_empty() { self.held_duties(key.last().kind) } else { None };
+        let Some(duties) = duties else { return Ok(Some(properties)) };
+        let kept = self.with_duties(key, &duties, &properties, Some(&stored.origin.entity))?;
+        Ok(Some(kept.unwrap_or(properties)))
     }
 
     /// Queues an edit, and runs it whenever the queue asks. It is given the entity, and returns a
@@ -243,7 +255,8 @@ impl Datastore {
         let mutation =
             Mutation::write(key, possible(key, Condition::At(stored.version()))?, properties)
                 .by(Model::of::<T>(), Some(stored.origin.entity.clone()));
-        let written = self.write_one(call, key, Returning::Entity, || Ok(mutation)).await?;
+        let written =
+            self.write_one(call, key, Returning::Entity, &|| Ok(mutation.clone())).await?;
         self.note_saved(stored, written);
         Ok(())
     }

@@ -74,7 +74,7 @@ impl Datastore {
                 return Err(taken);
             }
             let prepare = || self.prepare_write(&key.raw, &Draft::bare(value), condition);
-            match self.write_one(call, &key.raw, Returning::Entity, prepare).await {
+            match self.write_one(call, &key.raw, Returning::Entity, &prepare).await {
                 Ok(written) => return Ok(written),
                 Err(error) => retries.after_lost_race(error).await?,
             }

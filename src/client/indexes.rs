@@ -1,5 +1,7 @@
 //! The calls that show a kind's catalog, and bring single entities up to it.
 
+use std::sync::Arc;
+
 use super::Datastore;
 use super::catalogs::{Catalogs, Purpose};
 use crate::batch::editor::EditKind;
@@ -10,10 +12,11 @@ use crate::model::description::Model;
 use crate::model::upkeep::{Duties, Subject};
 use crate::model::{Entity, Kind, Record};
 use crate::rpc::call::Call;
+use crate::rpc::leases::LeaseSource;
+use crate::rpc::mutation::Mutation;
 use crate::rpc::reply::EntityResult;
 use crate::wire::key::RawKey;
 use crate::wire::time::Micros;
-use std::sync::Arc;
 
 impl Datastore {
     /// The indexes that the kind has or that the model declares, each with its state and the step
@@ -91,6 +94,11 @@ impl Datastore {
         Ok(call.end(view)?.duties.clone())
     }
 
+    /// The same, if the client holds the kind's catalog.
+    pub(super) fn held_duties(&self, kind: &str) -> Option<Arc<Duties>> {
+        Some(self.shared.catalogs.as_ref()?.held(kind, Model::of::<Record>())?.duties)
+    }
+
     /// What `duties` make of properties that are stored already, if they change them.
     pub(crate) fn with_duties(
         &self,
@@ -104,6 +112,28 @@ impl Datastore {
         }
         let now = Micros::of(self.clock().now());
         duties.apply(Subject { key, partition: self.partition(), now, entity, stored })
+    }
+
+    /// Makes a write that is not yet committed look to the model `reader` as it will when it is stored.
+    pub(super) async fn complete_for(
+        &self,
+        reader: &'static Model,
+        written: &mut Mutation,
+        call: &Call,
+    ) -> Result<()> {
+        let Mutation { key, properties: Some(properties), model: Some(writer), stored, .. } =
+            written
+        else {
+            return Ok(());
+        };
+        if std::ptr::eq(*writer, reader) && !reader.kind.is_empty() {
+            return Ok(());
+        }
+        let view = self.model_view(key.last().kind, writer, Purpose::Use, call).await?;
+        if let Some(kept) = self.with_duties(key, &view.duties, properties, stored.as_deref())? {
+            *properties = kept;
+        }
+        Ok(())
     }
 
     /// Applies `duties` to the stored entity, whether or not any model can read it. It returns

@@ -132,15 +132,16 @@ impl Datastore {
             let pending = |key: &K, reply| PendingLookup { key: key.as_raw().local(), reply };
             self.shared.lookups.push(call, Placement::default(), keys.iter(), pending).await
         } else {
-            Box::pin(self.look_up_unshared(call, keys, view)).await?
+            let keys: Vec<_> = keys.iter().map(K::as_raw).collect();
+            Box::pin(self.look_up_unshared(call, &keys, view)).await?
         };
         Ok(Found { keys: keys.iter(), results: results.into_iter() })
     }
 
-    async fn look_up_unshared<K: AsRawKey>(
+    async fn look_up_unshared(
         &self,
         call: &Call,
-        keys: &[K],
+        keys: &[&RawKey],
         view: &View,
     ) -> Result<Results<LookupResult>> {
         let chunks: Vec<_> =
@@ -149,16 +150,16 @@ impl Datastore {
         Ok(found.into_iter().map(|found| Some(Ok(found))).collect())
     }
 
-    async fn look_up_chunk<K: AsRawKey>(
+    async fn look_up_chunk(
         &self,
         call: &Call,
-        keys: &[K],
+        keys: &[&RawKey],
         view: &View,
     ) -> Result<Vec<Option<EntityResult>>> {
         let service = &self.shared.service;
         let partition = &**self.partition();
         let read = |key| Operation { partition, key, action: Action::Read };
-        let reads: Vec<_> = keys.iter().map(K::as_raw).map(read).collect();
+        let reads: Vec<_> = keys.iter().copied().map(read).collect();
         let found = async {
             service.admit(&reads, call, Rpc::Lookup).await?;
             let context = RpcContext::of([call], service.renewed_deadline(call, Rpc::Lookup));
@@ -196,9 +197,9 @@ impl Datastore {
     }
 }
 
-fn with_first(error: Error, keys: &[impl AsRawKey]) -> Error {
+fn with_first(error: Error, keys: &[&RawKey]) -> Error {
     match keys.first() {
-        Some(key) => error.with_key(key.as_raw()),
+        Some(key) => error.with_key(key),
         None => error,
     }
 }

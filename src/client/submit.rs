@@ -42,13 +42,12 @@ enum Queueing {
 
 impl Datastore {
     /// Writes one mutation, and names its key in any error.
-    #[inline]
     pub(super) async fn write_one(
         &self,
         call: &Call,
         key: &RawKey,
         returning: Returning,
-        prepare: impl FnOnce() -> Result<Mutation>,
+        prepare: &(dyn Fn() -> Result<Mutation> + Sync),
     ) -> Result<Written> {
         let prepare = || Ok([Mutations::from_buf([prepare()?])]);
         let targets = Targets::keys(std::slice::from_ref(key));

@@ -80,7 +80,7 @@ impl Datastore {
         let as_edit = is_blind.then(|| self.edit_on_hot_key(&key.raw, transforms)).flatten();
         if is_blind && as_edit.is_none() {
             let prepare = || self.prepare_blind(&key.raw, transforms);
-            match self.write_one(call, &key.raw, Returning::Revision, prepare).await {
+            match self.write_one(call, &key.raw, Returning::Revision, &prepare).await {
                 // It was not sent, since the kind's catalog lists an index that only a read can keep.
                 Err(error) if error.kind() == ErrorKind::IndexNotReady => {}
                 written => return Ok(written?.revision.version),

@@ -98,7 +98,7 @@ impl Datastore {
         returning: Returning,
     ) -> Result<Written> {
         let prepare = || self.prepare_write(&key.raw, &Draft::bare(value), Condition::Absent);
-        self.write_one(call, &key.raw, returning, prepare).await
+        self.write_one(call, &key.raw, returning, &prepare).await
     }
 
     /// Stores `value`, whatever was there, and returns the new version.
@@ -138,7 +138,7 @@ impl Datastore {
         let draft = stored.draft();
         let condition = Condition::At(stored.version());
         let prepare = || self.prepare_write(key, &draft, condition);
-        let written = call.end(self.write_one(&call, key, Returning::Entity, prepare).await)?;
+        let written = call.end(self.write_one(&call, key, Returning::Entity, &prepare).await)?;
         self.note_saved(stored, written);
         Ok(())
     }
@@ -162,10 +162,10 @@ impl Datastore {
         &self,
         operation: &'static str,
         key: &Key<T>,
-        prepare: impl FnOnce() -> Result<Mutation>,
+        prepare: impl Fn() -> Result<Mutation> + Sync,
     ) -> Result<Version> {
         let call = self.call(operation, T::KIND);
-        let written = self.write_one(&call, &key.raw, Returning::Revision, prepare).await;
+        let written = self.write_one(&call, &key.raw, Returning::Revision, &prepare).await;
         call.end(written.map(|written| written.revision.version))
     }
 
@@ -197,8 +197,12 @@ impl Datastore {
         condition: Condition,
     ) -> Result<Mutation> {
         let encoded = draft.encode(key, self.partition(), self.clock())?;
+        // What a `put` replaces may not be what was read, so none of its values counts as unchanged. A
+        // `Record` still needs that, to tell which name of a renamed property it has edited.
+        let is_merge = condition != Condition::None || T::KIND.is_empty();
+        let stored = if is_merge { draft.stored() } else { None };
         Ok(Mutation::write(key, possible(key, condition)?, encoded.properties)
-            .by(Model::of::<T>(), draft.stored()))
+            .by(Model::of::<T>(), stored))
     }
 
     pub(super) fn prepare_delete(&self, key: &RawKey, condition: Condition) -> Result<Mutation> {

@@ -93,10 +93,10 @@ impl JobContext {
     pub async fn change_catalog(
         &self,
         kind: &str,
-        edit: impl Fn(&mut Catalog) -> Result<()>,
+        edit: impl Fn(&mut Catalog) -> Result<()> + Sync,
     ) -> Result<Option<Arc<StoredCatalog>>> {
         let catalogs = self.db.catalogs()?;
-        with_retries(|| catalogs.change(kind, || None, &edit)).await
+        with_retries(|| catalogs.change(kind, &|| None, &edit)).await
     }
 
     pub fn next_batch_size(&self) -> usize {
@@ -183,15 +183,23 @@ pub(super) async fn with_retries<T, F>(mut step: impl FnMut() -> F) -> Result<T>
 where
     F: Future<Output = Result<T>>,
 {
-    for failures in 1..TRIES {
+    let mut failures = 0;
+    loop {
         match step().await {
-            Err(error) if is_worth_repeating(&error) => {
-                tokio::time::sleep(Duration::from_millis(100 << failures)).await
-            }
+            Err(error) => pause_after(error, &mut failures).await?,
             result => return result,
         }
     }
-    step().await
+}
+
+/// Returns the error, unless the step is to be tried again.
+async fn pause_after(error: Error, failures: &mut u32) -> Result<()> {
+    *failures += 1;
+    if *failures == TRIES || !is_worth_repeating(&error) {
+        return Err(error);
+    }
+    tokio::time::sleep(Duration::from_millis(100 << *failures)).await;
+    Ok(())
 }
 
 /// Whether a step that is safe to repeat may succeed if it is.

@@ -74,7 +74,8 @@ async fn announce<T: Entity>(context: &JobContext) -> Result<Vec<Entry>> {
         return Ok(Vec::new());
     }
     let adopt = || model.owns_kind().then(|| Catalog::for_adoption(model));
-    let outdate = || catalogs.change(T::KIND, adopt, |catalog| catalog.outdate(model));
+    let edit = |catalog: &mut Catalog| catalog.outdate(model);
+    let outdate = || catalogs.change(T::KIND, &adopt, &edit);
     let Some(stored) = context.with_retries(outdate).await? else { return Ok(Vec::new()) };
     let mut outdated = stored.catalog.entries.clone();
     outdated.retain(|entry| entry.state == State::Outdated);

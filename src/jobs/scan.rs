@@ -142,7 +142,8 @@ impl<'a, T: Entity, R: Row<Entity = T>> Scanner<'a, T, R> {
                            the split that they must agree on";
             return Err(Error::config(message).into());
         }
-        let (this, handle) = (self, &handle);
+        let as_begun = self.as_begun().await?;
+        let (this, handle) = (as_begun.as_ref().unwrap_or(self), &handle);
         let scan = move |run: Run| async move {
             this.context
                 .run_parts(|db| this.ranges(&run, db), |range| this.read(range, handle))
@@ -152,12 +153,26 @@ impl<'a, T: Entity, R: Row<Entity = T>> Scanner<'a, T, R> {
             return scan(Run::default()).await;
         }
         let Self { context, name, action, rerun, .. } = *self;
-        let runner = Runner { context, name, action, work: self.whole_work()?, rerun };
-        let summary = runner.run(|| self.adopts_checkpoints(), scan).await?;
+        let runner = Runner { context, name, action, work: this.whole_work()?, rerun };
+        let summary = runner.run(|| this.adopts_checkpoints(), scan).await?;
         match rerun {
             Rerun::Never => Ok(summary),
             Rerun::Anew => Ok(summary.require_complete()?),
         }
+    }
+
+    /// This scan in the form that its run began on, if the model has declared another index since.
+    async fn as_begun(&self) -> Result<Option<Self>> {
+        if self.rerun == Rerun::Anew || self.query.spec().targets().is_empty() {
+            return Ok(None);
+        }
+        let key = RunRecord::key(self.name);
+        let record = self.context.with_retries(|| self.context.db.get(&key)).await?;
+        let work = self.whole_work()?;
+        let Some(record) = record.filter(|record| record.work != work) else { return Ok(None) };
+        let in_form = |query| Self { query, entries: self.entries.clone(), ..*self };
+        let mut forms = self.query.in_each_form().await?.into_iter().map(in_form);
+        Ok(forms.find(|form| form.whole_work().is_ok_and(|work| work == record.work)))
     }
 
     /// A digest of the work in the namespace of `query`.

@@ -171,7 +171,7 @@ pub enum Index {
 
 impl Index {
     /// The indexing of a value that asks for `self`, inside an entity that asks for `outer`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn inside(self, outer: Self) -> Self {
         match (outer, self) {
             (Self::No, _) | (_, Self::No) => Self::No,

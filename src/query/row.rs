@@ -16,7 +16,7 @@ use crate::model::types::value::recast;
 use crate::model::{Entity, Key, Property, Stored, ValueError};
 use crate::wire::key::RawKey;
 use crate::wire::partition::Partition;
-use crate::wire::protobuf::Malformed;
+use crate::wire::protobuf::{Malformed, Put};
 use crate::wire::raw;
 use crate::wire::raw::Raw;
 
@@ -120,18 +120,31 @@ impl<P: Projection> Row for P {
         let key = row.key()?;
         let read = || {
             let entity = match P::Entity::SCHEMA.after_read {
-                Some(after_read) => {
-                    let mut value =
-                        P::Entity::read_fields(ReadContext::new(row.partition).entity(row.entity))?;
-                    after_read(&mut value);
-                    WriteContext::for_merge(row.partition).entity(&value, row.entity.len())?
-                }
+                Some(_) => as_read::<P::Entity>(row.entity, row.partition)?,
                 None => [row.constants, row.entity].concat(),
             };
             P::read(&key, ReadContext::new(row.partition).entity(&entity))
         };
         read().map_err(|error| error.into_error(ErrorKind::Decode, &key.raw))
     }
+}
+
+pub(crate) type AsRead = fn(&[u8], &Arc<Partition>) -> Result<Vec<u8>, ValueError>;
+
+/// What the model declares of `entity`, as its `after_read` leaves that.
+pub(crate) fn as_read<T: Entity>(
+    entity: &[u8],
+    partition: &Arc<Partition>,
+) -> Result<Vec<u8>, ValueError> {
+    let mut value = T::read_fields(ReadContext::new(partition).entity(entity))?;
+    if let Some(after_read) = T::SCHEMA.after_read {
+        after_read(&mut value);
+    }
+    let mut encoded = WriteContext::for_merge(partition).entity(&value, entity.len())?;
+    if let Some(key) = raw::key_of(entity)? {
+        encoded.put_bytes(raw::ENTITY_KEY, key);
+    }
+    Ok(encoded)
 }
 
 #[doc(hidden)]

@@ -20,7 +20,7 @@ pub(super) const LENGTH_DELIMITED: u32 = 2;
 const FIXED32: u32 = 5;
 
 /// The tag of a field whose number is under 16, which takes one byte.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) const fn short_tag(number: u32, wire_type: u32) -> u8 {
     (number << 3 | wire_type) as u8
 }
@@ -51,7 +51,7 @@ impl<'a> Fields<'a> {
         })
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn varint(&mut self) -> Result<u64, Malformed> {
         match self.0 {
             [byte @ ..0x80, rest @ ..] => {
@@ -70,12 +70,12 @@ impl<'a> Fields<'a> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn take(&mut self, len: u64) -> Result<&'a [u8], Malformed> {
         self.0.split_off(..usize::try_from(len).map_err(|_| Malformed)?).ok_or(Malformed)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn field(&mut self) -> Result<(u32, Payload<'a>), Malformed> {
         let tag = u32::try_from(self.varint()?).map_err(|_| Malformed)?;
         let payload = match tag & 7 {
@@ -97,7 +97,7 @@ impl<'a> Fields<'a> {
 impl<'a> Iterator for Fields<'a> {
     type Item = Result<(u32, Payload<'a>), Malformed>;
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn next(&mut self) -> Option<Self::Item> {
         if self.0.is_empty() {
             return None;
@@ -134,13 +134,13 @@ pub(crate) fn long_varint(bytes: &[u8]) -> Result<(u64, &[u8]), Malformed> {
     Err(Malformed)
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(crate) const fn varint_len(value: u64) -> usize {
     if value < 0x80 { 1 } else { (70 - value.leading_zeros() as usize) / 7 }
 }
 
 /// The size of a length-delimited field whose payload has `len` bytes.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(crate) const fn bytes_len(number: u32, len: usize) -> usize {
     varint_len((number as u64) << 3) + varint_len(len as u64) + len
 }
@@ -162,7 +162,7 @@ pub(crate) trait Put {
 pub(crate) struct Opened(usize);
 
 /// A tag and a varint. The usual short ones take one check of the capacity and one store.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn put_tagged(out: &mut Vec<u8>, tag: u32, value: u64) {
     let low = |number: u64| number as u8 | 0x80;
     match (u64::from(tag), value) {
@@ -190,7 +190,7 @@ fn put_long(out: &mut Vec<u8>, tag: u64, value: u64) {
 
 /// A varint's bytes, and how many of them it takes. They are built in registers, since the CPU
 /// stalls on a wide load of bytes that were just stored one by one.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(crate) fn varint(value: u64) -> ([u8; 16], usize) {
     let mut low = value & 0x0fff_ffff | (value & 0x00ff_ffff_f000_0000) << 4;
     low = low & 0x0000_3fff_0000_3fff | (low & 0x0fff_c000_0fff_c000) << 2;
@@ -202,24 +202,24 @@ pub(crate) fn varint(value: u64) -> ([u8; 16], usize) {
 }
 
 impl Put for Vec<u8> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn put_number(&mut self, number: u32, value: u64) {
         put_tagged(self, number << 3 | VARINT, value);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn put_double(&mut self, number: u32, bits: u64) {
         // Every double of the service's has a field number under 16, and so a tag of one byte.
         self.push(short_tag(number, FIXED64));
         self.extend_from_slice(&bits.to_le_bytes());
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn put_header(&mut self, number: u32, len: usize) {
         put_tagged(self, number << 3 | LENGTH_DELIMITED, len as u64);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn put_bytes(&mut self, number: u32, bytes: &[u8]) {
         self.put_header(number, bytes.len());
         self.extend_from_slice(bytes);

@@ -104,7 +104,7 @@ impl<'a> Data<'a> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn field(self) -> (u32, Payload<'a>) {
         match self {
             Self::Null | Self::Unknown => (NULL, Payload::Varint(0)),
@@ -135,18 +135,18 @@ impl Flags {
     }
 
     /// Long text that gains an index becomes plain text, since the service refuses it otherwise.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn writes_meaning(self) -> bool {
         self.meaning != 0 && (self.excluded || self.meaning != meaning::LONG_TEXT)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn len(self) -> usize {
         let meaning = if self.writes_meaning() { 1 + varint_len(self.meaning as u64) } else { 0 };
         meaning + if self.excluded { 3 } else { 0 }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn put(self, out: &mut Vec<u8>) {
         if self.writes_meaning() {
             out.put_number(MEANING, self.meaning as u64);
@@ -167,7 +167,7 @@ pub(crate) struct Raw<'a> {
 }
 
 impl<'a> Raw<'a> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Malformed> {
         let mut raw = Self { data: Data::Unknown, flags: Flags::default(), notes: 0, bytes };
         for field in Fields(bytes) {
@@ -239,12 +239,12 @@ impl<'a> Raw<'a> {
 }
 
 /// An entity's property names and encoded values.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(crate) fn properties(entity: &[u8]) -> impl Iterator<Item = Result<(&[u8], &[u8]), Malformed>> {
     Fields(entity).repeated(ENTITY_PROPERTY).map(|entry| name_and_value(entry?))
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn name_and_value(entry: &[u8]) -> Result<(&[u8], &[u8]), Malformed> {
     let mut name = &[][..];
     let mut value = &[][..];
@@ -295,7 +295,7 @@ pub(crate) enum Slot<'a> {
 
 impl Slot<'_> {
     /// Everything that comes before a `Value` message of `len` bytes.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn put_header(self, out: &mut Vec<u8>, len: usize) {
         match self {
             Self::Property(name) => {
@@ -381,7 +381,7 @@ impl Slot<'_> {
     }
 
     /// Writes a value whose content is at hand. `notes` is empty or comes from [`encode_notes`].
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn put(self, out: &mut Vec<u8>, data: Data<'_>, flags: Flags, notes: &[u8]) {
         let (number, payload) = data.field();
         let len = match payload {

@@ -24,6 +24,16 @@ async fn figures_skip_nulls_and_keep_their_bounds() {
 }
 
 #[tokio::test]
+async fn a_limit_takes_the_same_rows_for_a_sum_as_for_a_page_where_they_tie() {
+    let (db, f) = (with_tasks(12).await, Task::fields());
+    for limit in 1..4 {
+        let query = db.query::<Task>().order(f.bonus().asc()).limit(limit);
+        let sum: i64 = collect(query.stream()).await.iter().map(|task| task.n).sum();
+        assert_eq!(query.sum(f.n()).await.unwrap(), sum);
+    }
+}
+
+#[tokio::test]
 async fn five_figures_take_one_rpc() {
     let ((engine, db), f) = (embedded(), Task::fields());
     store_tasks(&db, 5).await;

@@ -37,6 +37,17 @@ async fn a_missing_index_error_has_the_yaml_that_cures_it() {
 }
 
 #[tokio::test]
+async fn a_missing_index_error_names_the_indexes_of_every_part() {
+    let ((engine, db), f) = (embedded(), Task::fields());
+    engine.require_indexes(Indexes::new());
+    let either = f.n().eq(1).or(f.tags().element().lt(0));
+    let query = db.query::<Task>().filter(either).order(f.score().desc());
+    let needed = query.indexes().unwrap();
+    assert_eq!(needed.len(), 2, "{needed}");
+    assert_eq!(query.first().await.unwrap_err().missing_index(), Some(&needed));
+}
+
+#[tokio::test]
 async fn queries_on_companions_need_indexes_on_them() {
     let ((engine, db), f) = (embedded(), Event::fields());
     let parent = db.create(event(1)).await.unwrap();

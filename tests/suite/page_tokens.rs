@@ -2,7 +2,8 @@
 
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use typed_datastore::{Datastore, Entity, ErrorKind, Key, KeyId, Kind, PageToken, Record};
+use typed_datastore::memory::{Code, Fault};
+use typed_datastore::{Datastore, Entity, ErrorKind, Key, KeyId, Kind, PageToken, Record, Rpc};
 
 use crate::support::*;
 
@@ -50,6 +51,12 @@ async fn tokens(db: &Datastore) -> Vec<Result<PageToken, ErrorKind>> {
             .page(1, None)
             .await
             .map(|it| it.next),
+        records("Receipt")
+            .order(Record::field("voucher").asc())
+            .keys()
+            .page(1, None)
+            .await
+            .map(|it| it.next),
         db.query::<Receipt>().order(voucher.asc()).keys().page(1, None).await.map(|it| it.next),
         db.query::<Receipt>()
             .filter(voucher.is_not_null())
@@ -65,7 +72,7 @@ async fn tokens(db: &Datastore) -> Vec<Result<PageToken, ErrorKind>> {
 #[tokio::test]
 async fn a_token_that_could_show_a_secret_key_must_be_encrypted() {
     let fixture = filled().await;
-    assert_eq!(tokens(&fixture.db).await, vec![Err(ErrorKind::Config); 9]);
+    assert_eq!(tokens(&fixture.db).await, vec![Err(ErrorKind::Config); 10]);
     let error = fixture.db.query::<Voucher>().page(10, None).await.unwrap_err();
     assert!(error.to_string().contains("page_token_key"), "{error}");
     assert!(fixture.db.query::<Receipt>().page(1, None).await.unwrap().next.is_some());
@@ -74,6 +81,15 @@ async fn a_token_that_could_show_a_secret_key_must_be_encrypted() {
         let bytes = URL_SAFE_NO_PAD.decode(token.unwrap().to_string()).unwrap();
         assert!(!bytes.windows(7).any(|it| it == b"hunter2"));
     }
+}
+
+#[tokio::test]
+async fn the_services_text_is_dropped_if_it_could_quote_a_secret_operand() {
+    let (engine, db) = embedded();
+    engine.inject(Rpc::RunQuery, Fault::FailBefore(Code::InvalidArgument));
+    let filter = Receipt::fields().voucher().eq(Key::<Voucher>::from_name("hunter2").unwrap());
+    let error = db.query::<Receipt>().filter(filter).first().await.unwrap_err();
+    assert_eq!(error.status().unwrap().message, "");
 }
 
 #[tokio::test]

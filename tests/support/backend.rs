@@ -147,7 +147,11 @@ impl Fixture {
         key: &Key<T>,
         properties: impl IntoIterator<Item = (&'a str, pb::Value)>,
     ) -> Result<(), String> {
-        let entity = pb::Entity { key: Some(self.raw_key(key)), properties: named(properties) };
+        self.upsert(pb::Entity { key: Some(self.raw_key(key)), properties: named(properties) })
+            .await
+    }
+
+    async fn upsert(&self, entity: pb::Entity) -> Result<(), String> {
         let operation = Some(pb::mutation::Operation::Upsert(entity));
         let request = pb::CommitRequest {
             project_id: self.db.project().into(),
@@ -161,7 +165,11 @@ impl Fixture {
 
     /// The stored properties, as Google's generated types see them.
     pub async fn get_raw<T>(&self, key: &Key<T>) -> HashMap<String, pb::Value> {
-        let keys = vec![self.raw_key(key)];
+        self.look_up(self.raw_key(key)).await
+    }
+
+    async fn look_up(&self, key: pb::Key) -> HashMap<String, pb::Value> {
+        let keys = vec![key];
         let request = pb::LookupRequest {
             project_id: self.db.project().into(),
             database_id: self.db.database().into(),

@@ -6,7 +6,7 @@ use futures::future::try_join_all;
 use parking_lot::Mutex;
 
 use super::Query;
-use super::cursor::{QueryCursor, Runner};
+use super::cursor::{QueryCursor, Runner, with_all_indexes};
 use super::forms::QueryForm;
 use super::reader::Reader;
 use super::stream::BATCH_BYTES;
@@ -16,7 +16,7 @@ use crate::pb;
 use crate::pb::aggregation_query::{QueryType, aggregation};
 use crate::pb::value::ValueType;
 use crate::query::aggregate::Aggregation;
-use crate::query::index::{Indexes, needed_indexes};
+use crate::query::index::Indexes;
 use crate::query::markers::{Number, PlainIndex};
 use crate::query::plan::aggregation::{AggregationMethod, AggregationRequest, Total};
 use crate::query::plan::{Plan, Select, messages};
@@ -88,12 +88,11 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
         let aggregations = aggregates.aggregations();
         let query = self.for_aggregations(&aggregations);
         let plan = query.plan(Select::Keys)?;
-        let requests = match plan.aggregation_method(&query.spec, &aggregations)? {
-            AggregationMethod::Service => plan.aggregation_requests(&aggregations, 1),
-            AggregationMethod::CountKeys => return Ok(plan.indexes()),
-            AggregationMethod::ReadRows(select) => return Ok(query.plan(select)?.indexes()),
-        };
-        Ok(requests.iter().flat_map(|it| needed_indexes(&it.query, &it.properties())).collect())
+        Ok(match plan.aggregation_method(&query.spec, &aggregations)? {
+            AggregationMethod::Service => plan.aggregation_indexes(&aggregations),
+            AggregationMethod::CountKeys => plan.indexes(),
+            AggregationMethod::ReadRows(select) => query.plan(select)?.indexes(),
+        })
     }
 
     fn for_aggregations(&self, aggregations: &[Aggregation]) -> Self {
@@ -109,44 +108,42 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     ) -> Result<Vec<Value>> {
         let query = self.for_aggregations(aggregations);
         query
-            .in_ready_form(Select::Keys, call, |form| self.aggregate_form(form, aggregations, call))
+            .in_ready_form(Select::Keys, call, |form| aggregate_form(form, aggregations, call))
             .await
     }
+}
 
-    async fn aggregate_form(
-        &self,
-        QueryForm { spec, runner, plan }: QueryForm<'_>,
-        aggregations: &[Aggregation],
-        call: &Call,
-    ) -> Result<Vec<Value>> {
-        let can_read =
-            |property: &str| runner.basis.as_ref().is_none_or(|it| it.can_read(property, &self.db));
-        let method = match plan.aggregation_method(&spec, aggregations)? {
-            method
-                if aggregations
-                    .iter()
-                    .filter_map(Aggregation::field)
-                    .all(|it| can_read(&it.name)) =>
-            {
-                method
-            }
-            _ => AggregationMethod::ReadRows(Select::Entities),
-        };
-        let totals = match method {
-            AggregationMethod::Service => ask_service(&runner, &plan, aggregations, call).await?,
-            AggregationMethod::CountKeys => {
-                let count =
-                    count_keys(&runner, &plan, plan.rows_needed(aggregations), call).await?;
-                vec![Total::of_count(count); aggregations.len()]
-            }
-            AggregationMethod::ReadRows(select) => {
-                let rows = spec.plan(select, self.db.partition())?;
-                let reader = Reader::new::<T>((runner, rows), &Position::default());
-                add_rows(reader, aggregations, plan.rows_needed(aggregations), call).await?
-            }
-        };
-        Ok(aggregations.iter().zip(totals).map(|(it, total)| plan.result(it, total)).collect())
-    }
+async fn aggregate_form(
+    QueryForm { spec, runner, plan }: QueryForm<'_>,
+    aggregations: &[Aggregation],
+    call: &Call,
+) -> Result<Vec<Value>> {
+    let mut fields = aggregations.iter().filter_map(Aggregation::field);
+    let can_read = runner
+        .basis
+        .as_ref()
+        .is_none_or(|basis| fields.all(|it| basis.can_read(&it.name, &runner.db)));
+    let method = plan.aggregation_method(&spec, aggregations)?;
+    let totals = match if can_read { method } else { AggregationMethod::ReadRows(Select::Entities) }
+    {
+        AggregationMethod::Service => {
+            let totals = ask_service(&runner, &plan, aggregations, call).await;
+            totals.map_err(|error| {
+                with_all_indexes(error, || plan.aggregation_indexes(aggregations))
+            })?
+        }
+        AggregationMethod::CountKeys => {
+            let count = count_keys(&runner, &plan, plan.rows_needed(aggregations), call).await;
+            let count = count.map_err(|error| with_all_indexes(error, || plan.indexes()))?;
+            vec![Total::of_count(count); aggregations.len()]
+        }
+        AggregationMethod::ReadRows(select) => {
+            let rows = spec.plan(select, runner.db.partition())?;
+            let reader = Reader::new(runner, rows, &Position::default());
+            add_rows(reader, aggregations, plan.rows_needed(aggregations), call).await?
+        }
+    };
+    Ok(aggregations.iter().zip(totals).map(|(it, total)| plan.result(it, total)).collect())
 }
 
 /// The view to read all of a plan's parts in, as far as it is known, and how many shards they have.

@@ -13,6 +13,7 @@ use crate::query::field::require;
 use crate::query::index::Indexes;
 use crate::query::markers::PlainIndex;
 use crate::query::plan::{Plan, Select, Spec};
+use crate::query::row::as_read;
 use crate::query::{Field, IntoFilter, Order, Projection, Row};
 use crate::rpc::session::View;
 
@@ -211,7 +212,16 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
         let secret = T::SCHEMA.secret
             || is_secret_kind(&self.spec.kind)
             || self.spec.ancestor.as_ref().is_some_and(|key| key.secret);
-        Ok((Runner { db: self.db.clone(), secret, basis: None }, self.plan(select)?))
+        let checks_as_read = matches!(select, Select::CheckedEntities);
+        let runner = Runner {
+            db: self.db.clone(),
+            secret,
+            names_secret: self.spec.names_secret(),
+            is_expired: Datastore::is_expired::<T>,
+            as_read: T::SCHEMA.after_read.filter(|_| checks_as_read).map(|_| as_read::<T> as _),
+            basis: None,
+        };
+        Ok((runner, self.plan(select)?))
     }
 }
 

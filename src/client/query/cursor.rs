@@ -11,6 +11,7 @@ use crate::pb::query_result_batch::MoreResultsType as More;
 use crate::query::index::shape::ranged_properties;
 use crate::query::index::{Indexes, needed_indexes};
 use crate::query::plan::companion_range::Range;
+use crate::query::row::AsRead;
 use crate::rpc::call::Call;
 use crate::rpc::reply::{self, EntityResult, QueryReply};
 use crate::rpc::request::ReadRequest;
@@ -25,7 +26,13 @@ use crate::wire::time::Micros;
 #[derive(Clone)]
 pub(super) struct Runner {
     pub db: Datastore,
+    /// Whether the keys of its rows are secret.
     pub secret: bool,
+    /// Whether a filter or an order holds a secret key, which the service's text could quote.
+    pub names_secret: bool,
+    pub is_expired: fn(&Datastore, &[u8]) -> bool,
+    /// Set if rows are to be checked as the model's `after_read` leaves them.
+    pub as_read: Option<AsRead>,
     /// `None` if no catalog has a say in the plan.
     pub basis: Option<PlanBasis>,
 }
@@ -57,10 +64,10 @@ impl Runner {
         if let Some(ramp) = query.kind.first().and_then(|it| service.traffic.ramp_of(&it.name)) {
             service.wait_at_ramp(ramp, 1, call, request.kind().rpc).await?;
         }
-        request.kind().secret = self.secret;
-        service.read(request, view, &call.context()).await.map_err(|error| match error.kind() {
-            ErrorKind::MissingIndex => with_indexes(error, query, aggregated),
-            _ => error,
+        request.kind().secret = self.secret || self.names_secret;
+        let reply = service.read(request, view, &call.context()).await;
+        reply.map_err(|error| {
+            with_all_indexes(error, || needed_indexes(query, aggregated).into_iter().collect())
         })
     }
 
@@ -85,8 +92,13 @@ impl Runner {
     }
 }
 
-fn with_indexes(error: Error, query: &pb::Query, aggregated: &[&str]) -> Error {
-    let indexes = Indexes::from_iter(needed_indexes(query, aggregated));
+/// Adds `needed` to what a `MissingIndex` error names, so that one deploy serves the whole query.
+pub(super) fn with_all_indexes(error: Error, needed: impl FnOnce() -> Indexes) -> Error {
+    if error.kind() != ErrorKind::MissingIndex {
+        return error;
+    }
+    let named = error.missing_index().cloned().unwrap_or_default();
+    let indexes = Indexes::from_iter(named.into_iter().chain(needed()));
     if indexes.is_empty() {
         return error;
     }

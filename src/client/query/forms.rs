@@ -13,7 +13,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::model::Entity;
 use crate::model::description::Model;
 use crate::query::Row;
-use crate::query::plan::{Plan, Select, Spec};
+use crate::query::plan::{Plan, Select, Spec, indexes_read};
 use crate::rpc::call::Call;
 
 /// One way to run a query.
@@ -44,8 +44,7 @@ impl PlanBasis {
         else {
             return Ok(());
         };
-        match crate::query::plan::indexes_read(query).into_iter().find(|index| !ready.allows(index))
-        {
+        match indexes_read(query).into_iter().find(|index| !ready.allows(index)) {
             Some(index) => Err(ready.not_ready(&self.kind, &index)),
             None => Ok(()),
         }
@@ -73,120 +72,198 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     where
         F: Future<Output = Result<O>>,
     {
-        let (mut runner, plan) = self.runner(select.clone())?;
-        let spec = Cow::Borrowed(&self.spec);
-        if !Catalog::is_for(&self.spec.kind) || self.db.shared.catalogs.is_none() {
-            return run(QueryForm { spec, runner, plan }).await;
-        }
-        let view = self.model_view(Purpose::Use, call).await?;
-        let mut failure = None;
-        if view.agrees && (view.stored.is_none() || self.db.options.read_time.is_none()) {
-            runner.basis = self.basis(&view).filter(|_| view.stored.is_some());
-            match run(QueryForm { spec, runner, plan }).await {
-                Err(error) if is_of_one_form(&error) => failure = Some(error),
+        let mut search = self.form_search(select)?;
+        loop {
+            match run(search.next(call).await?).await {
+                Err(error) => search.note_failure(error)?,
                 outcome => return outcome,
             }
         }
-        Box::pin(self.in_other_form(select, view, failure, call, &run)).await
     }
 
-    async fn in_other_form<'a, O, F>(
-        &'a self,
-        select: Select,
-        mut view: Arc<ModelView>,
-        mut failure: Option<Error>,
-        call: &Call,
-        run: &impl Fn(QueryForm<'a>) -> F,
-    ) -> Result<O>
-    where
-        F: Future<Output = Result<O>>,
-    {
-        let (runner, declared) = self.runner(select.clone())?;
-        let fingerprint = |plan: &Plan| plan.fingerprint(self.db.partition());
-        let mut tried = Vec::from_iter(failure.as_ref().map(|_| fingerprint(&declared)));
-        let mut unready = None;
-        for purpose in [Purpose::Use, Purpose::Refresh] {
-            if purpose == Purpose::Refresh {
-                // Anyone can send a bad token, and must not cause a read with each.
-                let is_bad_token =
-                    failure.as_ref().is_some_and(|it| it.kind() == ErrorKind::InvalidPageToken);
-                let before = view.stored.clone();
-                let purpose = if is_bad_token { Purpose::Recheck } else { purpose };
-                view = self.model_view(purpose, call).await?;
-                if view.stored == before {
-                    break;
-                }
+    /// The same query, declared on each index that is ready for it.
+    pub(crate) async fn in_each_form(&self) -> Result<Vec<Self>> {
+        let search = self.form_search(R::select())?;
+        let view =
+            search.model_view(Purpose::Use, &self.db.call("indexes", &self.spec.kind)).await?;
+        let with_spec = |(spec, _)| {
+            let mut query = self.clone();
+            query.spec = spec;
+            query
+        };
+        Ok(search.forms(&view).into_iter().flatten().map(with_spec).collect())
+    }
+
+    fn form_search(&self, select: Select) -> Result<FormSearch<'_>> {
+        let (runner, plan) = self.runner(select.clone())?;
+        Ok(FormSearch {
+            spec: &self.spec,
+            model: Model::of::<T>(),
+            allows_incomplete: self.allows_incomplete,
+            select,
+            runner,
+            stage: Stage::Start(Box::new(plan)),
+            tried: Vec::new(),
+            failure: None,
+            unready: None,
+        })
+    }
+}
+
+/// Gives the forms of a query one by one, until one runs.
+struct FormSearch<'a> {
+    spec: &'a Spec,
+    model: &'static Model,
+    allows_incomplete: bool,
+    select: Select,
+    runner: Runner,
+    stage: Stage,
+    /// The fingerprints of the plans that were given.
+    tried: Vec<[u8; 32]>,
+    /// Why a form that was run failed.
+    failure: Option<Error>,
+    /// Why a form could not be run.
+    unready: Option<Error>,
+}
+
+enum Stage {
+    /// With the plan of the declared form.
+    Start(Box<Plan>),
+    /// The declared form was given, since the model and this catalog agree.
+    Declared(Arc<ModelView>),
+    /// It goes through the forms of the catalog that the client held.
+    Held(Arc<ModelView>),
+    /// The same, for a catalog that it has read again.
+    Refreshed(Arc<ModelView>),
+    /// What was given is the last.
+    End,
+}
+
+impl<'a> FormSearch<'a> {
+    async fn next(&mut self, call: &Call) -> Result<QueryForm<'a>> {
+        let db = &self.runner.db;
+        match std::mem::replace(&mut self.stage, Stage::End) {
+            Stage::Start(plan)
+                if !Catalog::is_for(&self.spec.kind) || db.shared.catalogs.is_none() =>
+            {
+                return Ok(self.declared(*plan, None));
             }
-            let runner = Runner { basis: self.basis(&view), ..runner.clone() };
-            for form in self.ready_forms(&select, &view) {
-                let (spec, plan) = match form {
-                    Ok((_, plan)) if tried.contains(&fingerprint(&plan)) => continue,
-                    Ok(form) => form,
-                    Err(error) => {
-                        unready.get_or_insert(error);
-                        continue;
-                    }
-                };
-                tried.push(fingerprint(&plan));
-                match run(QueryForm { spec: Cow::Owned(spec), runner: runner.clone(), plan }).await
-                {
-                    // That the token is of another form says least.
-                    Err(error) if is_of_one_form(&error) => {
-                        failure = failure
-                            .filter(|it| it.kind() != ErrorKind::InvalidPageToken)
-                            .or(Some(error));
-                    }
-                    outcome => return outcome,
+            Stage::Start(plan) => {
+                let view = self.model_view(Purpose::Use, call).await?;
+                if view.agrees && (view.stored.is_none() || db.options.read_time.is_none()) {
+                    let basis = self.basis(&view).filter(|_| view.stored.is_some());
+                    self.stage = Stage::Declared(view);
+                    return Ok(self.declared(*plan, basis));
                 }
+                self.stage = Stage::Held(view);
             }
+            Stage::Declared(view) => {
+                self.tried.push(self.plan(self.spec, &self.select)?.fingerprint(db.partition()));
+                self.stage = Stage::Held(view);
+            }
+            stage => self.stage = stage,
         }
-        match failure.or(unready.filter(|_| !self.allows_incomplete)) {
+        Box::pin(self.next_other(call)).await
+    }
+
+    async fn next_other(&mut self, call: &Call) -> Result<QueryForm<'a>> {
+        if let Stage::Held(view) = &self.stage {
+            let held = view.clone();
+            if let Some(form) = self.untried(&held) {
+                return Ok(form);
+            }
+            // Anyone can send a bad token, and must not cause a read with each.
+            let purpose = match self.failure.as_ref().map(Error::kind) {
+                Some(ErrorKind::InvalidPageToken) => Purpose::Recheck,
+                _ => Purpose::Refresh,
+            };
+            self.stage = Stage::Refreshed(self.model_view(purpose, call).await?);
+        }
+        if let Stage::Refreshed(view) = &self.stage
+            && let Some(form) = self.untried(&view.clone())
+        {
+            return Ok(form);
+        }
+        self.stage = Stage::End;
+        match self.failure.take().or(self.unready.take().filter(|_| !self.allows_incomplete)) {
             Some(error) => Err(error),
-            None => {
-                run(QueryForm { spec: Cow::Borrowed(&self.spec), runner, plan: declared }).await
+            None => Ok(self.declared(self.plan(self.spec, &self.select)?, None)),
+        }
+    }
+
+    /// Returns the error, unless another form may do better.
+    fn note_failure(&mut self, error: Error) -> Result<()> {
+        if matches!(self.stage, Stage::End) || !is_of_one_form(&error) {
+            return Err(error);
+        }
+        // That the token is of another form says least.
+        let earlier = self.failure.take().filter(|it| it.kind() != ErrorKind::InvalidPageToken);
+        self.failure = earlier.or(Some(error));
+        Ok(())
+    }
+
+    fn declared(&self, plan: Plan, basis: Option<PlanBasis>) -> QueryForm<'a> {
+        QueryForm {
+            spec: Cow::Borrowed(self.spec),
+            runner: Runner { basis, ..self.runner.clone() },
+            plan,
+        }
+    }
+
+    fn untried(&mut self, view: &Arc<ModelView>) -> Option<QueryForm<'a>> {
+        for form in self.forms(view) {
+            match form {
+                Ok((spec, plan)) => {
+                    let fingerprint = plan.fingerprint(self.runner.db.partition());
+                    if !self.tried.contains(&fingerprint) {
+                        self.tried.push(fingerprint);
+                        let runner = Runner { basis: self.basis(view), ..self.runner.clone() };
+                        return Some(QueryForm { spec: Cow::Owned(spec), runner, plan });
+                    }
+                }
+                Err(error) => _ = self.unready.get_or_insert(error),
             }
         }
+        None
     }
 
     /// The plan of each form, or why that form cannot be used now.
-    pub(super) fn ready_forms(
-        &self,
-        select: &Select,
-        view: &ModelView,
-    ) -> Vec<Result<(Spec, Plan)>> {
-        let partition = self.db.partition();
-        let Some(ready) = view.ready_at(self.db.options.read_time) else {
-            return vec![self.plan(select.clone()).map(|plan| (self.spec.clone(), plan))];
+    fn forms(&self, view: &ModelView) -> Vec<Result<(Spec, Plan)>> {
+        let declared = |select| self.plan(self.spec, select).map(|plan| (self.spec.clone(), plan));
+        let Some(ready) = view.ready_at(self.runner.db.options.read_time) else {
+            return vec![declared(&self.select)];
         };
         // Whole entities stand in for a projection of what is not ready.
-        let select = match select {
+        let select = match &self.select {
             Select::Properties(fields) if !fields.iter().all(|it| ready.is_exact(it.name)) => {
-                Select::Entities
+                &Select::Entities
             }
-            select => select.clone(),
+            select => select,
         };
         let checked = |(spec, plan): (Spec, Plan)| {
-            let indexes =
-                plan.queries(1).into_iter().flat_map(|it| crate::query::plan::indexes_read(&it));
-            match indexes.into_iter().find(|index| !ready.allows(index)) {
+            let mut indexes = plan.queries(1).into_iter().flat_map(|it| indexes_read(&it));
+            match indexes.find(|index| !ready.allows(index)) {
                 Some(index) => Err(ready.not_ready(&spec.kind, &index)),
                 None => Ok((spec, plan)),
             }
         };
         // Not every query can be planned on a sharded index. The declared form comes last for its error.
-        let specs = ready.forms_of(&self.spec).into_iter();
-        let mut forms: Vec<_> = specs
-            .filter_map(|spec| spec.plan(select.clone(), partition).ok().map(|plan| (spec, plan)))
-            .map(checked)
-            .collect();
+        let specs = ready.forms_of(self.spec).into_iter();
+        let planned =
+            specs.filter_map(|spec| self.plan(&spec, select).ok().map(|plan| (spec, plan)));
+        let mut forms: Vec<_> = planned.map(checked).collect();
         if forms.is_empty() {
-            forms.push(self.plan(select).and_then(|plan| checked((self.spec.clone(), plan))));
+            forms.push(declared(select).and_then(checked));
         }
         forms
     }
 
-    pub(super) async fn model_view(&self, purpose: Purpose, call: &Call) -> Result<Arc<ModelView>> {
-        self.db.model_view(&self.spec.kind, Model::of::<T>(), purpose, call).await
+    fn plan(&self, spec: &Spec, select: &Select) -> Result<Plan> {
+        spec.plan(select.clone(), self.runner.db.partition())
+    }
+
+    async fn model_view(&self, purpose: Purpose, call: &Call) -> Result<Arc<ModelView>> {
+        self.runner.db.model_view(&self.spec.kind, self.model, purpose, call).await
     }
 
     fn basis(&self, view: &Arc<ModelView>) -> Option<PlanBasis> {

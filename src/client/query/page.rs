@@ -7,6 +7,7 @@ use super::forms::QueryForm;
 use super::reader::Reader;
 use crate::error::{Error, Result};
 use crate::model::Entity;
+use crate::query::plan::Select;
 use crate::query::token::{Position, TokenSeal};
 use crate::query::{Page, PageToken, Row};
 use crate::rpc::call::Call;
@@ -57,7 +58,7 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
         let call = self.db.call("first", &self.spec.kind);
         let call = &call;
         let first = |form: QueryForm<'_>| {
-            let mut reader = Reader::new::<T>((form.runner, form.plan), &Position::default());
+            let mut reader = Reader::new(form.runner, form.plan, &Position::default());
             async move {
                 let rows = reader.next(1, call).await?;
                 rows.first().map(|fetched| fetched.decode(reader.constants(), &self.db)).transpose()
@@ -87,7 +88,13 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
             )));
         }
         let read = |form| self.read_form(form, size, page_for, token, call);
-        self.in_ready_form(R::select(), call, read).await
+        let is_exposed =
+            page_for == PageFor::Caller && matches!(self.db.token_seal(), TokenSeal::Checksum);
+        let select = match R::select() {
+            Select::Keys if is_exposed && self.spec.may_sort_by_secret() => Select::Entities,
+            select => select,
+        };
+        self.in_ready_form(select, call, read).await
     }
 
     async fn read_form(
@@ -109,7 +116,7 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
         let fingerprint = plan.fingerprint(self.db.partition());
         let mut position =
             token.map(|token| seal.open(&fingerprint, token)).transpose()?.unwrap_or_default();
-        let mut reader = Reader::new::<T>((runner, plan), &position);
+        let mut reader = Reader::new(runner, plan, &position);
         if let Some(bytes) = max_bytes {
             reader = reader.within_bytes(bytes);
         }

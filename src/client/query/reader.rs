@@ -5,13 +5,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use super::cursor::{QueryCursor, Runner};
+use super::cursor::{QueryCursor, Runner, with_all_indexes};
 use super::merge::{MergedRow, SortedMerge};
 use crate::client::Datastore;
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::Entity;
+
 use crate::query::Row;
 use crate::query::plan::Plan;
+use crate::query::plan::check::RowCheck;
 use crate::query::row::RawRow;
 use crate::query::token::{Position, invalid_token};
 use crate::rpc::call::Call;
@@ -82,7 +83,6 @@ pub(super) struct Reader {
 struct RowSource {
     runner: Runner,
     plan: Plan,
-    is_expired: fn(&Datastore, &[u8]) -> bool,
 }
 
 enum RowSupply {
@@ -117,7 +117,7 @@ impl RowWindow {
 }
 
 impl Reader {
-    pub fn new<T: Entity>((runner, plan): (Runner, Plan), position: &Position) -> Self {
+    pub fn new(runner: Runner, plan: Plan, position: &Position) -> Self {
         let supply = match (&plan.parts[..], &plan.shards, &plan.merge) {
             ([only], None, None) => {
                 let cursor = position.cursors.first().cloned().unwrap_or_default();
@@ -131,7 +131,7 @@ impl Reader {
             })),
         };
         let allowed = plan.limit.map_or(u64::MAX, |limit| limit.saturating_sub(position.rows));
-        let source = RowSource { runner, plan, is_expired: Datastore::is_expired::<T> };
+        let source = RowSource { runner, plan };
         Self { source, allowed, supply }
     }
 
@@ -162,10 +162,12 @@ impl Reader {
         let want = want.min(allowed);
         let mut asked = want;
         while want > 0 && !self.is_done() {
-            let mut rows = match &mut self.supply {
-                RowSupply::Single(cursor) => self.source.fetch(cursor, asked, call).await?,
-                RowSupply::Merged(rows) => Box::pin(rows.fetch(&self.source, asked, call)).await?,
+            let rows = match &mut self.supply {
+                RowSupply::Single(cursor) => self.source.fetch(cursor, asked, call).await,
+                RowSupply::Merged(rows) => Box::pin(rows.fetch(&self.source, asked, call)).await,
             };
+            let mut rows =
+                rows.map_err(|it| with_all_indexes(it, || self.source.plan.indexes()))?;
             if !rows.is_empty() {
                 rows.truncate(allowed);
                 self.allowed -= rows.len() as u64;
@@ -182,8 +184,12 @@ impl RowSource {
     /// A row that cannot be checked is shown, so that decoding it fails.
     #[inline]
     fn shows(&self, entity: &[u8]) -> bool {
-        !(self.is_expired)(&self.runner.db, entity)
-            && self.plan.check.as_ref().is_none_or(|check| check.passes(entity).unwrap_or(true))
+        let Runner { db, is_expired, as_read, .. } = &self.runner;
+        let passes = |check: &RowCheck| {
+            let read = as_read.and_then(|as_read| as_read(entity, db.partition()).ok());
+            check.passes(read.as_deref().unwrap_or(entity)).unwrap_or(true)
+        };
+        !is_expired(db, entity) && self.plan.check.as_ref().is_none_or(passes)
     }
 
     async fn fetch(

@@ -113,7 +113,7 @@ impl<T: Entity> Feed<T> {
 
     async fn next(&mut self, call: &Call) -> Result<RowBatch> {
         let start = |form: QueryForm<'_>| {
-            let reader = Reader::new::<T>((form.runner, form.plan), &Position::default());
+            let reader = Reader::new(form.runner, form.plan, &Position::default());
             let mut reader = reader.within_bytes(BATCH_BYTES);
             async move { Ok((reader.next(BATCH, call).await?, reader)) }
         };

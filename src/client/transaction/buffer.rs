@@ -76,7 +76,7 @@ impl RevisionReceivers {
 
 /// What a lookup sees of a key that has been written.
 pub(super) enum Pending {
-    Written(Vec<u8>, Version, RevisionReceiver),
+    Written(Box<Mutation>, Version, RevisionReceiver),
     Deleted,
 }
 
@@ -93,9 +93,9 @@ impl Buffer {
                 Err(Error::misuse(message).with_key(key))
             }
             Mutation { properties: None, .. } => Ok(Some(Pending::Deleted)),
-            Mutation { properties: Some(properties), .. } => {
+            written => {
                 let last = &mut entry.last_write;
-                Ok(Some(Pending::Written(properties.clone(), last.version, last.receiver())))
+                Ok(Some(Pending::Written(Box::new(written.clone()), last.version, last.receiver())))
             }
         }
     }
@@ -174,8 +174,10 @@ fn combine(earlier: &mut BufferedWrite, later: Mutation) -> Result<()> {
     if later.patch.is_none() {
         earlier.mutation.properties = later.properties;
         earlier.mutation.model = later.model;
-        // A merge into the earlier write is also one into what that was merged into.
-        if later.stored.is_none() || later.condition != Condition::Present {
+        // A merge into the earlier write is also one into what that was merged into. But only its own
+        // origin tells which name of a renamed property a `Record` has edited.
+        let is_record = later.model.is_some_and(|model| model.kind.is_empty());
+        if later.stored.is_none() || later.condition != Condition::Present || is_record {
             earlier.mutation.stored = later.stored;
         }
         earlier.mutation.patch = None;

@@ -8,6 +8,7 @@ use super::Writes;
 use super::buffer::Pending;
 use crate::client::Query;
 use crate::error::Result;
+use crate::model::description::Model;
 use crate::model::stored::Revision;
 use crate::model::{AsKey, Entity, Key, Kind, Record, Stored};
 use crate::rpc::mutation::Condition;
@@ -78,24 +79,38 @@ impl Transaction {
         let call = db.call(operation, T::KIND);
         let rows = async {
             keys.iter().try_for_each(|key| key.raw.require_usable(db.partition()))?;
-            let pending = keys
+            let mut pending = keys
                 .iter()
                 .map(|key| self.buffer.lock().pending(&key.raw))
                 .collect::<Result<Vec<_>>>()?;
+            for (key, pending) in keys.iter().zip(&mut pending) {
+                match pending {
+                    Some(Pending::Written(written, ..)) => {
+                        db.complete_for(Model::of::<T>(), written, &call).await?
+                    }
+                    // So that an edit of it finds the catalog held.
+                    _ if T::KIND.is_empty() && !db.options.read_only => {
+                        db.listed_duties(key.kind()).await.map(drop)?
+                    }
+                    _ => {}
+                }
+            }
             let unwritten = keys.iter().zip(&pending).filter(|(_, pending)| pending.is_none());
             let unwritten: Vec<_> = unwritten.map(|(key, _)| key).collect();
             let mut found = db.look_up(&call, &unwritten, &db.options.view).await?;
             let row = |(key, pending): (&Key<T>, _)| match pending {
-                Some(Pending::Written(entity, version, receiver))
-                    if !db.is_expired::<T>(&entity) =>
-                {
+                Some(Pending::Written(written, version, receiver)) => {
+                    let Some(entity) = written.properties.filter(|it| !db.is_expired::<T>(it))
+                    else {
+                        return Ok(None);
+                    };
                     let revision = Revision { version, ..Revision::default() };
                     let mut stored =
                         Stored::decode(key.relative(), &entity, revision, db.partition())?;
                     stored.awaited = Some(receiver);
                     Ok(Some(stored))
                 }
-                Some(_) => Ok(None),
+                Some(Pending::Deleted) => Ok(None),
                 None => {
                     let found = found.next().transpose()?.flatten();
                     self.buffer

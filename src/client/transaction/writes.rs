@@ -189,13 +189,10 @@ impl Writes {
         let db = &self.db;
         db.check_not_read_only()?;
         let key = &stored.key.raw;
-        let Some(encoded) = stored.draft().encode_if_edited(key, db.partition(), db.clock())?
-        else {
-            return Ok(());
-        };
+        let Some(properties) = db.encode_edit(stored)? else { return Ok(()) };
         let condition = self.buffer.lock().condition(key, stored.version(), None)?;
-        let origin = db.origin_of(encoded.properties.clone());
-        let mutation = Mutation::write(key, condition, encoded.properties);
+        let origin = db.origin_of(properties.clone());
+        let mutation = Mutation::write(key, condition, properties);
         let mutation = mutation.by(Model::of::<T>(), Some(stored.origin.entity.clone()));
         let mut entry = self.add_entry(mutation, None)?;
         let saved_as = entry.last_write.version;

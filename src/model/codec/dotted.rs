@@ -49,27 +49,36 @@ pub(crate) fn gather<'n>(
     if plain.is_some_and(|plain| !plain.is_blank()) {
         return Ok(None);
     }
-    for field in fields {
-        let mut members = Vec::new();
-        for property in raw::properties(entity) {
-            let (name, value) = property?;
-            if let Some(name) = member(name, field) {
-                members.push((name, Raw::parse(value)?));
-            }
+    fields
+        .into_iter()
+        .find_map(|field| gather_under(entity, field, plain, layout).transpose())
+        .transpose()
+}
+
+fn gather_under(
+    entity: &[u8],
+    field: &[u8],
+    plain: Option<Raw<'_>>,
+    layout: DottedLayout,
+) -> Result<Option<Gathered>, ValueError> {
+    let mut members = Vec::new();
+    for property in raw::properties(entity) {
+        let (name, value) = property?;
+        if let Some(name) = member(name, field) {
+            members.push((name, Raw::parse(value)?));
         }
-        // If the field itself is stored as blank, members that are all null are only the padding
-        // of parallel arrays, and hold no value.
-        if members.iter().all(|(_, value)| plain.is_some() && value.data == Data::Null) {
-            continue;
-        }
-        let mut array = Vec::new();
-        match layout {
-            DottedLayout::List => put_rows(&mut array, &members)?,
-            DottedLayout::Single => put_entity(&mut array, members.into_iter()),
-        }
-        return Ok(Some(Gathered { array }));
     }
-    Ok(None)
+    // If the field itself is stored as blank, members that are all null are only the padding of
+    // parallel arrays, and hold no value.
+    if members.iter().all(|(_, value)| plain.is_some() && value.data == Data::Null) {
+        return Ok(None);
+    }
+    let mut array = Vec::new();
+    match layout {
+        DottedLayout::List => put_rows(&mut array, &members)?,
+        DottedLayout::Single => put_entity(&mut array, members.into_iter()),
+    }
+    Ok(Some(Gathered { array }))
 }
 
 fn put_entity<'a>(out: &mut Vec<u8>, members: impl Iterator<Item = (&'a [u8], Raw<'a>)>) {

@@ -82,7 +82,7 @@ impl<'a> EntityReader<'a> {
     /// Finds every field in one pass. `place` maps a property name to the position of its field and
     /// the age of that name: 0 for the current name, and more for older aliases. The oldest name
     /// wins, since older code writes only that one, and newer code writes them all.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn locate(
         self,
         found: &mut [Located<'a>],
@@ -121,7 +121,7 @@ impl<'a> EntityReader<'a> {
             .map_err(|error| error.in_property(info.name.as_bytes()))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn read_field<V: Property>(
         mut self,
         info: &FieldInfo,
@@ -224,7 +224,7 @@ impl<'a> EntityReader<'a> {
         Ok(())
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn value<'v>(self, raw: Raw<'v>) -> ValueReader<'v>
     where
         'a: 'v,
@@ -269,7 +269,7 @@ impl<'a> ValueReader<'a> {
     }
 
     /// The content of a string or blob, inflated if it is marked as compressed.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn bytes(self, wanted: &str) -> Result<Cow<'a, [u8]>, ValueError> {
         match self.raw.data {
             Data::Blob(bytes) if self.raw.flags.meaning == meaning::ZLIB => {
@@ -358,7 +358,7 @@ impl<'a> ValueReader<'a> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn deeper(self) -> Result<Nesting, ValueError> {
         let Nesting { depth, excluded, .. } = self.nesting;
         if depth == MAX_DEPTH {

@@ -175,7 +175,7 @@ impl EntityWriter<'_> {
         .map_err(|error| error.in_property(name.as_bytes()))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn value<'v>(&'v mut self, name: &'v [u8], index: Index) -> ValueWriter<'v> {
         ValueWriter {
             out: self.out,
@@ -189,7 +189,7 @@ impl EntityWriter<'_> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn declared(&mut self, info: &FieldInfo) -> ValueWriter<'_> {
         let mut notes = 0;
         if info.form.is_embedded() {
@@ -286,12 +286,12 @@ impl ValueWriter<'_> {
         Self { meaning, ..self }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn flags(&self) -> Flags {
         Flags { meaning: self.meaning, excluded: self.index != Index::Yes }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn notes(&self, type_name: Option<&str>) -> Vec<u8> {
         if !self.context.for_merge {
             return Vec::new();
@@ -300,7 +300,7 @@ impl ValueWriter<'_> {
         raw::encode_notes(self.notes | unindexed, self.aliases, type_name.map(type_tag))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn scalar(self, data: Data<'_>) -> Result<(), ValueError> {
         if self.context.for_merge {
             self.noted_scalar(data);
@@ -335,7 +335,7 @@ impl ValueWriter<'_> {
     }
 
     #[doc(hidden)]
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn text(self, text: &str) -> Result<(), ValueError> {
         self.scalar(Data::Text(text.as_bytes()))
     }

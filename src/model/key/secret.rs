@@ -19,7 +19,11 @@ pub(crate) fn is_secret_kind(kind: &str) -> bool {
     KINDS.contains(&kind)
 }
 
+pub(crate) fn any_kind_is_secret() -> bool {
+    !KINDS.is_empty()
+}
+
 /// Whether the key or one of its ancestors is of such a kind. It has to parse the path.
 pub(super) fn has_secret_kind(key: &RawKey) -> bool {
-    !KINDS.is_empty() && key.elements().any(|element| is_secret_kind(element.kind))
+    any_kind_is_secret() && key.elements().any(|element| is_secret_kind(element.kind))
 }

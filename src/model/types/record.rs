@@ -235,11 +235,18 @@ impl Codec for Record {
 
 impl Entity for Record {
     const KIND: &'static str = "";
-    const SCHEMA: Schema<Self> = Schema::PLAIN;
+    const SCHEMA: Schema<Self> = Schema { restamp: Some(show_written), ..Schema::PLAIN };
 
     type Fields = ();
 
     fn fields() {}
+}
+
+/// A write can change more than was edited, such as the other name of a renamed property.
+fn show_written(record: &mut Record, written: EntityReader<'_>) {
+    if let Ok(read) = Record::read_fields(written) {
+        *record = read;
+    }
 }
 
 impl Property for Record {

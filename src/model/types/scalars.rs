@@ -17,12 +17,12 @@ use crate::wire::time::Micros;
 impl Property for bool {
     const FORM: Form = Form::of(Base::Other);
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError> {
         out.scalar(Data::Bool(*self))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn read(value: ValueReader<'_>) -> Result<Self, ValueError> {
         match value.raw.data {
             Data::Bool(value) => Ok(value),
@@ -37,7 +37,7 @@ pub(crate) fn exact_integer(double: f64) -> Option<i64> {
     if double.fract() == 0.0 { i64::try_from(double as i128).ok() } else { None }
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn read_integer(value: ValueReader<'_>) -> Result<i64, ValueError> {
     match value.raw.data {
         Data::Integer(integer) => Some(integer),
@@ -59,13 +59,13 @@ macro_rules! integers {
 
             $($extra)?
 
-            #[inline(always)]
+            #[cfg_attr(not(debug_assertions), inline(always))]
             fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError> {
                 let wide = i64::try_from(*self).map_err(|_| out_of_range("the service's i64"))?;
                 out.scalar(Data::Integer(wide))
             }
 
-            #[inline(always)]
+            #[cfg_attr(not(debug_assertions), inline(always))]
             fn read(value: ValueReader<'_>) -> Result<Self, ValueError> {
                 Self::try_from(read_integer(value)?).map_err(|_| out_of_range(stringify!($integer)))
             }
@@ -82,12 +82,12 @@ integers!(u8 {
 impl Property for f64 {
     const FORM: Form = Form::of(Base::Float);
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError> {
         out.scalar(Data::Double(self.to_bits()))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn read(value: ValueReader<'_>) -> Result<Self, ValueError> {
         match value.raw.data {
             Data::Double(bits) => Ok(Self::from_bits(bits)),
@@ -118,12 +118,12 @@ impl Property for f32 {
 impl Property for String {
     const FORM: Form = Form::of(Base::Text);
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError> {
         out.text(self)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn read(value: ValueReader<'_>) -> Result<Self, ValueError> {
         Self::from_utf8(value.bytes("a string")?.into_owned())
             .map_err(|_| ValueError::custom("wanted a string, found bytes that are not UTF-8"))
@@ -134,12 +134,12 @@ impl Property for String {
 impl Property for SystemTime {
     const FORM: Form = Form::of(Base::Time);
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError> {
         out.time(Micros::of(*self))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn read(value: ValueReader<'_>) -> Result<Self, ValueError> {
         value.time()?.to_system().ok_or_else(|| out_of_range("this platform's SystemTime"))
     }

@@ -11,8 +11,8 @@ use crate::pb::property_filter::Operator;
 use crate::pb::value::ValueType;
 use crate::query::aggregate::Aggregation;
 use crate::query::filter::IndexChoice;
-use crate::query::index::Direction;
 use crate::query::index::shape::name_of;
+use crate::query::index::{Direction, Indexes, needed_indexes};
 use crate::query::path::{FieldPath, Writers, bare};
 use crate::wire::raw::Data;
 
@@ -103,10 +103,9 @@ impl Plan {
                 AggregationMethod::Service
             });
         }
-        let mut service_is_right = self.check.is_none()
-            && !self.counts_twice
-            && !is_distinct
-            && (self.limit.is_none() || !self.is_split());
+        // The service would break ties by the fields that it adds up, so a limit could take other rows.
+        let mut service_is_right =
+            self.check.is_none() && !self.counts_twice && !is_distinct && self.limit.is_none();
         for aggregation in aggregations {
             service_is_right &= self.can_ask_service(aggregation)?;
         }
@@ -125,12 +124,16 @@ impl Plan {
         let misses_default = default.is_some_and(|default| {
             matches!(aggregation, Aggregation::Average(_)) || !is_zero(&default)
         });
-        // An index has each value of a list once, and a limit counts only the entities that it has.
-        // And it has what other variants store under the same name.
+        // An index has each value of a list once, and what other variants store under the same name.
         Ok(!(misses_default
             || field.steps.iter().any(|step| step.only_in.is_some())
-            || field.is_repeated()
-            || (self.limit.is_some() && field.may_be_absent())))
+            || field.is_repeated()))
+    }
+
+    /// The composite indexes that the service needs to answer `aggregations`.
+    pub fn aggregation_indexes(&self, aggregations: &[Aggregation]) -> Indexes {
+        let requests = self.aggregation_requests(aggregations, 1);
+        requests.iter().flat_map(|it| needed_indexes(&it.query, &it.properties())).collect()
     }
 
     /// The requests for `aggregations`, those on a sharded index for the first `shards` shards.

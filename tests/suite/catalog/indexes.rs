@@ -70,6 +70,26 @@ async fn a_plain_index_becomes_a_sharded_one_and_both_models_see_every_row() {
     assert_eq!(forms, [("open", &IndexForm::Plain, None), ("at", &IndexForm::Sharded, None)]);
 }
 
+#[tokio::test]
+async fn a_scan_resumes_on_its_own_form_after_the_model_has_declared_another() {
+    let db = db().await;
+    db.put_all((0..6).map(|n| (key(n), plain(n)))).await.unwrap();
+    let by_old = db.query::<Plain>().order(Plain::fields().at().asc());
+    let stopped = by_old.scan("report", async |batch| match batch.rows[0].at {
+        0 => Ok(()),
+        _ => Err(Error::new(ErrorKind::Closed, "the old code stops")),
+    });
+    stopped.batch_size(2).await.unwrap_err();
+
+    db.reindex::<Sharded>("shard").await.unwrap();
+    let by_new = db.query::<Sharded>().order(Sharded::fields().at().asc());
+    let resumed = by_new.scan("report", async |batch| {
+        assert_eq!(Vec::from_iter(batch.rows.iter().map(|it| it.at)), [2, 3, 4, 5]);
+        Ok::<_, Error>(())
+    });
+    assert_eq!(resumed.await.unwrap().resumed, 2);
+}
+
 #[derive(Property, Debug, Clone, PartialEq)]
 struct OldHome {
     city: String,

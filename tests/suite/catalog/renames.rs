@@ -1,6 +1,6 @@
 //! A field that changes its name.
 
-use typed_datastore::{Entity, ErrorKind, Property};
+use typed_datastore::{Entity, ErrorKind, Property, Record};
 
 use super::{ids, key};
 use crate::support::{Fixture, kind_of};
@@ -171,6 +171,45 @@ async fn a_record_can_edit_either_name() {
         assert_eq!(db.get(&key::<Old>(1)).await.unwrap().unwrap().nick.as_deref(), Some(name));
         assert_eq!(ids(db.query::<New>().filter(New::fields().handle().eq(name))).await, [1]);
     }
+}
+
+#[tokio::test]
+async fn a_record_that_is_written_again_keeps_its_edit_of_either_name() {
+    let fixture = Fixture::new().await;
+    let (db, key) = (&fixture.db, key::<Old>(1));
+    let nick = async || db.get(&key).await.unwrap().unwrap().nick.clone().unwrap();
+    db.put(&self::key(1), &middle("ada")).await.unwrap();
+    for name in ["handle", "nick"] {
+        let set = |text: &'static str| move |it: &mut Record| _ = it.set(name, text).unwrap();
+        let mut record = db.update(&key.untyped(), set("updated")).await.unwrap();
+        db.save(&mut record).await.unwrap();
+        assert_eq!(nick().await, "updated");
+        set("saved")(&mut record);
+        db.save(&mut record).await.unwrap();
+        db.save(&mut record).await.unwrap();
+        assert_eq!(nick().await, "saved");
+
+        let twice = db.transaction(async |tx| {
+            tx.update(&key.untyped(), set("first")).await?;
+            tx.update(&key.untyped(), set("second")).await
+        });
+        db.save(&mut twice.await.unwrap()).await.unwrap();
+        assert_eq!(nick().await, "second");
+    }
+}
+
+#[tokio::test]
+async fn two_models_in_one_transaction_see_each_others_edits() {
+    let fixture = Fixture::new().await;
+    let db = &fixture.db;
+    db.put(&key(1), &middle("ada")).await.unwrap();
+    let edits = db.transaction(async |tx| {
+        tx.update(&key::<Old>(1), |it| it.labels.push("old".into())).await?;
+        tx.update(&key::<New>(1), |it| it.tags.push("new".into())).await?;
+        tx.update(&key::<Old>(1), |it| it.visits += 1).await
+    });
+    edits.await.unwrap();
+    assert_eq!(db.get(&key::<New>(1)).await.unwrap().unwrap().tags, ["ada", "old", "new"]);
 }
 
 fn sorted<T: Ord>(mut items: Vec<T>) -> Vec<T> {

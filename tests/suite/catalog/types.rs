@@ -76,8 +76,10 @@ async fn a_plain_enum_gains_a_variant_with_data() {
     );
     assert_eq!(kind_of(db.get(&key::<Old>(3)).await), ErrorKind::Decode);
     assert_eq!(kind_of(open().first().await), ErrorKind::IndexNotReady);
+    let stale = db.get(&key::<Old>(1)).await.unwrap().unwrap();
 
     db.reindex::<New>("reasons").await.unwrap();
+    assert_eq!(kind_of(db.put(stale.key(), &stale).await), ErrorKind::InvalidValue);
     assert_eq!(ids(open()).await, [1, 2]);
     assert_eq!(
         kind_of(db.put(&key(4), &Old { value: OldStatus::Open }).await),
@@ -101,6 +103,34 @@ async fn an_option_becomes_a_default_and_its_nulls_are_found_there() {
     assert_eq!(ids(db.query::<Defaulted>().filter(value.eq(5))).await, [2]);
     assert_eq!(ids(db.query::<Defaulted>().order(value.asc())).await, [3, 2, 1]);
     assert_eq!(db.query::<Defaulted>().sum(value).await.unwrap(), 15);
+}
+
+#[tokio::test]
+async fn a_sharded_index_hides_no_null_from_a_model_with_a_default() {
+    macro_rules! sharded {
+        ($model:ident, $type:ty $(, $($attribute:tt)+)?) => {
+            #[derive(Entity, Debug)]
+            #[datastore(kind = "Item")]
+            struct $model {
+                #[datastore(index(sharded = 2) $(, $($attribute)+)?)]
+                value: $type,
+            }
+        };
+    }
+    sharded!(Required, i64);
+    sharded!(Optional, Option<i64>);
+    sharded!(Defaulted, i64, default = five);
+    let db = db().await;
+    let fives = || db.query::<Defaulted>().filter(Defaulted::fields().value().eq(5));
+    db.put(&key(1), &Required { value: 5 }).await.unwrap();
+    assert_eq!(kind_of(db.put(&key(2), &Optional { value: None }).await), ErrorKind::InvalidValue);
+    assert_eq!(ids(fives()).await, [1]);
+
+    db.reindex::<Optional>("optional").await.unwrap();
+    db.put(&key(2), &Optional { value: None }).await.unwrap();
+    assert_eq!(kind_of(fives().first().await), ErrorKind::IndexNotReady);
+    db.reindex::<Defaulted>("default").await.unwrap();
+    assert_eq!(ids(fives()).await.len(), 2);
 }
 
 #[tokio::test]

@@ -167,7 +167,7 @@ async fn an_or_with_too_many_filters_is_split() {
 }
 
 #[tokio::test]
-async fn a_projection_sees_what_after_read_does() {
+async fn projections_and_deletes_see_what_after_read_does() {
     #[derive(Entity, Debug)]
     #[datastore(after_read = tidy)]
     struct User {
@@ -186,6 +186,8 @@ async fn a_projection_sees_what_after_read_does() {
     fixture.put_raw(&key::<User>(1), [("email", text("ADA@X"))]).await;
     let address = fixture.db.query::<User>().project::<Address>().first().await.unwrap();
     assert_eq!(address.unwrap().email, "ada@x");
+    let capitals = fixture.db.query::<User>().filter(User::fields().email().lt("a"));
+    assert_eq!(capitals.delete("capitals").await.unwrap().changed, 0);
 }
 
 #[tokio::test]

@@ -32,6 +32,24 @@ async fn the_queries_and_lookups_of_a_sharded_page_share_one_deadline() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_read_and_the_write_of_get_or_insert_share_one_deadline() {
+    let (engine, db) = embedded();
+    engine.inject(Rpc::Lookup, Fault::Delay(4900 * MILLISECOND));
+    engine.inject_times(Rpc::Commit, Fault::LoseRequest, 100);
+    fails_after_one_timeout(db.with_timeout(TIMEOUT).get_or_insert(&key(0), || account(1))).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_read_outlasts_its_timeout_while_the_service_defers_keys() {
+    let (engine, db) = embedded();
+    db.put_all(accounts(1000)).await.unwrap();
+    engine.set_latency(SECOND);
+    engine.limit_lookups(50);
+    let found = db.with_timeout(TIMEOUT).get_all((0..1000).map(key)).await.unwrap();
+    assert!(found.iter().all(Option::is_some));
+}
+
+#[tokio::test(start_paused = true)]
 async fn long_calls_on_a_stalled_backend_fail_after_one_timeout() {
     let (engine, db) = embedded();
     let db = db.with_timeout(TIMEOUT);
