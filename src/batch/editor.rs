@@ -11,7 +11,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::BatchQueue;
 use super::lookups::PendingLookup;
@@ -105,7 +105,11 @@ impl Editor {
     }
 
     /// Has the caller edit `found`. `None` if it is gone, or was not polled in time.
-    pub(super) async fn ask(&self, found: Option<EntityResult>) -> Option<Option<Bytes>> {
+    pub(super) async fn ask(
+        &self,
+        found: Option<EntityResult>,
+        deadline: Instant,
+    ) -> Option<Option<Bytes>> {
         let (edited, mut answer) = oneshot::channel();
         {
             let mut state = self.state.lock();
@@ -117,7 +121,9 @@ impl Editor {
         self.wake();
         // The caller mostly answers before this task runs again, and a timer costs a system call.
         let_woken_task_run().await;
-        if let Ok(answer) = timeout(self.patience, Pin::new(&mut answer)).await {
+        if let Ok(answer) =
+            timeout_at(deadline.min(Instant::now() + self.patience), Pin::new(&mut answer)).await
+        {
             return answer.ok();
         }
         tokio::task::yield_now().await;
@@ -130,10 +136,10 @@ impl Editor {
     }
 
     /// Takes their places from those of `editors` that are not being polled, all in one wait.
-    pub(super) async fn roll_call(editors: &[&Self]) {
+    pub(super) async fn roll_call(editors: &[&Self], deadline: Instant) {
         editors.iter().for_each(|editor| editor.wake());
         let Some(patience) = editors.iter().map(|editor| editor.patience).max() else { return };
-        tokio::time::sleep(patience).await;
+        sleep_until(deadline.min(Instant::now() + patience)).await;
         tokio::task::yield_now().await;
         for editor in editors {
             let mut state = editor.state.lock();

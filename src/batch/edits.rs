@@ -30,6 +30,9 @@ use crate::traffic::cost::Meters;
 
 type Run = RpcBatch<PendingWrite>;
 
+/// Each caller holds its own copy of the entity until the commit, so a round takes this many bytes of them.
+const MAX_ROUND_BYTES: usize = 16 << 20;
+
 /// Answers every write of the run, of which one at least is an edit.
 pub(super) async fn serve_edits(mut run: Run) -> Served {
     let Some(editor) = run.items.iter().find_map(|write| write.editor.clone()) else {
@@ -42,7 +45,7 @@ pub(super) async fn serve_edits(mut run: Run) -> Served {
     let mut most_sharing = usize::MAX;
     let mut time_up = None;
     while !run.items.is_empty() {
-        let round = Round {
+        let mut round = Round {
             run: &run,
             sharing: &run.items[..most_sharing.min(run.items.len())],
             editor: &editor,
@@ -54,6 +57,9 @@ pub(super) async fn serve_edits(mut run: Run) -> Served {
         let failure = match found {
             Ok(found) => {
                 served = Served::Answered;
+                let size = found.as_ref().map_or(0, |found| found.entity.len());
+                let fitting = MAX_ROUND_BYTES / size.max(1);
+                round.sharing = &round.sharing[..fitting.min(round.sharing.len())];
                 round.edit_and_write(found).await.err()
             }
             Err(error) => {
@@ -201,7 +207,7 @@ impl Round<'_> {
             }
             let properties = match &write.editor {
                 None => write.mutations[0].properties.as_deref().map(Bytes::copy_from_slice),
-                Some(editor) => match editor.ask(draft.entity.clone()).await {
+                Some(editor) => match editor.ask(draft.entity.clone(), self.run.deadline).await {
                     Some(Some(properties)) => Some(properties),
                     Some(None) => continue,
                     None => {
@@ -225,7 +231,8 @@ impl Round<'_> {
         // Where one caller is not polled, others of its stream will not be either.
         let later = self.sharing[position..].iter().filter(|write| !write.reply.is_sent());
         let later: Vec<_> = later.filter_map(|it| Some((it, it.editor.as_deref()?))).collect();
-        Editor::roll_call(&later.iter().map(|(_, editor)| *editor).collect::<Vec<_>>()).await;
+        let editors: Vec<_> = later.iter().map(|(_, editor)| *editor).collect();
+        Editor::roll_call(&editors, self.run.deadline).await;
         for (write, _) in later.iter().filter(|(_, editor)| editor.has_lost_place()) {
             self.give_up(write);
         }

@@ -14,6 +14,8 @@ use crate::rpc::retry::later;
 pub(super) const MAX_BATCHES: usize = 64;
 /// The limit on entities never goes below this.
 const MIN_LIMIT: usize = 16;
+/// Long calls go only while fewer entities than this are in flight, which doubles with each round trip.
+const FIRST_WINDOW: usize = 2000;
 /// Batches should take no more than this part of their calls' timeout.
 const PARTS_OF_TIMEOUT: u32 = 8;
 /// Fewer batches than this may be late by chance. So many, with none answered since, are not.
@@ -33,11 +35,21 @@ pub(crate) enum Served {
     Answered,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum LongCalls {
+    MayGo,
+    MustWait,
+}
+
 pub(super) struct InFlight {
     /// Oldest first, without the overdue.
     flights: VecDeque<Flight>,
     entities: usize,
     limit: usize,
+    /// The limit for long calls, which would fill the service's queue before any answer showed that.
+    window: usize,
+    /// The shortest timeout of any call since the queue was last idle.
+    shortest_timeout: Duration,
     last_number: u64,
     last_start: Option<Instant>,
     /// The number of the latest batch that was answered.
@@ -70,6 +82,8 @@ impl InFlight {
             flights: VecDeque::new(),
             entities: 0,
             limit: usize::MAX,
+            window: FIRST_WINDOW,
+            shortest_timeout: Duration::MAX,
             last_number: 0,
             last_start: None,
             latest_answered: 0,
@@ -101,11 +115,21 @@ impl InFlight {
         if left > 0 && self.batches() < MAX_BATCHES && !is_behind() {
             // With a single batch in flight, the service would be idle for each round trip.
             left.min(self.limit.div_ceil(3))
-        } else if self.next_probe().is_none_or(|time| time <= Instant::now()) {
+        } else if self.is_probe_due() {
             MIN_LIMIT
         } else {
             0
         }
+    }
+
+    #[inline]
+    pub fn long_calls(&self) -> LongCalls {
+        let may_go = self.entities < self.window || self.is_probe_due();
+        if may_go { LongCalls::MayGo } else { LongCalls::MustWait }
+    }
+
+    fn is_probe_due(&self) -> bool {
+        self.next_probe().is_none_or(|time| time <= Instant::now())
     }
 
     pub fn next_probe(&self) -> Option<Instant> {
@@ -115,6 +139,7 @@ impl InFlight {
     /// Returns the batch's number.
     pub fn start(&mut self, entities: usize, timeout: Duration, now: Instant) -> u64 {
         self.entities += entities;
+        self.shortest_timeout = self.shortest_timeout.min(timeout);
         self.last_number += 1;
         self.last_start = Some(now);
         let number = self.last_number;
@@ -127,8 +152,12 @@ impl InFlight {
 
     /// How long a batch should take at most.
     fn target(&self, flight: &Flight) -> Duration {
+        self.target_for(flight.timeout)
+    }
+
+    fn target_for(&self, timeout: Duration) -> Duration {
         let unloaded = self.unloaded_latency.unwrap_or_default();
-        (flight.timeout / PARTS_OF_TIMEOUT).max(unloaded + unloaded / 2)
+        (timeout / PARTS_OF_TIMEOUT).max(unloaded + unloaded / 2)
     }
 
     pub fn end(&mut self, number: u64, served: Served, times_over_capacity: u64) {
@@ -163,6 +192,14 @@ impl InFlight {
             self.limit = fitting.clamp(self.limit, self.limit.saturating_add(step));
         }
         self.limit = self.limit.max(MIN_LIMIT);
+        if served == Served::Answered && !was_overtaken {
+            // The most hurried call waits in the service behind all that long ones have sent.
+            let target = self.target_for(self.shortest_timeout);
+            let fitting = (flight.load as f64 * target.div_duration_f64(took)) as usize;
+            let grown = self.window.saturating_add(flight.entities);
+            let least = if took > target { FIRST_WINDOW / 2 } else { self.window };
+            self.window = fitting.min(grown).max(least.min(self.window));
+        }
     }
 
     fn note_answer(&mut self, flight: &Flight, took: Duration, now: Instant) {
@@ -181,6 +218,8 @@ impl InFlight {
     /// What was learned under an earlier load says nothing of the next.
     pub fn note_idle(&mut self) {
         self.limit = usize::MAX;
+        self.window = FIRST_WINDOW;
+        self.shortest_timeout = Duration::MAX;
         self.is_near_capacity = false;
     }
 }

@@ -15,7 +15,8 @@
 //!
 //! An `update` is queued as a write whose bytes are not known yet. When its run's turn comes, the
 //! entity is read once, each caller edits it in turn (`editor`), and the result is written once
-//! (`edits`). That read and that write are queued as *steps*, which wait for nothing.
+//! (`edits`). That read and that write are queued as *steps*, which wait for nothing. Other work
+//! that must read before it writes is queued whole, as a `procedure`, and sends steps too.
 //!
 //! A lookup has no line for its key and no bound on bytes, and ends in `lookups`.
 //!
@@ -40,6 +41,7 @@ mod in_flight;
 mod inquiry;
 mod key_order;
 pub(crate) mod lookups;
+pub(crate) mod procedure;
 mod queue;
 mod replies;
 mod reservation;

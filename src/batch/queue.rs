@@ -189,7 +189,7 @@ impl<I: BatchItem> BatchQueue<I> {
             return;
         }
         let QueueState { waiting, in_flight, .. } = &mut *state;
-        let can_start = waiting.free() > 0 && in_flight.allowance() > 0;
+        let can_start = waiting.has_free(in_flight.long_calls()) && in_flight.allowance() > 0;
         let is_due = start == Start::Now || 2 * waiting.free() >= in_flight.batches();
         if waiting.has_steps() || (can_start && is_due) {
             return self.spawn_task(state);
@@ -286,6 +286,7 @@ impl<I: BatchItem> BatchTask<I> {
         let allowance = Allowance {
             entities: in_flight.allowance(),
             single_calls: if are_few { MAX_SINGLE_CALLS } else { usize::MAX },
+            long_calls: in_flight.long_calls(),
             latency: in_flight.latency,
         };
         let are_steps = waiting.has_steps();

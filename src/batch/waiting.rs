@@ -7,6 +7,7 @@ use foldhash::HashSet;
 use tokio::time::Instant;
 
 use super::backpressure::{Backpressure, Charge, Room, Waiter};
+use super::in_flight::LongCalls;
 use super::key_order::{KeyHashes, KeyOrder, Next, Ticket};
 use super::queue::{BatchItem, MAX_BYTES};
 use super::rpc_batch::{Deadlines, is_too_late};
@@ -37,6 +38,7 @@ pub(super) struct Waiting<I> {
 pub(super) struct Allowance {
     pub entities: usize,
     pub single_calls: usize,
+    pub long_calls: LongCalls,
     /// How long batches have taken lately.
     pub latency: Duration,
 }
@@ -81,6 +83,12 @@ impl<I: BatchItem> Waiting<I> {
     #[inline]
     pub fn has_steps(&self) -> bool {
         !self.steps.is_empty()
+    }
+
+    /// Whether any item could go.
+    #[inline]
+    pub fn has_free(&self, long_calls: LongCalls) -> bool {
+        !self.short.is_empty() || (long_calls == LongCalls::MayGo && !self.long.is_empty())
     }
 
     /// How many items there are, besides steps.
@@ -214,9 +222,13 @@ impl<I: BatchItem> Waiting<I> {
     }
 
     /// The line whose turn it is.
-    fn next_line(&mut self) -> Length {
+    fn next_line(&mut self, long_calls: LongCalls) -> Length {
         if self.has_steps() {
             return Length::Step;
+        }
+        if long_calls == LongCalls::MustWait {
+            self.last_taken = Length::Short;
+            return Length::Short;
         }
         let is_longs_turn = self.last_taken == Length::Short && !self.long.is_empty();
         self.last_taken =
@@ -226,7 +238,7 @@ impl<I: BatchItem> Waiting<I> {
 
     /// The items of the next batch. Those that could not finish in time are failed on the way.
     pub fn take(&mut self, service: &Service, allowance: &Allowance, now: Instant) -> Taken<I> {
-        let length = self.next_line();
+        let length = self.next_line(allowance.long_calls);
         let most = match length {
             Length::Step => I::MAX_COUNT,
             _ => I::MAX_COUNT.min(allowance.entities),
@@ -245,7 +257,8 @@ impl<I: BatchItem> Waiting<I> {
         while most > 0
             && let Some(first) = self.line(length).front()
         {
-            let entities = first.operations().len();
+            // A procedure may name no key.
+            let entities = first.operations().len().max(1);
             let mut size = first.size();
             if !taken.items.is_empty()
                 && (taken.entities + entities > most

@@ -11,6 +11,7 @@ use super::editor::Editor;
 use super::edits::serve_edits;
 use super::in_flight::Served;
 use super::key_order::KeyHashes;
+use super::procedure::{Procedure, serve_procedure};
 use super::queue::BatchItem;
 use super::replies::Reply;
 use super::rpc_batch::RpcBatch;
@@ -54,11 +55,12 @@ pub(crate) enum Returning {
     Created,
 }
 
-/// Mutations that are applied together or not at all, or else an edit.
+/// Mutations that are applied together or not at all, or else an edit or a procedure.
 pub(crate) struct PendingWrite {
-    /// An edit has none.
+    /// Those two have none.
     pub(super) mutations: Mutations,
     pub(super) editor: Option<Arc<Editor>>,
+    pub(super) procedure: Option<Box<Procedure>>,
     pub(super) reply: Reply<WriteResult>,
     pub(super) returning: Returning,
     pub(super) class: WriteClass,
@@ -87,6 +89,7 @@ pub(super) enum WriteClass {
     Conditional,
     ExactlyOnce,
     Edit,
+    Procedure,
 }
 
 impl PendingWrite {
@@ -107,6 +110,7 @@ impl PendingWrite {
             size: mutations.iter().map(Mutation::size).sum(),
             mutations,
             editor: None,
+            procedure: None,
             reply,
             returning,
             class,
@@ -121,6 +125,16 @@ impl PendingWrite {
             key_hashes: Self::hashes_of(&reply.call().options.partition, [&editor.key]),
             editor: Some(editor),
             class: WriteClass::Edit,
+            ..Self::new(Mutations::new(), Returning::Revision, reply)
+        }
+    }
+
+    pub fn procedure(procedure: Box<Procedure>, reply: Reply<WriteResult>) -> Self {
+        Self {
+            key_hashes: Self::hashes_of(&reply.call().options.partition, &procedure.keys),
+            size: procedure.size,
+            procedure: Some(procedure),
+            class: WriteClass::Procedure,
             ..Self::new(Mutations::new(), Returning::Revision, reply)
         }
     }
@@ -195,12 +209,15 @@ impl BatchItem for PendingWrite {
 
     #[inline]
     fn operations(&self) -> impl ExactSizeIterator<Item = Operation<'_>> + Clone {
-        let count = if self.editor.is_some() { 1 } else { self.mutations.len() };
-        (0..count).map(|at| match &self.editor {
-            Some(editor) => {
-                Operation { partition: self.partition(), key: &editor.key, action: Action::Read }
-            }
-            None => self.mutations[at].operation(self.partition()),
+        let read = match (&self.editor, &self.procedure) {
+            (Some(editor), _) => std::slice::from_ref(&editor.key),
+            (_, Some(procedure)) => &procedure.keys[..],
+            _ => &[],
+        };
+        let partition = self.partition();
+        (0..read.len() + self.mutations.len()).map(move |at| match read.get(at) {
+            Some(key) => Operation { partition, key, action: Action::Read },
+            None => self.mutations[at].operation(partition),
         })
     }
 
@@ -227,6 +244,7 @@ impl BatchItem for PendingWrite {
         let each = batch.sort_into(groups).into_iter().map(|batch| async {
             match batch.items.first().map(|write| write.class) {
                 Some(WriteClass::Edit) => serve_edits(batch).await,
+                Some(WriteClass::Procedure) => serve_procedure(batch).await,
                 _ => Box::pin(commit(&service, batch, retries.clone())).await,
             }
         });
@@ -273,7 +291,7 @@ fn groups_of(batch: &RpcBatch<PendingWrite>) -> Option<Vec<Group>> {
     let any_lacks_lease = batch.items.len() > 1 && lacks_lease(&batch.items);
     if locks.is_none()
         && !any_lacks_lease
-        && first_class != WriteClass::Edit
+        && first_class < WriteClass::Edit
         && batch.items.iter().all(|write| write.class == first_class)
     {
         return None;
@@ -285,7 +303,7 @@ fn groups_of(batch: &RpcBatch<PendingWrite>) -> Option<Vec<Group>> {
             run[0].operations().filter_map(|it| Some(locks.as_ref()?.risk(it.partition, it.key)));
         let risk = risks.max().unwrap_or(LockRisk::None);
         let number = match (class, risk) {
-            (WriteClass::Edit, _) => position,
+            (WriteClass::Edit | WriteClass::Procedure, _) => position,
             (_, LockRisk::Entity) => {
                 at_risk += 1;
                 at_risk % MAX_SEPARATE_COMMITS

@@ -66,6 +66,15 @@ impl Model {
         found
     }
 
+    /// Whether it reads null as a default, and the entry's companions may hold nulls. They sort those
+    /// first, wherever the default stands.
+    pub(super) fn misses_nulls_in(&self, entry: &Entry, catalog: &Catalog) -> bool {
+        let has_default = |field: &FieldInfo| field.default.is_some() && !field.form.nullable;
+        matches!(entry.form, EntryForm::Sharded | EntryForm::Scoped)
+            && entry.nulls != Nulls::Refused
+            && self.fields_along(&entry.path, catalog).pop().is_some_and(has_default)
+    }
+
     /// Whether it stores something else at the entry's path than the entry says.
     pub(super) fn has_other_type(&self, entry: &Entry, catalog: &Catalog) -> bool {
         let fields = self.fields_along(&entry.path, catalog);

@@ -37,6 +37,7 @@ impl<'a> ReadyIndexes<'a> {
         entry.is_understood()
             && (entry.state == State::Adopting || (entry.state == State::Ready && is_in_time))
             && !self.view.model.has_other_type(entry, self.catalog)
+            && !self.view.model.misses_nulls_in(entry, self.catalog)
     }
 
     fn listed(self, index: &str) -> Option<&'a Entry> {
@@ -127,6 +128,9 @@ impl<'a> ReadyIndexes<'a> {
             Some(entry) if self.view.model.has_other_type(entry, self.catalog) => {
                 "holds another type than the field's"
             }
+            Some(entry) if self.view.model.misses_nulls_in(entry, self.catalog) => {
+                "holds nulls, which the field reads as its default"
+            }
             Some(entry) if entry.is_being_built() => "is still being built",
             Some(entry) if entry.state == State::Ready => {
                 "was not yet built at the time that is read"
@@ -171,11 +175,7 @@ fn stand_in(entry: &Entry, target: &Target, fields: &'static [FieldInfo]) -> Opt
     let mut field = FieldPath { name: entry.property().into(), ..target.field.clone() };
     field.was_optional = entry.nulls != Nulls::Refused;
     if index != IndexChoice::Plain {
-        // A companion sorts a null first, wherever the default stands.
-        let has_default =
-            field.info().is_some_and(|info| info.default.is_some() && !info.form.nullable);
-        if (has_default && entry.nulls != Nulls::Refused) || entry.stored_type == StoredType::Entity
-        {
+        if entry.stored_type == StoredType::Entity {
             return None;
         }
         field.writers = Writers::Library;

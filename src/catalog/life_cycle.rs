@@ -62,9 +62,7 @@ impl Catalog {
     pub fn announce(&mut self, model: &Model, outdated: &[Entry]) -> Result<()> {
         self.entries.retain(|entry| entry.state != State::Outdated || !outdated.contains(entry));
         for mut own in model.entries() {
-            let field = model.fields_along(&own.path, self).pop();
-            let reads_null_as_default =
-                own.nulls == Nulls::Refused && field.is_some_and(|it| it.default.is_some());
+            let misses_nulls = self.find(&own).is_some_and(|it| model.misses_nulls_in(it, self));
             match self.entries.iter_mut().find(|entry| entry.is_same_index(&own)) {
                 Some(entry) if entry.state == State::Outdated => {
                     return Err(misuse(
@@ -77,11 +75,7 @@ impl Catalog {
                     if entry.nulls == Nulls::Refused && own.nulls == Nulls::Allowed {
                         entry.nulls = Nulls::Announced;
                     }
-                    // Its companions hold nulls, which this model would look for at its default.
-                    if entry.companion().is_some()
-                        && entry.nulls != Nulls::Refused
-                        && reads_null_as_default
-                    {
+                    if misses_nulls {
                         own.enter(State::Building);
                         *entry = own;
                     }

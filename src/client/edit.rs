@@ -21,7 +21,7 @@ use crate::model::save::draft::{Draft, Encoded};
 use crate::model::stored::Revision;
 use crate::model::{Entity, Key, Stored, Version, Writable};
 use crate::rpc::call::Call;
-use crate::rpc::locks::LockTarget;
+
 use crate::rpc::mutation::{Condition, Mutation};
 use crate::rpc::reply::EntityResult;
 use crate::wire::key::RawKey;
@@ -98,15 +98,7 @@ impl Datastore {
         mut initial: impl FnMut() -> T,
     ) -> Result<Stored<T>> {
         let call = self.call("get_or_insert", T::KIND);
-        call.end(self.check_direct_write())?;
-        // Most calls find it, and those need not wait for each other.
-        let dropped = &self.shared.service.dropped;
-        if !dropped.any_on(dropped.so_far(), &[LockTarget::entity(self.partition(), &key.raw)]) {
-            let found = self.look_up_one(&call, &key.raw).await;
-            if let Some(found) = call.end(found.and_then(|found| self.decode(key, found)))? {
-                return Ok(found);
-            }
-        }
+
         self.edit(call, key, EditKind::Shared, || Some(initial()), infallible(|_| {})).await?
     }
 
@@ -199,7 +191,8 @@ impl Datastore {
         let encoded = stored.draft().encode_if_edited(key, self.partition(), self.clock())?;
         let Some(Encoded { properties, .. }) = encoded else { return Ok(None) };
         // A `Record` shows both names of a renamed property, so they must agree before its next edit.
-        let duties = if T::KIND.is_empty() { self.held_duties(key.last().kind) } else { None };
+        let held = || self.held_duties(key.last().kind, Model::of::<T>());
+        let duties = if T::KIND.is_empty() { held() } else { None };
         let Some(duties) = duties else { return Ok(Some(properties)) };
         let kept = self.with_duties(key, &duties, &properties, Some(&stored.origin.entity))?;
         Ok(Some(kept.unwrap_or(properties)))

@@ -125,6 +125,7 @@ impl Datastore {
             read_time: None,
             meters: Meters::default(),
             timeout: retry.timeout,
+            steps_until: None,
             read_only: false,
             exactly_once: false,
             include_expired: false,
@@ -361,20 +362,19 @@ impl Datastore {
                 error.type = Empty,
             )
         };
-        Call {
-            options: self.options.clone(),
-            deadline: after(self.options.timeout),
-            length: Length::Short,
-            span,
-        }
+        let (deadline, length) = match self.options.steps_until {
+            Some(deadline) => (deadline, Length::Step),
+            None => (after(self.options.timeout), Length::Short),
+        };
+        Call { options: self.options.clone(), deadline, length, span }
     }
 
     /// Like [`call`](Self::call), for one on `size` entities.
     pub(super) fn bulk_call(&self, operation: &'static str, kind: &str, size: usize) -> Call {
         let call = self.call(operation, kind);
         call.span.record("db.operation.batch.size", size);
-        let length = if size > WRITES_PER_COMMIT { Length::Long } else { Length::Short };
-        Call { length, ..call }
+        let is_long = size > WRITES_PER_COMMIT && call.length == Length::Short;
+        if is_long { Call { length: Length::Long, ..call } } else { call }
     }
 
     /// Refuses a call that this handle cannot make at all. Every call checks this before it waits

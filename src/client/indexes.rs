@@ -94,9 +94,9 @@ impl Datastore {
         Ok(call.end(view)?.duties.clone())
     }
 
-    /// The same, if the client holds the kind's catalog.
-    pub(super) fn held_duties(&self, kind: &str) -> Option<Arc<Duties>> {
-        Some(self.shared.catalogs.as_ref()?.held(kind, Model::of::<Record>())?.duties)
+    /// What `model` must do in the kind, if the client holds its catalog.
+    pub(super) fn held_duties(&self, kind: &str, model: &'static Model) -> Option<Arc<Duties>> {
+        Some(self.shared.catalogs.as_ref()?.held(kind, model)?.duties)
     }
 
     /// What `duties` make of properties that are stored already, if they change them.

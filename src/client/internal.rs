@@ -3,6 +3,8 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::Instrument;
@@ -14,6 +16,7 @@ use super::{Datastore, Writes};
 use crate::error::Result;
 use crate::model::{Entity, Writable};
 use crate::query::token::TokenSeal;
+use crate::rpc::call::{Call, Length};
 pub(crate) use crate::rpc::mutation::Condition;
 use crate::rpc::mutation::Mutation;
 use crate::rpc::retry::{Retries, after};
@@ -91,6 +94,18 @@ impl Datastore {
             options.outlives_close = true;
             options.meters.add_all(&Meters::union(others.map(|other| &other.options.meters)));
         })
+    }
+
+    /// Runs `work`, which reads and then writes, once the service has room for all of it. An error
+    /// means that it did not begin by `deadline`. It is given a handle whose calls end by then.
+    pub(crate) async fn when_admitted(
+        &self,
+        deadline: Instant,
+        work: impl FnOnce(Self) -> BoxFuture<'static, ()>,
+    ) -> Result<()> {
+        let span = tracing::Span::none();
+        let call = Call { options: self.options.clone(), deadline, length: Length::Short, span };
+        self.run_procedure(&call, Vec::new(), 0, |steps| work(steps).map(Ok).boxed()).await
     }
 
     /// Runs `work` in the span of a call.

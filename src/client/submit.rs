@@ -1,11 +1,17 @@
 //! The path of every write into the queue.
 
+use futures::TryFutureExt;
+use futures::future::BoxFuture;
+use tokio::sync::oneshot;
+use tracing::Instrument;
+
 use super::Datastore;
+use crate::batch::procedure::Procedure;
 
 use crate::batch::writes::{Mutations, PendingWrite, Returning, WriteResult, Written};
 use crate::batch::{KeyHashes, MAX_BYTES, Placement, Replies, Reservation, Results, Room};
 use crate::error::{Error, ErrorKind, Result};
-use crate::rpc::call::{Call, HandleOptions};
+use crate::rpc::call::{Call, HandleOptions, Length};
 use crate::rpc::commit::WRITES_PER_COMMIT;
 use crate::rpc::mutation::Mutation;
 use crate::wire::key::RawKey;
@@ -126,6 +132,33 @@ impl Datastore {
         Ok(all_written(results.await?.pop().flatten())?.into_vec())
     }
 
+    /// Runs `work` in the client's own task, in line with the writes to `keys`. It is given a handle
+    /// whose calls wait in no line again. `size` is the bytes that it holds.
+    pub(super) async fn run_procedure<T: Send + 'static>(
+        &self,
+        call: &Call,
+        keys: Vec<RawKey>,
+        size: usize,
+        work: impl FnOnce(Self) -> BoxFuture<'static, Result<T>>,
+    ) -> Result<T> {
+        self.check_direct_write()?;
+        let steps = self.with(|options| {
+            options.steps_until = Some(call.deadline);
+            options.outlives_close = true;
+        });
+        let (sender, output) = oneshot::channel();
+        let work = work(steps).map_ok(|output| drop(sender.send(output)));
+        let work = Box::pin(work.instrument(call.span.clone()));
+        let procedure = std::iter::once(Procedure::new(keys.clone(), size, work));
+        let targets = Targets::keys(&keys);
+        let placement =
+            Placement { room: Some((self.room_for(&targets), size)), reservation: None };
+        let replies = self.shared.writes.push(call, placement, procedure, PendingWrite::procedure);
+        let mut queued = QueuedWrites { db: self, targets, replies: Some(replies) };
+        all_written(queued.results().await.pop().flatten())?;
+        output.await.map_err(|_| Error::runtime_ended())
+    }
+
     /// Queues writes and waits for them all. An error means that none was queued.
     ///
     /// They are prepared only once there is room, so that a call that waits holds no bytes.
@@ -142,7 +175,8 @@ impl Datastore {
     {
         self.check_direct_write()?;
         let queue = &self.shared.writes;
-        let room = (queueing != Queueing::Unbounded).then(|| self.room_for(&targets));
+        let is_bounded = queueing != Queueing::Unbounded && call.length != Length::Step;
+        let room = is_bounded.then(|| self.room_for(&targets));
         let reservation = match room {
             Some(room) if queue.is_crowded() && !targets.items.is_empty() => {
                 Some(Box::pin(self.wait_for_room(call, &targets, queueing, room)).await?)

@@ -105,13 +105,11 @@ impl IndexFile {
         let (mut file, text) = open_locked(&self.path).map_err(unusable)?;
         let is_own_text = self.last_written.take().is_some_and(|written| written == text);
         let mut held = if is_own_text { self.held.clone() } else { text.parse()? };
+        if !is_own_text {
+            require_extensible(&text, &held)?;
+        }
         let longer = extended(&text, &mut held, needed);
         if longer != text {
-            if !is_own_text && longer.parse().ok().as_ref() != Some(&held) {
-                return Err(Error::config(
-                    "its last part must be the list `indexes:`, with a `- kind:` line for each",
-                ));
-            }
             // It only grows, so a reader that takes no lock never finds it emptied.
             file.rewind().and_then(|()| file.write_all(longer.as_bytes())).map_err(unusable)?;
             self.last_written = Some(longer);
@@ -119,6 +117,17 @@ impl IndexFile {
         self.held = held;
         Ok(())
     }
+}
+
+/// Refuses a file to which an index cannot be appended, before any query needs that.
+fn require_extensible(text: &str, held: &Indexes) -> Result<()> {
+    let sample =
+        "indexes: [{kind: TypedDatastoreSample, properties: [{name: a}, {name: b}]}]".parse()?;
+    let mut expected = held.clone();
+    if extended(text, &mut expected, &sample).parse().ok() == Some(expected) {
+        return Ok(());
+    }
+    Err(Error::config("its last part must be the list `indexes:`, with a `- kind:` line for each"))
 }
 
 fn open_locked(path: &Path) -> std::io::Result<(File, String)> {

@@ -10,7 +10,7 @@ use crate::error::{ErrorKind, Result};
 use crate::model::Value;
 use crate::model::codec::read::{EntityReader, ReadContext};
 use crate::model::codec::write::WriteContext;
-use crate::model::entity::{Codec, FieldInfo};
+use crate::model::entity::FieldInfo;
 use crate::model::stored::Revision;
 use crate::model::types::value::recast;
 use crate::model::{Entity, Key, Property, Stored, ValueError};

@@ -23,6 +23,8 @@ pub(crate) struct HandleOptions {
     pub read_time: Option<Micros>,
     pub meters: Meters,
     pub timeout: Duration,
+    /// Set if its calls are the steps of a procedure, which must end by then.
+    pub steps_until: Option<Instant>,
     pub read_only: bool,
     pub exactly_once: bool,
     pub include_expired: bool,
@@ -48,7 +50,7 @@ pub(crate) enum Length {
     /// It has more entities than one commit takes, so it gives way to short calls, and has its time
     /// anew while the service answers.
     Long,
-    /// It is the read or the write of edits whose turn has come, so it waits in no line again.
+    /// It is the read or the write of edits or a procedure whose turn has come, so it waits in no line again.
     Step,
 }
 

@@ -5,16 +5,19 @@
 
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use foldhash::HashMap;
+use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
 use super::piece::ValueAddress;
 use super::sharded::{Merge, Sharded};
+use crate::client::Datastore;
 use crate::error::{Error, ErrorKind, Result};
 
 /// The most adds that wait for one value. A caller that was dropped leaves its add behind, so
@@ -48,7 +51,7 @@ pub(super) async fn add<T: Merge>(to: &Sharded<T>, change: T) -> Result<()> {
     enqueue(PendingAdd { to: to.clone(), change, deadline, claimed: claimed.clone(), reply })?;
     let cause = match timeout_at(deadline, outcome).await {
         Ok(Ok(outcome)) => return outcome,
-        Ok(Err(_)) => Error::new(ErrorKind::Closed, "a `merge` panicked, or the runtime has ended"),
+        Ok(Err(_)) => Error::new(ErrorKind::Closed, "the runtime has ended"),
         Err(_) => Error::timeout("while adds were being stored"),
     };
     if claimed.swap(true, SeqCst) {
@@ -75,7 +78,7 @@ fn enqueue<T: Merge>(add: PendingAdd<T>) -> Result<()> {
     let mut owner = QueueOwner { queues, queue_key: Some(queue_key) };
     db.spawn(async move {
         while let Some(adds) = owner.take() {
-            store_adds(adds).await;
+            store_when_admitted(adds).await;
             // The callers that were just answered may be about to add again.
             tokio::task::yield_now().await;
         }
@@ -110,16 +113,34 @@ impl<T> Drop for QueueOwner<T> {
     }
 }
 
+async fn store_when_admitted<T: Merge>(adds: Vec<PendingAdd<T>>) {
+    let Some(last) = adds.iter().max_by_key(|add| add.deadline) else { return };
+    let deadline = last.deadline;
+    let db = last.to.db.on_behalf_of(adds.iter().map(|add| &add.to.db));
+    let waiting = Arc::new(Mutex::new(adds));
+    let admitted = waiting.clone();
+    let store = |db| async move {
+        let adds = std::mem::take(&mut *admitted.lock());
+        store_adds(&db, adds, deadline).await
+    };
+    if let Err(error) = db.when_admitted(deadline, |db| store(db).boxed()).await {
+        for add in waiting.lock().drain(..) {
+            let _ = add.reply.send(Err(error.clone()));
+        }
+    }
+}
+
 /// Stores `adds` together. If they cannot be merged or do not fit, each half tries on its own, so
 /// that only the add at fault fails.
-async fn store_adds<T: Merge>(mut adds: Vec<PendingAdd<T>>) {
+async fn store_adds<T: Merge>(db: &Datastore, mut adds: Vec<PendingAdd<T>>, deadline: Instant) {
     adds.retain(|add| !add.claimed.swap(true, SeqCst));
     let mut groups = VecDeque::from([adds]);
     while let Some(mut adds) = groups.pop_front() {
         let Some(last) = adds.iter().max_by_key(|add| add.deadline) else { continue };
-        let db = last.to.db.on_behalf_of(adds.iter().map(|add| &add.to.db));
         let changes: Vec<_> = adds.iter().map(|add| &add.change).collect();
-        match last.to.store(&db, &changes, last.deadline).await {
+        // A merge runs before the commit that it is for, so after a panic nothing is stored.
+        let stored = AssertUnwindSafe(last.to.store(db, &changes, deadline)).catch_unwind().await;
+        match stored.unwrap_or_else(|_| Err(Error::invalid_value("its `merge` panicked"))) {
             Err(error) if error.kind() == ErrorKind::InvalidValue && adds.len() > 1 => {
                 let later = adds.split_off(adds.len() / 2);
                 groups.extend([adds, later]);

@@ -84,7 +84,8 @@ impl<T: Merge> Sharded<T> {
     ///
     /// Concurrent adds of one client share a write. Each is applied exactly once, also when a reply
     /// is lost, so [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) takes an outage that outlasts the
-    /// call. A change that [`Merge::merge`] refuses is [`InvalidValue`](ErrorKind::InvalidValue).
+    /// call. A change that [`Merge::merge`] refuses, or panics on, is
+    /// [`InvalidValue`](ErrorKind::InvalidValue).
     pub async fn add(&self, change: T) -> Result<()> {
         self.db.traced("sharded.add", T::KIND, combine::add(self, change)).await
     }
@@ -134,11 +135,9 @@ impl<T: Merge> Sharded<T> {
     ) -> Result<()> {
         let mut retries = db.retries(deadline);
         loop {
-            let until_deadline = || db.with_timeout(deadline - Instant::now());
-            let reader = &until_deadline();
             let writes = db.writes();
-            self.stage(&writes, |key| async move { reader.get(&key).await }, changes).await?;
-            match until_deadline().exactly_once().commit(writes).await {
+            self.stage(&writes, |key| async move { db.get(&key).await }, changes).await?;
+            match db.exactly_once().commit(writes).await {
                 Ok(_) => return Ok(()),
                 Err(error) => {
                     retries.after_lost_race(error).await.map_err(|error| match error.kind() {

@@ -19,7 +19,7 @@ use crate::existing_data::*;
 fn run(script: &str, fixture: &Fixture, arguments: &[&str]) -> String {
     assert!(emulator_host().is_some(), "these tests need an emulator: use tests/interop/run");
     let program = if script.ends_with(".js") { "node/node" } else { "python/bin/python" };
-    let root = env!("CARGO_MANIFEST_DIR");
+    let root = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
     let output = Command::new(format!("{root}/target/peers/{program}"))
         .args([&format!("{root}/tests/interop/{script}"), fixture.db.project()])
         .args(arguments)

@@ -1,6 +1,6 @@
 //! Counts, sums and averages.
 
-use typed_datastore::{Aggregate, Error, ErrorKind, Rpc};
+use typed_datastore::{Aggregate, Error, ErrorKind, Filter, Rpc};
 
 use crate::queries::{Task, store_tasks, task, with_tasks};
 use crate::support::*;
@@ -31,6 +31,13 @@ async fn a_limit_takes_the_same_rows_for_a_sum_as_for_a_page_where_they_tie() {
         let sum: i64 = collect(query.stream()).await.iter().map(|task| task.n).sum();
         assert_eq!(query.sum(f.n()).await.unwrap(), sum);
     }
+}
+
+#[tokio::test]
+async fn many_exclusions_on_one_field_count_as_one() {
+    let (db, f) = (with_tasks(40).await, Task::fields());
+    let odd = Filter::all((0..20).map(|n| f.n().ne(2 * n)));
+    assert_eq!(db.query::<Task>().filter(odd).count().await.unwrap(), 20);
 }
 
 #[tokio::test]

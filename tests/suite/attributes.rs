@@ -364,7 +364,6 @@ async fn a_secret_key_is_in_no_error_and_no_debug_output() {
     }
 }
 
-#[cfg(feature = "serde")]
 #[tokio::test]
 async fn no_error_quotes_a_stored_value() {
     use std::collections::BTreeMap;
@@ -439,7 +438,6 @@ async fn the_services_words_are_withheld_from_all_who_shared_a_request_with_a_se
     assert!(!db.get(&plain).await.unwrap_err().to_string().contains("withheld"));
 }
 
-#[cfg(feature = "serde")]
 #[tokio::test]
 async fn stored_values_and_pages_go_straight_into_json() {
     use serde_json::{from_value, json, to_value};

@@ -132,7 +132,6 @@ fn the_ancestors_must_be_the_models() {
         let root = kinds.next().unwrap().key(id());
         let text = kinds.fold(root, |key, kind| kind.key_below(&key, id())).to_string();
         let parsed = handle("demo", "").parse_key::<T>(&text);
-        #[cfg(feature = "serde")]
         assert_eq!(serde_json::from_value::<Key<T>>(text.into()).is_ok(), parsed.is_ok());
         parsed.inspect_err(|error| assert_eq!(error.kind(), ErrorKind::InvalidKey)).is_ok()
     }

@@ -18,7 +18,6 @@ mod field_types;
 mod hosted;
 mod index_files;
 mod indexes;
-#[cfg(all(feature = "serde", feature = "chrono"))]
 #[path = "../interop/mod.rs"]
 mod interop;
 mod jobs;

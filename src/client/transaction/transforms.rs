@@ -102,6 +102,17 @@ impl Writes {
         self.transform_after_read(to_read, call).await
     }
 
+    /// Whether an entry may need an answer from the service before it can be queued.
+    pub(super) fn must_wait_for(&self, entry: &BufferedWrite) -> bool {
+        let is_known_to_be_blind = || {
+            let blind = self.blind_mutation(entry).ok()??;
+            let duties = self.db.held_duties(blind.key.last().kind, blind.model?)?;
+            Some(entry.mutation.patch.is_some() && !blind.patch?.concerns(&duties))
+        };
+        entry.insert_condition.is_some()
+            || (!entry.transforms.is_empty() && is_known_to_be_blind() != Some(true))
+    }
+
     /// Whether a blind mutation leaves right all that its kind's catalog lists.
     async fn keeps_indexes(&self, blind: &Mutation, call: &Call) -> Result<bool> {
         let (Some(patch), Some(model)) = (&blind.patch, blind.model) else { return Ok(true) };

@@ -12,7 +12,7 @@ use crate::model::description::Model;
 use crate::model::save::draft::Draft;
 use crate::model::stored::Revision;
 use crate::model::{AsKey, ChildOf, Entity, Key, Root, Stored, Version, Writable};
-use crate::rpc::call::Call;
+use crate::rpc::call::{Call, Length};
 use crate::rpc::commit::check_size;
 use crate::rpc::mutation::{Condition, Mutation};
 use crate::rpc::session::View;
@@ -81,9 +81,27 @@ impl Datastore {
         let committed = async {
             db.check_direct_write()?;
             db.partition().require_same(writes.db.partition(), "this set of writes")?;
+            if entries.iter().any(|entry| writes.must_wait_for(entry)) {
+                return Box::pin(db.commit_in_place(&call, &writes, entries)).await;
+            }
             db.commit_entries(&call, &writes, entries).await
         };
         call.end(committed.await)
+    }
+
+    /// For a commit that reads first, and must not lose its place on its keys meanwhile.
+    async fn commit_in_place(
+        &self,
+        call: &Call,
+        writes: &Writes,
+        entries: Vec<BufferedWrite>,
+    ) -> Result<Committed> {
+        let keys = entries.iter().map(|entry| entry.mutation.key.clone()).collect();
+        let size = entries.iter().map(|entry| entry.mutation.size()).sum();
+        let step = Call { length: Length::Step, ..call.clone() };
+        let writes = writes.db.with(|options| options.outlives_close = true).writes();
+        let commit = async move |db: Self| db.commit_entries(&step, &writes, entries).await;
+        self.run_procedure(call, keys, size, |db| Box::pin(commit(db))).await
     }
 
     /// Starts again if an entity that a transform had to read was written since.

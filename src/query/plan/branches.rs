@@ -159,7 +159,7 @@ fn check_count(branches: usize) -> Result<()> {
 }
 
 fn finish(branch: Branch) -> Result<Branch> {
-    let branch = join_ranges(branch);
+    let branch = join_exclusions(join_ranges(branch));
     check_unambiguous(&branch)?;
     Ok(branch)
 }
@@ -183,6 +183,32 @@ pub(super) fn join_ranges(branch: Branch) -> Branch {
                 && earlier.index == target.index
             {
                 earlier_tests.extend_from_slice(tests);
+                continue;
+            }
+        }
+        joined.push(term);
+    }
+    joined
+}
+
+/// Makes one term of all the exclusions on a field, since each alone would double the alternatives.
+fn join_exclusions(branch: Branch) -> Branch {
+    let mut joined = Branch::with_capacity(branch.len());
+    let mut firsts = foldhash::HashMap::default();
+    for term in branch {
+        if let Term::Value { target, tests } = &term
+            && let [test] = &tests[..]
+            && let Test::NotAmong(values) = &**test
+            && target.index == IndexChoice::Plain
+            && !target.field.is_repeated()
+        {
+            let first = *firsts.entry(target.field.name.clone()).or_insert(joined.len());
+            if let Some(Term::Value { tests, .. }) = joined.get_mut(first)
+                && let Some(Test::NotAmong(earlier)) = tests.first_mut().map(Arc::make_mut)
+            {
+                earlier.extend_from_slice(values);
+                earlier.sort();
+                earlier.dedup();
                 continue;
             }
         }

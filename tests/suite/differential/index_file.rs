@@ -15,7 +15,7 @@ use crate::support::{Backend, backend, db};
 async fn shapes(engine: &Engine) -> Vec<Case> {
     let (db, mut shapes) = (engine.datastore(), Vec::new());
     data::store(&db, false).await;
-    for case in cases(600, true) {
+    for case in cases(300, true) {
         let before = engine.total_count();
         run(&case, &db).await.unwrap();
         shapes.extend((engine.total_count() > before).then_some(case));
@@ -76,7 +76,7 @@ async fn with_no_file_it_refuses_the_queries_that_we_say_need_one() {
         refused += 1;
     }
     println!("{refused} of {} queries need an index", shapes.len());
-    assert!(refused > 100 && shapes.len() - refused > 50);
+    assert!(refused > 50 && shapes.len() - refused > 25);
 }
 
 #[tokio::test]

@@ -160,6 +160,16 @@ fn parallel_engines_record_into_one_file_and_keep_what_it_holds() {
     assert_eq!(fs::read_to_string(&path).unwrap(), "indexes: 3");
 }
 
+#[test]
+fn a_file_that_cannot_be_appended_to_is_refused_before_any_query() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for text in ["indexes: null\n", "{}", "indexes:\n...\n", "indexes:\napplication: shop\n"] {
+        fs::write(&file, text).unwrap();
+        let refused = Engine::new().record_indexes(file.path());
+        assert_eq!(refused.unwrap_err().kind(), ErrorKind::Config, "{text:?}");
+    }
+}
+
 #[tokio::test]
 async fn recording_notices_what_others_did_to_the_file() {
     let folder = tempfile::tempdir().unwrap();

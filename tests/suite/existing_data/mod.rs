@@ -2,9 +2,7 @@
 
 mod dotted;
 mod floats;
-#[cfg(feature = "serde")]
 mod identities;
-#[cfg(feature = "serde")]
 mod json;
 mod lists;
 mod merge;

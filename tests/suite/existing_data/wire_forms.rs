@@ -162,7 +162,6 @@ async fn objectifys_subclasses_and_enums() {
     it.await.changes(grow, [("coat", unindexed(text("VERY_LONG")))]).await;
 }
 
-#[cfg(feature = "serde")]
 #[tokio::test]
 async fn json_blobs() {
     use std::collections::HashMap;
@@ -185,7 +184,6 @@ async fn json_blobs() {
 }
 
 /// Each library's instant, time without a zone, date and time of day, around the same moment.
-#[cfg(all(feature = "chrono", feature = "jiff", feature = "time"))]
 #[tokio::test]
 async fn calendar_types() {
     async fn is_stored_as<V>(value: V, stored: &pb::Value)

@@ -134,7 +134,7 @@ fn any_name_is_written_so_that_it_reads_back() {
 
 /// What the SDK's parser makes of each file: its indexes, or null.
 fn read_by_sdk(files: &[String]) -> Vec<Value> {
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/suite/index_files/sdk_parser.py");
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/suite/index_files/sdk_parser.py");
     let mut python = Command::new("python3");
     let mut python =
         python.arg(script).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();

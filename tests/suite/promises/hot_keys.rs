@@ -122,6 +122,67 @@ async fn large_puts_on_a_hot_or_stuck_key_do_not_delay_other_keys() {
     }
 }
 
+/// Adds a tag by a commit that must read first.
+async fn commit_tag(db: &Datastore, key: &Key<Tagged>) -> Result<()> {
+    let writes = db.writes();
+    writes.transform(key, [Tagged::fields().tags().add_missing([1])])?;
+    db.commit(writes).await.map(drop)
+}
+
+#[derive(Entity, Debug, Default, PartialEq)]
+struct Tagged {
+    #[datastore(unindexed)]
+    likes: i64,
+    tags: Vec<i64>,
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_read_first_keep_their_place_on_their_key() {
+    let (engine, db) = distant().await;
+    let (tagged, blank) = (Key::from_id(1).unwrap(), Tagged::default());
+    db.put(&tagged, &blank).await.unwrap();
+    tokio::try_join!(biased; commit_tag(&db, &tagged), db.put(&tagged, &blank)).unwrap();
+    assert_eq!(*db.get(&tagged).await.unwrap().unwrap(), blank);
+
+    // A new client must read the kind's catalog before it knows that this needs no read.
+    let new = engine.datastore();
+    let writes = new.writes();
+    writes.transform(&key(0), [Account::fields().balance().increment(1)]).unwrap();
+    tokio::try_join!(biased; new.commit(writes), put(&new, 0, 10)).unwrap();
+    assert_eq!(balance(&db, 0).await, Some(10));
+
+    let absent = key(1);
+    tokio::try_join!(biased; db.get_or_insert(&absent, || account(1)), db.delete(&absent)).unwrap();
+    assert_eq!(balance(&db, 1).await, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_commit_that_reads_gets_through_the_clients_own_writes_to_its_key() {
+    let (_, db) = distant().await;
+    let tagged = Key::from_id(1).unwrap();
+    db.put(&tagged, &Tagged::default()).await.unwrap();
+    let like = async |_| db.transform(&tagged, [Tagged::fields().likes().increment(1)]).await;
+    let tag = sleep(SECOND).then(|()| time_of(commit_tag(&db, &tagged)));
+    let (_, took) = tokio::join!(at_rate(60, 180, like), tag);
+    assert!(took <= 5 * ROUND_TRIP, "{took:?}");
+    assert_eq!(*db.get(&tagged).await.unwrap().unwrap(), Tagged { likes: 180, tags: vec![1] });
+}
+
+#[test]
+fn the_shared_edits_of_a_large_entity_hold_few_copies_of_it() {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime = runtime.enable_all().start_paused(true).build().unwrap();
+    let edits = async {
+        let (_, db) = embedded();
+        let key = page_key(0);
+        db.put(&key, &page(300_000)).await.unwrap();
+        let edit = async |_| db.update(&key, |it| it.text.push('x')).await.map(drop).unwrap();
+        join_all((0..600).map(edit)).await;
+    };
+    let peak = allocation_counter::measure(|| runtime.block_on(edits)).bytes_max;
+    assert!(peak <= 128 << 20, "{} MiB", peak >> 20);
+}
+
 #[tokio::test(start_paused = true)]
 async fn writes_keep_their_order_while_they_wait_for_room() {
     let (_, db) = distant().await;

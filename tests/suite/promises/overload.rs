@@ -24,6 +24,42 @@ async fn calls_with_different_timeouts_share_rpcs() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn counters_keep_their_goodput_past_capacity() {
+    let mut stored = Vec::new();
+    for rate in [20, 30, 200] {
+        let (engine, db) = distant().await;
+        engine.set_capacity(100, 30 * SECOND);
+        let db = db.with_timeout(2 * SECOND);
+        let add = async |n: i64| db.counter(&format!("visits-{}", n % 400))?.add(1).await;
+        let ended = at_rate(rate, 15 * rate, add).await;
+        stored.push(ended.iter().filter(|(it, _)| it.is_ok()).count());
+    }
+    assert!(stored.iter().all(|count| count * 10 >= stored[0] * 9), "{stored:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_huge_call_does_not_fill_the_service_and_fail_hurried_ones() {
+    for is_write in [true, false] {
+        let (engine, db) = distant().await;
+        engine.set_capacity(1000, 30 * SECOND);
+        let hurried = db.with_timeout(3 * SECOND);
+        let huge = async {
+            if is_write {
+                return db.put_all(accounts(10_000)).await;
+            }
+            db.get_all((0..10_000).map(key)).await.map(drop)
+        };
+        let small = async |n: i64| match n % 2 {
+            0 => put(&hurried, 20_000 + n, n).await,
+            _ => hurried.get(&key(0)).await.map(drop),
+        };
+        let (huge, small) = tokio::join!(biased; huge, at_rate(2, 16, small));
+        huge.unwrap();
+        assert!(small.iter().all(|(it, _)| it.is_ok()), "{small:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn each_call_of_a_slow_batch_ends_by_its_own_deadline() {
     let (engine, db) = distant().await;
     engine

@@ -164,7 +164,6 @@ async fn one_call_makes_a_key_relative_or_absolute() {
     }
 }
 
-#[cfg(feature = "serde")]
 #[tokio::test]
 async fn a_key_inside_json_follows_the_same_rules() {
     use typed_datastore::{Compressed, Json};

@@ -66,6 +66,17 @@ async fn updates_in_a_buffered_stream_give_way_to_one_in_its_loop() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_update_behind_an_unpolled_one_ends_by_its_deadline() {
+    let (_, db) = distant().await;
+    let hurried = db.with_timeout(ms(90));
+    let _in_flight = tokio::spawn(async move { add(&db, 0, 1).await });
+    sleep(ms(1)).await;
+    let _unpolled = left_unpolled([add(&hurried, 0, 1)], ms(1)).await;
+    let (_, took) = timed(add(&hurried, 0, 1)).await;
+    assert!(took <= ms(91), "{took:?}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn many_unpolled_updates_cost_their_key_one_short_wait() {
     let (_, db) = distant().await;
     let updates = left_unpolled((0..500).map(|_| add(&db, 0, 1)), MILLISECOND).await;

@@ -52,12 +52,13 @@ async fn a_refused_or_oversized_change_fails_no_neighbour() {
 }
 
 #[tokio::test]
-async fn a_merge_that_panics_blocks_no_later_add() {
+async fn a_merge_that_panics_fails_no_other_add() {
     let (_, db) = embedded();
     let poll = db.sharded::<Votes>("poll", 4).unwrap();
-    poll.add(votes(&["panic"])).await.unwrap_err();
-    poll.add(votes(&["ada"])).await.unwrap();
-    assert_eq!(poll.get().await.unwrap(), votes(&["ada"]));
+    let outcomes = join_all(["ada", "panic", "bo"].map(|it| poll.add(votes(&[it])))).await;
+    let kinds: Vec<_> = outcomes.iter().map(|it| it.as_ref().err().map(Error::kind)).collect();
+    assert_eq!(kinds, [None, Some(ErrorKind::InvalidValue), None]);
+    assert_eq!(poll.get().await.unwrap(), votes(&["ada", "bo"]));
 }
 
 #[tokio::test]
