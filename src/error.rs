@@ -17,7 +17,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// An `insert` found its key taken.
+    /// An `insert` found its key taken, or a write a unique value; then [`Error::property`] is the field.
     AlreadyExists,
     /// The entity to edit does not exist.
     NotFound,

@@ -75,7 +75,7 @@ pub use model::{
 pub use query::index::{CompositeIndex, Direction, Indexes};
 pub use query::{
     Aggregate, Aggregates, Field, Filter, IntoFilter, Order, Page, PageToken, Projection, Row,
-    Transform, markers,
+    Transform, UniqueFields, markers,
 };
 pub use rpc::retry::RetryPolicy;
 pub use status::{Code, Status};

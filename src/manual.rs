@@ -22,6 +22,7 @@ pages! {
     sharded_indexes: "../docs/sharded-indexes.md",
     other_clients: "../docs/other-clients.md",
     expiry: "../docs/expiry.md",
+    unique_fields: "../docs/unique-fields.md",
     jobs: "../docs/jobs.md",
     testing: "../docs/testing.md",
 }

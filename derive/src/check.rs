@@ -8,6 +8,9 @@ use syn::spanned::Spanned;
 use crate::attributes::Errors;
 use crate::model::{Field, Model, Role, Shape};
 
+/// `get_by` takes tuples of up to one more.
+const MAX_UNIQUE_SCOPE: usize = 3;
+
 pub fn model(model: &Model, errors: &mut Errors) {
     if let Some(lifetime) = model.input.generics.lifetimes().next() {
         errors.at(
@@ -21,6 +24,7 @@ pub fn model(model: &Model, errors: &mut Errors) {
     for field in model.variants.iter().flat_map(|variant| &variant.fields) {
         options_agree(field, errors);
         companions(model, field, errors);
+        unique_option(model, field, errors);
         if model.shared && !field.skip && field.rest.is_none() && model.shape != Shape::Newtype {
             shared(field, errors);
         }
@@ -91,6 +95,7 @@ fn variants_agree(model: &Model, errors: &mut Errors) {
             aliases,
             marks,
             field.expires.map(|it| it.1),
+            field.unique.as_ref().map(|it| (it.ignore_case.is_some(), it.scope.clone())),
         )
     };
     for (at, variant) in model.variants.iter().enumerate() {
@@ -122,7 +127,8 @@ fn options_agree(field: &Field, errors: &mut Errors) {
         errors.at(index.span, "`unsharded` rules out `sharded` and `scope`: keep one");
     }
     let index = field.index.as_ref().map(|index| index.span);
-    let stored_only = [index, field.created, field.updated, field.expires.map(|it| it.0)];
+    let unique = field.unique.as_ref().map(|unique| unique.span);
+    let stored_only = [index, unique, field.created, field.updated, field.expires.map(|it| it.0)];
     if field.skip
         && let Some(span) = stored_only.into_iter().flatten().next()
     {
@@ -148,6 +154,30 @@ fn companions(model: &Model, field: &Field, errors: &mut Errors) {
             errors.at(scope.span(), "a scope's property name cannot hold `~`: `rename` it")
         }
         Some(_) => {}
+    }
+}
+
+fn unique_option(model: &Model, field: &Field, errors: &mut Errors) {
+    let Some(unique) = &field.unique else { return };
+    if model.shared {
+        errors.at(unique.span, "other languages would not keep a field unique: in a `shared` model, query for the value in the transaction that writes it");
+    }
+    for (position, scope) in unique.scope.iter().enumerate() {
+        if model.field(scope).is_none() {
+            let message =
+                format!("there is no stored field `{scope}`: name another field of this model");
+            errors.at(scope.span(), message);
+        } else if *scope == field.ident || unique.scope[..position].contains(scope) {
+            errors.at(
+                scope.span(),
+                format!("`{scope}` is part of this unique value already: drop this"),
+            );
+        } else if position == MAX_UNIQUE_SCOPE {
+            errors.at(
+                scope.span(),
+                "a unique value has at most four fields: join some in one of their own",
+            );
+        }
     }
 }
 

@@ -78,6 +78,7 @@ pub struct Field {
     pub rest: Option<Span>,
     pub index: Option<IndexOption>,
     pub unindexed: Option<Span>,
+    pub unique: Option<UniqueOption>,
     pub dotted: Option<Span>,
     pub created: Option<Span>,
     pub updated: Option<Span>,
@@ -91,6 +92,12 @@ pub struct IndexOption {
     pub unsharded: bool,
     pub shards: Option<u16>,
     pub scope: Option<Ident>,
+}
+
+pub struct UniqueOption {
+    pub span: Span,
+    pub ignore_case: Option<Span>,
+    pub scope: Vec<Ident>,
 }
 
 impl IndexOption {
@@ -260,7 +267,7 @@ impl<'a> Model<'a> {
             ]);
         }
         if self.role == Role::Entity {
-            known.extend(["created", "updated", "expires"]);
+            known.extend(["created", "updated", "expires", "unique"]);
         }
         let parse = |(field, member): (&syn::Field, Member)| {
             let ident = field.ident.clone().unwrap_or_else(|| method_name("", owner));
@@ -277,6 +284,7 @@ impl<'a> Model<'a> {
                 rest: None,
                 index: None,
                 unindexed: None,
+                unique: None,
                 dotted: None,
                 created: None,
                 updated: None,
@@ -308,8 +316,12 @@ impl<'a> Model<'a> {
 
     /// The field that `field` has as its scope.
     pub fn scope_of(&self, field: &Field) -> Option<&Field> {
-        let scope = field.index.as_ref()?.scope.as_ref()?;
-        self.variants.iter().flat_map(Variant::stored).find(|other| other.ident == *scope)
+        self.field(field.index.as_ref()?.scope.as_ref()?)
+    }
+
+    /// The stored field with this name.
+    pub fn field(&self, ident: &Ident) -> Option<&Field> {
+        self.variants.iter().flat_map(Variant::stored).find(|field| field.ident == *ident)
     }
 }
 
@@ -351,6 +363,7 @@ impl Field {
             "rest" => self.rest = Some(span),
             "index" => self.index = Some(parse_index(meta)?),
             "unindexed" => self.unindexed = Some(span),
+            "unique" => self.unique = Some(parse_unique(meta)?),
             "dotted" => self.dotted = Some(span),
             "created" => self.created = Some(span),
             "updated" => self.updated = Some(span),
@@ -374,6 +387,20 @@ fn parse_index(meta: &ParseNestedMeta) -> syn::Result<IndexOption> {
         })?;
     }
     Ok(index)
+}
+
+fn parse_unique(meta: &ParseNestedMeta) -> syn::Result<UniqueOption> {
+    let mut unique = UniqueOption { span: meta.path.span(), ignore_case: None, scope: Vec::new() };
+    if has_list(meta) {
+        meta.parse_nested_meta(|meta| {
+            match attributes::known_name(&meta, &["ignore_case", "scope"])?.as_str() {
+                "scope" => unique.scope.push(meta.value()?.parse()?),
+                _ => unique.ignore_case = Some(meta.path.span()),
+            }
+            Ok(())
+        })?;
+    }
+    Ok(unique)
 }
 
 fn parse_expiry(meta: &ParseNestedMeta) -> syn::Result<Option<u16>> {

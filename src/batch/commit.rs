@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::in_flight::Served;
 use super::inquiry::{confirm_created, fail_unmet};
+use super::markers::{Markers, Planned, plan_markers};
 use super::queue::{BatchItem, MAX_BYTES};
 use super::rpc_batch::{RpcBatch, is_same_run, is_too_late};
 use super::runs::mutations_of;
@@ -17,12 +18,13 @@ use super::waiting::timed_out;
 use super::writes::{EarlierAttempt, PendingWrite, Returning, WriteClass};
 use crate::error::{Error, ErrorKind};
 use crate::model::stored::Revision;
-use crate::rpc::commit::{OnUnclear, WRITES_WORTH_A_RECEIPT, commit_error};
+use crate::rpc::commit::{OnUnclear, WRITES_WORTH_A_RECEIPT, commit_error, has_several_suspects};
 use crate::rpc::failure::{FailedRequest, FailureClass};
 use crate::rpc::locks::key_hash;
+use crate::rpc::markers::NewValues;
 use crate::rpc::mutation::{Condition, Mutation};
 use crate::rpc::request::{CommitMode, CommitRequest};
-use crate::rpc::retry::Retries;
+use crate::rpc::retry::{Retries, kept_losing};
 use crate::rpc::service::Service;
 use crate::status::Code;
 use crate::traffic::cost::Meters;
@@ -43,14 +45,30 @@ pub(super) async fn commit<'a>(
 ) -> Served {
     let mut served = Served::Unanswered;
     let mut has_inquired = false;
+    let mut new_values = NewValues::Free;
     while !batch.items.is_empty() {
         let leases = keep_indexes(service, &mut batch).await;
+        let mut markers = Markers::new();
+        if leases.have_uniques() {
+            match Box::pin(plan_markers(service, &mut batch, &leases, new_values, &mut served))
+                .await
+            {
+                Planned::Markers(planned) => markers = planned,
+                Planned::First(first) => {
+                    served = commit_before(service, first, &mut batch, retries.clone())
+                        .await
+                        .max(served);
+                    new_values = NewValues::MaybeTaken;
+                    continue;
+                }
+            }
+        }
         if batch.items.is_empty() {
             break;
         }
         retries.deadline = batch.deadline;
-        let mode = mode_of(&batch);
-        let failure = match attempt(service, &batch, mode, &retries).await {
+        let mode = if markers.is_empty() { mode_of(&batch) } else { CommitMode::Atomic };
+        let failure = match attempt(service, &batch, &markers, mode, &retries).await {
             Ok(revisions) => {
                 if leases.have_ended() {
                     Box::pin(leases.repair(placed(&batch.items))).await;
@@ -77,9 +95,22 @@ pub(super) async fn commit<'a>(
         }
         batch.drop_answered();
 
+        // Planning with reads finds a value that is taken. After that, another writer came between.
+        if markers.iter().any(|(_, marker)| failure.may_be_unmet(marker.condition)) {
+            if std::mem::replace(&mut new_values, NewValues::MaybeTaken) == NewValues::Free {
+                retries.note_failure();
+                continue;
+            }
+            if batch.runs().count() == 1 {
+                Box::pin(back_off(&mut batch, &mut retries, &failure)).await;
+                continue;
+            }
+        }
+
         // One write may be the cause, and it must not take the others with it.
         if failure.may_be_one_writes_fault() {
-            if batch.runs().count() > SPLIT_WAYS
+            let hides_culprit = |it: &PendingWrite| has_several_suspects(&it.mutations, &failure);
+            if (batch.runs().count() > SPLIT_WAYS || batch.items.iter().any(hides_culprit))
                 && !std::mem::replace(&mut has_inquired, true)
                 && Box::pin(fail_unmet(&batch, &failure)).await
             {
@@ -108,6 +139,15 @@ pub(super) async fn commit<'a>(
         batch.drop_answered();
     }
     served
+}
+
+/// Waits after a lost race for a marker, and fails the writes whose time runs out.
+async fn back_off(batch: &mut Writes, retries: &mut Retries<'_>, failure: &FailedRequest) {
+    let give_up = |write: &PendingWrite| write.fail(kept_losing(failure.to_error()));
+    if !batch.waiting_for(Box::pin(retries.pause()), give_up).await {
+        batch.items.iter().for_each(give_up);
+    }
+    batch.drop_answered();
 }
 
 /// Alone, an unconditional write goes atomically too, so that a refusal means not applied.
@@ -149,10 +189,15 @@ fn can_be_resent(write: &PendingWrite) -> bool {
 async fn attempt(
     service: &Arc<Service>,
     batch: &Writes,
+    markers: &Markers,
     mode: CommitMode<'_>,
     retries: &Retries<'_>,
 ) -> Result<Vec<Revision>, FailedRequest> {
-    let request = request_for(service, mode, batch);
+    let mut request = request_for(service, mode, batch);
+    // They go last, so that the results before theirs are the callers' own.
+    for (options, marker) in markers {
+        request.push(marker, &options.partition, &options.meters);
+    }
     let context = batch.context();
     let start = Instant::now();
     let sent = service.commit(request, on_unclear(batch, mode, &context.meters), &context, retries);
@@ -226,14 +271,27 @@ fn commit_in_parts<'a>(
         if runs == 1 {
             let mut in_first_half = 0..batch.items.len() / 2;
             let first_half = batch.extract(|_| in_first_half.next().is_some());
-            let first_half = commit(service, first_half, retries.clone());
-            let served = batch.waiting_for(pin!(first_half), |it| it.fail(timed_out())).await;
-            batch.drop_answered();
+            let served = commit_before(service, first_half, &mut batch, retries.clone()).await;
             return commit(service, batch, retries).await.max(served);
         }
         let parts = batch.sort_into((0..runs).map(|at| at / runs.div_ceil(SPLIT_WAYS)).collect());
         let commits = parts.into_iter().map(|part| commit(service, part, retries.clone()));
         join_all(commits).await.into_iter().max().unwrap_or_default()
+    })
+}
+
+/// Commits `first`, while the writes of `rest` wait for as long as they can.
+fn commit_before<'a>(
+    service: &'a Arc<Service>,
+    first: Writes,
+    rest: &'a mut Writes,
+    retries: Retries<'a>,
+) -> BoxFuture<'a, Served> {
+    Box::pin(async move {
+        let committed = Box::pin(commit(service, first, retries));
+        let served = rest.waiting_for(committed, |write| write.fail(timed_out())).await;
+        rest.drop_answered();
+        served
     })
 }
 

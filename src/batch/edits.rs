@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use super::editor::{EditKind, Editor};
 use super::in_flight::Served;
 use super::lookups::PendingLookup;
+use super::markers::ValueWatch;
 use super::queue::{BatchItem, Placement};
 use super::rpc_batch::RpcBatch;
 use super::waiting::timed_out;
@@ -110,6 +111,8 @@ struct Draft {
     entity: Option<EntityResult>,
     /// The positions of the writes that changed it.
     changers: Vec<usize>,
+    /// How many of the writes had their turn. Any others are left for the next round.
+    turns: usize,
 }
 
 impl Round<'_> {
@@ -161,7 +164,7 @@ impl Round<'_> {
     async fn edit_and_write(&self, found: Option<EntityResult>) -> Result<(), WriteFailure> {
         let stored = found.as_ref().map(EntityResult::revision);
         let before = found.as_ref().map(|found| found.entity.clone());
-        let Draft { entity, changers } =
+        let Draft { entity, changers, turns } =
             self.run.waiting_for(pin!(self.edit(found)), |write| self.give_up(write)).await;
         // One that has been told "not stored" meanwhile must not be.
         if changers.iter().any(|&at| self.sharing[at].reply.is_sent()) {
@@ -172,19 +175,22 @@ impl Round<'_> {
         let mutation = match entity {
             _ if changers.is_empty() => None,
             Some(entity) => Some(
-                Mutation::write(key, condition, entity.entity.into()).by(self.editor.model, before),
+                Mutation::write(key, condition, entity.entity.into())
+                    .by(self.editor.model, before)
+                    .in_place(),
             ),
-            None => stored.map(|_| Mutation::delete(key, condition)),
+            None => stored.map(|_| Mutation::delete(key, condition).deleted_by(self.editor.model)),
         };
         let written = match mutation {
             Some(mutation) => self.write(mutation, &changers).await,
             None => Ok(stored.unwrap_or_default()),
         };
         match written {
-            Ok(revision) => self.succeed(revision, changers.last().copied().unwrap_or(0)),
+            Ok(revision) => self.succeed(revision, changers.last().copied().unwrap_or(0), turns),
             Err(error) if is_lost_race(&error) => return Err(WriteFailure::LostRace(error)),
             Err(error)
-                if matches!(error.kind(), ErrorKind::Rejected | ErrorKind::InvalidValue)
+                if (matches!(error.kind(), ErrorKind::Rejected | ErrorKind::InvalidValue)
+                    || error.is_taken_value())
                     && changers.len() > 1 =>
             {
                 return Err(WriteFailure::OneAtFault);
@@ -195,7 +201,9 @@ impl Round<'_> {
     }
 
     async fn edit(&self, found: Option<EntityResult>) -> Draft {
-        let mut draft = Draft { entity: found, changers: Vec::new() };
+        let stored = found.as_ref().map(|found| found.entity.clone());
+        let mut values = ValueWatch::new(self.run, &self.editor.key, self.editor.model, stored);
+        let mut draft = Draft { entity: found, changers: Vec::new(), turns: self.sharing.len() };
         // The write will take about as long as the read did, unless that was a fluke.
         let needed = self.start.elapsed().min(self.run.latency);
         for (position, write) in self.sharing.iter().enumerate() {
@@ -218,6 +226,13 @@ impl Round<'_> {
             };
             draft.entity = properties.map(EntityResult::unsaved);
             draft.changers.push(position);
+            // Only its commit can tell whether a new unique value is free, so no edit may replace it.
+            if let Some(edited) = draft.entity.as_ref().filter(|_| position + 1 < draft.turns)
+                && values.gains_value(write.partition(), &edited.entity).await
+            {
+                draft.turns = position + 1;
+                break;
+            }
         }
         draft
     }
@@ -258,9 +273,9 @@ impl Round<'_> {
     }
 
     /// Only those who saw the value that is now stored get its version.
-    fn succeed(&self, revision: Revision, last_changer: usize) {
+    fn succeed(&self, revision: Revision, last_changer: usize, turns: usize) {
         let replaced = Revision { created: revision.created, ..Revision::default() };
-        for (position, write) in self.sharing.iter().enumerate() {
+        for (position, write) in self.sharing[..turns].iter().enumerate() {
             let revision = if position >= last_changer { revision } else { replaced };
             write.reply.send(Ok(smallvec![Written { revision, properties: Vec::new() }]));
         }

@@ -1,7 +1,6 @@
 //! Looks up the entities of a failed commit, to learn what its reply did not say.
 
-use std::pin::pin;
-
+use futures::future::join_all;
 use prost::Message;
 
 use super::queue::BatchItem;
@@ -9,13 +8,13 @@ use super::rpc_batch::RpcBatch;
 use super::waiting::timed_out;
 use super::writes::{PendingWrite, Returning};
 use crate::pb;
+use crate::rpc::commit::unmet_error;
 use crate::rpc::failure::FailedRequest;
-use crate::rpc::lookup::WantedKey;
+use crate::rpc::lookup::{KEYS_PER_LOOKUP, WantedKey};
 use crate::rpc::mutation::{Condition, Mutation};
 use crate::rpc::reply::EntityResult;
 use crate::rpc::request::LookupMask;
 use crate::rpc::session::View;
-use crate::status::Status;
 use crate::traffic::cost::Meters;
 use crate::wire::key::RawKey;
 use crate::wire::partition::Partition;
@@ -30,13 +29,12 @@ pub(super) async fn fail_unmet(batch: &RpcBatch<PendingWrite>, failure: &FailedR
         return false;
     }
     let mut any_failed = false;
-    for (at, found) in look_up(batch, LookupMask::KeysOnly, is_checked).await {
+    for (at, mutation, found) in look_up(batch, LookupMask::KeysOnly, is_checked).await {
         let write = &batch.items[at];
-        let Mutation { key, condition, .. } = &write.mutations[0];
-        if !condition.holds_for(found.map(|found| found.revision().version)) {
-            // The service's text may be about another caller's entity.
-            let status = failure.may_be_unmet(*condition).then(|| Status::new(failure.code, ""));
-            write.fail(condition.unmet().with_status(status).with_key(key));
+        if let Some(error) = unmet_error(&write.mutations[mutation], found.as_ref(), failure)
+            && !write.reply.is_sent()
+        {
+            write.fail(error);
             any_failed = true;
         }
     }
@@ -49,7 +47,7 @@ pub(super) async fn fail_unmet(batch: &RpcBatch<PendingWrite>, failure: &FailedR
 /// One that is not found is not sent again: its first attempt could still land after a delete.
 pub(super) async fn confirm_created(batch: &mut RpcBatch<PendingWrite>) {
     let is_created = |write: &PendingWrite, _: &Mutation| write.returning == Returning::Created;
-    for (at, found) in look_up(batch, LookupMask::Whole, is_created).await {
+    for (at, _, found) in look_up(batch, LookupMask::Whole, is_created).await {
         let write = &mut batch.items[at];
         // Someone may have chosen the same ID by hand.
         let sent = write.mutations[0].properties.as_deref().and_then(properties_of);
@@ -66,31 +64,38 @@ fn properties_of(entity: &[u8]) -> Option<pb::Entity> {
     Some(pb::Entity { key: None, ..pb::Entity::decode(entity).ok()? })
 }
 
-/// What is stored for some of the writes that have one mutation, by their positions. Those that
-/// could not be read are left out.
+/// What is stored for some of the mutations, by the position of their write and then their own. Those
+/// that could not be read are left out.
 async fn look_up(
     batch: &RpcBatch<PendingWrite>,
     mask: LookupMask,
     is_wanted: impl Fn(&PendingWrite, &Mutation) -> bool,
-) -> Vec<(usize, Option<EntityResult>)> {
+) -> Vec<(usize, usize, Option<EntityResult>)> {
     let mut questions = Vec::new();
-    for (position, write) in batch.items.iter().enumerate() {
-        if let [only] = &write.mutations[..]
-            && is_wanted(write, only)
-            && !write.reply.is_sent()
-        {
-            questions.push(Question { position, write, answer: None });
-        }
+    for (position, write) in batch.items.iter().enumerate().filter(|(_, it)| !it.reply.is_sent()) {
+        let wanted =
+            (0..write.mutations.len()).filter(|&at| is_wanted(write, &write.mutations[at]));
+        questions.extend(wanted.map(|mutation| Question {
+            position,
+            write,
+            mutation,
+            answer: None,
+        }));
     }
     let service = &batch.queue.service;
-    let lookup = service.lookup(&mut questions, mask, &View::Latest, |_| batch.context());
-    let _ = batch.waiting_for(pin!(lookup), |write| write.fail(timed_out())).await;
-    questions.into_iter().filter_map(|it| Some((it.position, it.answer?))).collect()
+    let mut lookups = Vec::new();
+    for questions in questions.chunks_mut(KEYS_PER_LOOKUP) {
+        lookups.push(service.lookup(questions, mask, &View::Latest, |_| batch.context()));
+    }
+    let lookup = join_all(lookups);
+    let _ = batch.waiting_for(lookup, |write| write.fail(timed_out())).await;
+    questions.into_iter().filter_map(|it| Some((it.position, it.mutation, it.answer?))).collect()
 }
 
 struct Question<'a> {
     position: usize,
     write: &'a PendingWrite,
+    mutation: usize,
     answer: Option<Option<EntityResult>>,
 }
 
@@ -100,7 +105,7 @@ impl WantedKey for Question<'_> {
     }
 
     fn key(&self) -> &RawKey {
-        &self.write.mutations[0].key
+        &self.write.mutations[self.mutation].key
     }
 
     fn meters(&self) -> &Meters {

@@ -42,6 +42,7 @@ mod inquiry;
 mod key_order;
 pub(crate) mod lookups;
 pub(crate) mod procedure;
+mod markers;
 mod queue;
 mod replies;
 mod reservation;

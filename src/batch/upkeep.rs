@@ -8,8 +8,27 @@ use crate::rpc::leases::{Leases, Placed};
 use crate::rpc::service::Service;
 
 #[inline]
-pub(super) fn held_leases<'a>(service: &'a Service, writes: &[PendingWrite]) -> Option<Leases<'a>> {
+fn held_leases<'a>(service: &'a Service, writes: &[PendingWrite]) -> Option<Leases<'a>> {
     Leases::held(service.lease_source(), writes.iter().flat_map(|write| &write.mutations))
+}
+
+/// What some writes may have to read before they are sent. Others should not wait for that.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum ReadsFirst {
+    Nothing,
+    Markers,
+    Catalog,
+}
+
+impl ReadsFirst {
+    #[inline]
+    pub fn of(service: &Service, writes: &[PendingWrite]) -> Self {
+        match held_leases(service, writes) {
+            Some(leases) if leases.have_uniques() => Self::Markers,
+            Some(_) => Self::Nothing,
+            None => Self::Catalog,
+        }
+    }
 }
 
 pub(super) fn placed(writes: &[PendingWrite]) -> Vec<Placed<'_>> {

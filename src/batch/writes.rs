@@ -16,7 +16,7 @@ use super::queue::BatchItem;
 use super::replies::Reply;
 use super::rpc_batch::RpcBatch;
 use super::runs::RunSizer;
-use super::upkeep::held_leases;
+use super::upkeep::ReadsFirst;
 use crate::error::{Error, Result};
 use crate::model::description::Model;
 use crate::model::stored::Revision;
@@ -277,8 +277,7 @@ impl BatchItem for PendingWrite {
 struct Group {
     class: WriteClass,
     risk: LockRisk,
-    /// Whether its kind's catalog must be read first.
-    lacks_lease: bool,
+    reads_first: ReadsFirst,
     /// Tells apart the runs that must not wait for each other.
     number: usize,
 }
@@ -287,10 +286,10 @@ struct Group {
 fn groups_of(batch: &RpcBatch<PendingWrite>) -> Option<Vec<Group>> {
     let locks = batch.queue.service.locks.known();
     let first_class = batch.items.first()?.class;
-    let lacks_lease = |writes| held_leases(&batch.queue.service, writes).is_none();
-    let any_lacks_lease = batch.items.len() > 1 && lacks_lease(&batch.items);
+    let reads_first = |writes| ReadsFirst::of(&batch.queue.service, writes);
+    let any_reads_first = batch.items.len() > 1 && reads_first(&batch.items) != ReadsFirst::Nothing;
     if locks.is_none()
-        && !any_lacks_lease
+        && !any_reads_first
         && first_class < WriteClass::Edit
         && batch.items.iter().all(|write| write.class == first_class)
     {
@@ -313,7 +312,11 @@ fn groups_of(batch: &RpcBatch<PendingWrite>) -> Option<Vec<Group>> {
         Group {
             class,
             risk,
-            lacks_lease: any_lacks_lease && held_leases(&batch.queue.service, run).is_none(),
+            reads_first: if any_reads_first {
+                ReadsFirst::of(&batch.queue.service, run)
+            } else {
+                ReadsFirst::Nothing
+            },
             number,
         }
     };

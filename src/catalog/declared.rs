@@ -32,7 +32,18 @@ impl Model {
             }
             entries.push(entry);
         }
+        entries.extend(self.unique_entries());
         entries
+    }
+
+    pub fn unique_entries(&self) -> impl Iterator<Item = Entry> {
+        let field = |name: &str| self.fields.iter().find(|field| field.name == name);
+        self.uniques.iter().filter_map(move |unique| {
+            let form =
+                if unique.ignores_case { EntryForm::UniqueIgnoringCase } else { EntryForm::Unique };
+            let within = unique.scope.iter().filter_map(|name| field(name)).map(step).collect();
+            Some(Entry { within, ..entry(&[field(unique.field)?], form) })
+        })
     }
 
     /// Whether it has a field with this path, not counting aliases.
@@ -153,6 +164,7 @@ fn entry(path: &[&'static FieldInfo], form: EntryForm) -> Entry {
         path: path.iter().map(|field| step(field)).collect(),
         form,
         other: None,
+        within: Vec::new(),
         shards: None,
         stored_type: field.map_or(StoredType::Other, |field| StoredType::of(field.form)),
         nulls: if reads_null_as_default { Nulls::Refused } else { Nulls::Allowed },

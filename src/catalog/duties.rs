@@ -18,6 +18,7 @@ impl Entry {
         match self.companion() {
             _ if !self.is_understood() => Some(IndexAction::Freeze),
             Some(companion) => Some(IndexAction::Compute(companion)),
+            None if self.is_unique() => Some(IndexAction::Fill),
             None => (self.form == EntryForm::Plain).then_some(IndexAction::Index),
         }
     }
@@ -51,7 +52,7 @@ impl Catalog {
                 duty
             }));
         }
-        Duties { mirrors, indexes, strays: None }
+        Duties { mirrors, indexes, strays: None, uniques: self.uniques(model, declared) }
     }
 
     /// None, if the model writes every name by itself.

@@ -21,6 +21,8 @@ pub(crate) struct Entry {
     pub form: EntryForm,
     /// The scope of a scoped index, or the old name of an alias.
     pub other: Option<String>,
+    /// The other properties of a unique index.
+    pub within: Vec<Step>,
     /// How many shards a writer uses whose model does not say. Queries learn that from the data.
     pub shards: Option<u16>,
     pub stored_type: StoredType,
@@ -37,6 +39,8 @@ pub(crate) enum EntryForm {
     Sharded,
     Scoped,
     Expiry,
+    Unique,
+    UniqueIgnoringCase,
     /// The property is stored under an old name too.
     Alias,
     #[datastore(fallback)]
@@ -131,7 +135,15 @@ impl Entry {
     }
 
     pub fn is_same_index(&self, other: &Self) -> bool {
-        self.form == other.form && self.other == other.other && self.names().eq(other.names())
+        self.form == other.form
+            && self.other == other.other
+            && self.names().eq(other.names())
+            && self.scope_names().eq(other.scope_names())
+    }
+
+    /// The names of the other properties of a unique index.
+    pub fn scope_names(&self) -> impl Iterator<Item = &str> {
+        self.within.iter().map(|step| &*step.name)
     }
 
     pub fn is_understood(&self) -> bool {

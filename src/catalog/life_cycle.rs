@@ -15,7 +15,10 @@ impl Catalog {
     /// That of a kind whose entities may lack anything.
     pub fn for_adoption(model: &Model) -> Self {
         let mut catalog = Self::for_new_kind(model);
-        catalog.entries.iter_mut().for_each(|entry| entry.enter(State::Adopting));
+        for entry in &mut catalog.entries {
+            // Nothing has trusted a unique index, and its duplicates may keep it unready for long.
+            entry.enter(if entry.is_unique() { State::Building } else { State::Adopting });
+        }
         catalog
     }
 
@@ -110,6 +113,7 @@ impl Catalog {
                 entry.nulls = Nulls::Allowed;
             }
             entry.path = own.path;
+            entry.within = own.within;
         }
     }
 
@@ -121,7 +125,8 @@ impl Catalog {
         let is_rename = |entry: &&Entry| entry.old_property().is_some_and(|old| old == property);
         let renames: Vec<_> = dropped.iter().chain(&own).filter(is_rename).collect();
         let is_successor = |own: &&Entry| {
-            own.is_on(property) || renames.iter().any(|rename| own.is_on(&rename.property()))
+            let is_from = |name: &str| own.is_on(name) || own.scope_names().any(|it| it == name);
+            own.is_on(property) || renames.iter().any(|rename| is_from(&rename.property()))
         };
         let is_complete = |entry: &Entry| {
             entry.state == State::Ready || !entry.is_being_built() && entry.form == EntryForm::Alias
@@ -156,8 +161,8 @@ impl Catalog {
             // An `alias` in the model does not keep the old name, but a field of that name does.
             Some(old) => (old == property || entry.is_on(property)) && !model.has_field(property),
             None => {
-                let is_in_scope =
-                    entry.other.as_deref() == Some(property) && !model.has_field(property);
+                let mut scope = entry.other.as_deref().into_iter().chain(entry.scope_names());
+                let is_in_scope = scope.any(|name| name == property) && !model.has_field(property);
                 (entry.is_on(property) || is_in_scope)
                     && !model.entries().iter().any(|own| own.is_same_index(entry))
             }

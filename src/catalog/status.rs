@@ -35,6 +35,13 @@ pub enum IndexForm {
     Scoped(String),
     /// For the sweep of expired entities.
     Expiry,
+    /// No two entities have one value of it.
+    Unique {
+        /// The properties that must be equal too, for two values to clash.
+        scope: Vec<String>,
+        /// Whether values that differ only in case are one.
+        ignores_case: bool,
+    },
     /// It is an old name of this property, and holds the same value.
     OldNameOf(String),
     /// In a way that only a later release knows.
@@ -99,12 +106,17 @@ impl ModelView {
         let is_listed = |own: &&Entry| {
             catalog.find(own).is_some_and(|it| !self.model.has_other_type(it, &catalog))
         };
-        let unlisted_state =
-            if self.stored.is_some() { IndexState::Unlisted } else { IndexState::Trusted };
+        let unlisted_state = |own: &Entry| {
+            if self.stored.is_some() || own.is_unique() {
+                IndexState::Unlisted
+            } else {
+                IndexState::Trusted
+            }
+        };
         let needs_catalog = self.model.owns_kind() || self.stored.is_some();
         let unlisted = self.declared.iter().filter(|own| needs_catalog && !is_listed(own));
         listed
-            .chain(unlisted.map(|own| status(own, unlisted_state, Some(NextStep::Reindex))))
+            .chain(unlisted.map(|own| status(own, unlisted_state(own), Some(NextStep::Reindex))))
             .collect()
     }
 }
@@ -115,6 +127,10 @@ fn status(entry: &Entry, state: IndexState, next_step: Option<NextStep>) -> Inde
         EntryForm::Sharded => IndexForm::Sharded,
         EntryForm::Scoped => IndexForm::Scoped(entry.other.clone().unwrap_or_default()),
         EntryForm::Expiry => IndexForm::Expiry,
+        EntryForm::Unique | EntryForm::UniqueIgnoringCase => IndexForm::Unique {
+            scope: entry.scope_names().map(str::to_owned).collect(),
+            ignores_case: entry.form == EntryForm::UniqueIgnoringCase,
+        },
         EntryForm::Alias => IndexForm::OldNameOf(entry.property()),
         EntryForm::Unknown(_) => IndexForm::Unknown,
     };
@@ -131,6 +147,11 @@ impl fmt::Display for IndexStatus {
             IndexForm::Sharded => write!(f, "(sharded)"),
             IndexForm::Scoped(scope) => write!(f, "(within {scope:?})"),
             IndexForm::Expiry => write!(f, "(expiry)"),
+            IndexForm::Unique { scope, ignores_case } => {
+                write!(f, "(unique{}", if *ignores_case { " ignoring case" } else { "" })?;
+                scope.iter().try_for_each(|name| write!(f, ", within {name:?}"))?;
+                write!(f, ")")
+            }
             IndexForm::OldNameOf(new) => write!(f, "(old name of {new:?})"),
             IndexForm::Unknown => write!(f, "(of a later release)"),
         }?;

@@ -31,7 +31,7 @@ impl ModelView {
     pub fn new(model: &'static Model, stored: Option<Arc<StoredCatalog>>) -> Self {
         let declared = model.entries();
         let catalog = stored.as_ref().map(|stored| &stored.catalog);
-        let duties = catalog.map(|catalog| catalog.duties(model, &declared)).unwrap_or_default();
+        let duties = catalog.unwrap_or(&Catalog::default()).duties(model, &declared);
         let agrees = catalog.is_none_or(|catalog| {
             let is_ready = |own: &Entry| {
                 catalog.find(own).is_some_and(|listed| {

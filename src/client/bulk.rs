@@ -14,7 +14,7 @@ use crate::model::save::draft::Draft;
 use crate::model::{AsKey, Entity, Key, Root, Stored, Writable};
 use crate::rpc::call::{Call, Length};
 use crate::rpc::commit::WRITES_PER_COMMIT;
-use crate::rpc::mutation::Condition;
+use crate::rpc::mutation::{Condition, Mutation};
 use crate::transport::Rpc;
 
 impl Datastore {
@@ -53,7 +53,8 @@ impl Datastore {
         let keys = Vec::from_iter(keys);
         Box::pin(async move {
             let call = self.bulk_call("delete_all", K::Entity::KIND, keys.len());
-            let prepare = |key: &K| self.prepare_delete(&key.as_key().raw, Condition::None);
+            let prepare =
+                |key: &K| self.prepare_delete::<K::Entity>(&key.as_key().raw, Condition::None);
             let targets = Targets { items: &keys, key_of: |key| &key.as_key().raw };
             let written = self.write_many(&call, targets, Returning::Revision, prepare).await;
             let keys = keys.iter().map(|key| &key.as_key().raw);
@@ -101,6 +102,7 @@ impl Datastore {
             let call = self.bulk_call("save_all", T::KIND, entities.len());
             let prepare = |it: &&mut Stored<T>| {
                 self.prepare_write(&it.key.raw, &it.draft(), Condition::At(it.version()))
+                    .map(Mutation::in_place)
             };
             let targets = Targets { items: &entities, key_of: |stored| &stored.key.raw };
             let written = self.write_many(&call, targets, Returning::Entity, prepare).await;

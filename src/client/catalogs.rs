@@ -153,6 +153,18 @@ impl Catalogs {
         Ok(self.copy(kind, model, namespace, purpose, deadline).await?.view(model))
     }
 
+    /// The same, but `None` if the kind has no catalog because it has no entities yet.
+    pub async fn view_unless_empty(
+        &self,
+        model: &'static Model,
+        namespace: &str,
+        purpose: Purpose,
+        deadline: Instant,
+    ) -> Result<Option<Arc<ModelView>>> {
+        let copy = self.copy(model.kind, model, namespace, purpose, deadline).await?;
+        Ok((!matches!(copy.found, Found::Nothing)).then(|| copy.view(model)))
+    }
+
     async fn copy(
         &self,
         kind: &str,
@@ -375,8 +387,8 @@ impl LeaseSource for Catalogs {
         if let Some(lease) = self.held(kind, model) {
             return Ok(lease);
         }
-        let purpose =
-            if model.owns_kind() && mutation.patch.is_none() { Purpose::Add } else { Purpose::Use };
+        let is_whole_value = mutation.properties.is_some() && mutation.patch.is_none();
+        let purpose = if model.owns_kind() && is_whole_value { Purpose::Add } else { Purpose::Use };
         Ok(self.copy(kind, model, &partition.namespace, purpose, deadline).await?.lease(model))
     }
 
@@ -384,7 +396,11 @@ impl LeaseSource for Catalogs {
         let repaired = async {
             let db = self.0.db.listed_namespace(&partition.namespace)?;
             let lease = self.acquire(write, model, db.begin_write()?).await?;
-            db.apply_duties(&mutation.key, &lease.duties).await
+            db.apply_duties(&mutation.key, &lease.duties).await?;
+            for unique in &lease.duties.uniques {
+                db.repair_marker(&mutation.key, None, unique, model).await?;
+            }
+            Ok::<_, Error>(())
         };
         if let Err(error) = repaired.await {
             let kind = mutation.key.last().kind;

@@ -247,9 +247,9 @@ impl Datastore {
         let key = &stored.key.raw;
         let mutation =
             Mutation::write(key, possible(key, Condition::At(stored.version()))?, properties)
-                .by(Model::of::<T>(), Some(stored.origin.entity.clone()));
-        let written =
-            self.write_one(call, key, Returning::Entity, &|| Ok(mutation.clone())).await?;
+                .by(Model::of::<T>(), Some(stored.origin.entity.clone()))
+                .in_place();
+        let written = self.write_one(call, key, Returning::Entity, &|| Ok(mutation.clone())).await?;
         self.note_saved(stored, written);
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use super::Datastore;
 use crate::batch::writes::{Returning, Written};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::model::save::draft::{Draft, expiry_of};
 use crate::model::{Entity, Key, Stored};
 use crate::rpc::call::Call;
@@ -53,9 +53,7 @@ impl Datastore {
 
     /// Whether an insert that failed with `error` may have met an expired entity.
     pub(super) fn may_have_met_expired<T: Entity>(&self, error: &Error) -> bool {
-        T::SCHEMA.expires.is_some()
-            && !self.options.include_expired
-            && error.kind() == ErrorKind::AlreadyExists
+        T::SCHEMA.expires.is_some() && !self.options.include_expired && error.is_taken_key()
     }
 
     /// Finishes an insert that found its key taken, or fails with `taken` if that entity is alive.

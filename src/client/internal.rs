@@ -128,7 +128,7 @@ impl Datastore {
     fn prepare_change<V: Writable>(&self, key: &RawKey, value: Option<&V>) -> Result<Mutation> {
         match value {
             Some(value) => self.prepare_write(key, &value.draft(), Condition::None),
-            None => self.prepare_delete(key, Condition::None),
+            None => self.prepare_delete::<V::Entity>(key, Condition::None),
         }
     }
 

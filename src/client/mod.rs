@@ -21,6 +21,7 @@ mod submit;
 mod time;
 mod transaction;
 mod transform;
+mod unique;
 mod write;
 
 pub(crate) use catalogs::Notice;

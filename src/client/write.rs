@@ -3,7 +3,7 @@
 use super::Datastore;
 use crate::batch::editor::EditKind;
 use crate::batch::writes::{Returning, Written};
-use crate::error::{ErrorKind, Result};
+use crate::error::Result;
 use crate::model::description::Model;
 use crate::model::save::draft::Draft;
 use crate::model::stored::Origin;
@@ -42,9 +42,7 @@ impl Datastore {
             loop {
                 let key = self.new_key::<T>(&call, parent).await?;
                 match self.insert_once(&call, &key, &value, Returning::Created).await {
-                    Err(error) if error.kind() == ErrorKind::AlreadyExists && tries < ID_TRIES => {
-                        tries += 1
-                    }
+                    Err(error) if error.is_taken_key() && tries < ID_TRIES => tries += 1,
                     written => return Ok((key, written?)),
                 }
             }
@@ -54,7 +52,7 @@ impl Datastore {
     }
 
     /// Stores `value` under a key that must be free, or fails with
-    /// [`AlreadyExists`](ErrorKind::AlreadyExists).
+    /// [`AlreadyExists`](crate::ErrorKind::AlreadyExists).
     pub async fn insert<T: Entity>(&self, key: &Key<T>, value: T) -> Result<Stored<T>> {
         let call = self.call("insert", T::KIND);
         let written = if T::SCHEMA.expires.is_none() || self.options.include_expired {
@@ -115,7 +113,7 @@ impl Datastore {
         self.write_call("put", key, prepare).await
     }
 
-    /// Like [`put`](Self::put), but it fails with [`Conflict`](ErrorKind::Conflict) unless the
+    /// Like [`put`](Self::put), but it fails with [`Conflict`](crate::ErrorKind::Conflict) unless the
     /// entity is at `version`, as HTTP's `If-Match` asks.
     pub async fn put_if<V: Writable>(
         &self,
@@ -130,14 +128,14 @@ impl Datastore {
 
     /// Writes back an entity that was read, and updates its version.
     ///
-    /// It fails with [`Conflict`](ErrorKind::Conflict) if the entity was changed or deleted since.
+    /// It fails with [`Conflict`](crate::ErrorKind::Conflict) if the entity was changed or deleted since.
     /// [`update`](Self::update) retries through that.
     pub async fn save<T: Entity>(&self, stored: &mut Stored<T>) -> Result<()> {
         let call = self.call("save", T::KIND);
         let key = &stored.key.raw;
         let draft = stored.draft();
         let condition = Condition::At(stored.version());
-        let prepare = || self.prepare_write(key, &draft, condition);
+        let prepare = || self.prepare_write(key, &draft, condition).map(Mutation::in_place);
         let written = call.end(self.write_one(&call, key, Returning::Entity, &prepare).await)?;
         self.note_saved(stored, written);
         Ok(())
@@ -145,16 +143,18 @@ impl Datastore {
 
     /// Deletes the entity, if there is one. Its descendants stay.
     pub async fn delete<T: Entity>(&self, key: &Key<T>) -> Result<()> {
-        self.write_call("delete", key, || self.prepare_delete(&key.raw, Condition::None))
+        self.write_call("delete", key, || self.prepare_delete::<T>(&key.raw, Condition::None))
             .await
             .map(drop)
     }
 
-    /// Deletes the entity if it is at `version`, or fails with [`Conflict`](ErrorKind::Conflict).
+    /// Deletes the entity if it is at `version`, or fails with [`Conflict`](crate::ErrorKind::Conflict).
     pub async fn delete_if<T: Entity>(&self, key: &Key<T>, version: Version) -> Result<()> {
-        self.write_call("delete_if", key, || self.prepare_delete(&key.raw, Condition::At(version)))
-            .await
-            .map(drop)
+        self.write_call("delete_if", key, || {
+            self.prepare_delete::<T>(&key.raw, Condition::At(version))
+        })
+        .await
+        .map(drop)
     }
 
     /// A call that is one write, and returns the new version.
@@ -205,9 +205,13 @@ impl Datastore {
             .by(Model::of::<T>(), stored))
     }
 
-    pub(super) fn prepare_delete(&self, key: &RawKey, condition: Condition) -> Result<Mutation> {
+    pub(super) fn prepare_delete<T: Entity>(
+        &self,
+        key: &RawKey,
+        condition: Condition,
+    ) -> Result<Mutation> {
         key.require_usable(self.partition())?;
-        Ok(Mutation::delete(key, possible(key, condition)?))
+        Ok(Mutation::delete(key, possible(key, condition)?).deleted_by(Model::of::<T>()))
     }
 }
 

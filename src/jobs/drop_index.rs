@@ -1,6 +1,7 @@
 //! Removes from a kind the indexes and old names that a model no longer has.
 
 use super::context::JobContext;
+use super::markers::{Unwanted, clear_markers};
 use super::scan::Scanner;
 use super::summary::RowOutcome;
 use super::{Batch, Job, Scan, Summary};
@@ -42,7 +43,14 @@ impl Datastore {
             let scanner =
                 Scanner::new(context, &name, "drop_index", query).repeatable().after(&dropped);
             let summary = scanner.run(strip_all).await?;
-            if scanner.failures_of_ended_run().await? == Some(0) {
+            let mut has_ended = scanner.failures_of_ended_run().await? == Some(0);
+            for entry in dropped.iter().filter(|entry| entry.state == State::Stripping) {
+                if let Some(unique) = Catalog::default().unique(entry, Model::of::<T>()) {
+                    has_ended &=
+                        clear_markers(context, T::KIND, &unique, Unwanted::All(&dropped)).await?;
+                }
+            }
+            if has_ended {
                 let forget = |catalog: &mut Catalog| {
                     catalog.forget(&dropped);
                     Ok(())
@@ -98,7 +106,7 @@ async fn stripping<T: Entity>(
     }
     let kept = Model::of::<T>().entries().iter().filter_map(Entry::index_name).collect();
     let strays = Some(StrayCompanions { field: property.to_owned(), kept });
-    Ok(Duties { mirrors, indexes, strays })
+    Ok(Duties { mirrors, indexes, strays, ..Duties::default() })
 }
 
 async fn strip<T: Entity>(

@@ -12,6 +12,7 @@ mod drop_index;
 mod job;
 mod lease;
 mod list;
+mod markers;
 mod migration;
 mod progress;
 mod reindex;

@@ -5,13 +5,15 @@ use std::collections::BTreeSet;
 use parking_lot::Mutex;
 
 use super::context::{JobContext, is_worth_repeating};
+use super::markers::{Unwanted, clear_markers};
 use super::scan::Scanner;
 use super::summary::RowOutcome;
 use super::{Batch, Job, Scan, Summary};
 use crate::catalog::entry::{Catalog, Entry, State};
 use crate::client::Datastore;
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::description::Model;
+use crate::model::unique::Unique;
 use crate::model::upkeep::Duties;
 use crate::model::{Entity, Key, Record, Stored};
 
@@ -30,7 +32,8 @@ impl Datastore {
     /// It writes only entities that lack something, each under a version check, and keeps
     /// concurrent edits, undeclared properties and `updated` times. Those that do not decode or
     /// cannot be written are passed, and the job then ends as [`Incomplete`](ErrorKind::Incomplete);
-    /// an index that cannot be computed for one of them does not become ready. An unfinished run
+    /// an index that cannot be computed for one of them does not become ready. So it is
+    /// with each entity that has another's value in a `unique` field. An unfinished run
     /// resumes by `name`, and after a finished one the job starts anew.
     pub fn reindex<T: Entity>(&self, name: &str) -> Job<Scan<'static>> {
         let name = name.to_owned();
@@ -39,7 +42,7 @@ impl Datastore {
             let covers_kind = context.widen_to_kind().await?;
             let context = &context;
             let entries = if covers_kind { announce::<T>(context).await? } else { Vec::new() };
-            let reindexer = &Reindexer::new::<T>(context);
+            let reindexer = &Reindexer::new::<T>(context).await?;
             let repair_all = |Batch { db, rows }| async move {
                 Summary::gather(
                     &db,
@@ -61,7 +64,11 @@ impl Datastore {
                 };
                 context.change_catalog(T::KIND, complete).await?;
             }
-            scanned
+            let summary = scanned?;
+            for (_, unique) in &reindexer.uniques {
+                clear_markers(context, T::KIND, unique, Unwanted::Stale).await?;
+            }
+            Ok(summary)
         })
     }
 }
@@ -90,10 +97,21 @@ async fn announce<T: Entity>(context: &JobContext) -> Result<Vec<Entry>> {
     Ok(model.entries().iter().filter_map(|own| stored.catalog.find(own)).cloned().collect())
 }
 
+/// Passes on an error that should stop the job, as it is not one entity's fault.
+fn require_about_row(error: &Error) -> Result<()> {
+    use ErrorKind::{AlreadyExists, Conflict, Decode, InvalidValue, Rejected};
+    match error.kind() {
+        AlreadyExists | Conflict | Decode | InvalidValue | Rejected => Ok(()),
+        _ => Err(error.clone()),
+    }
+}
+
 struct Reindexer<'a> {
     context: &'a JobContext,
     /// Each of the model's entries, with the duty to keep it alone.
     checks: Vec<(Entry, Duties)>,
+    /// The model's unique indexes, each with the position of its check.
+    uniques: Vec<(usize, Unique)>,
     failures: Mutex<Failures>,
 }
 
@@ -105,13 +123,17 @@ struct Failures {
 }
 
 impl<'a> Reindexer<'a> {
-    fn new<T: Entity>(context: &'a JobContext) -> Self {
+    async fn new<T: Entity>(context: &'a JobContext) -> Result<Self> {
         let with_duties = |entry: Entry| {
             let indexes = Vec::from_iter(entry.upkeep().map(|action| entry.duty(action)));
             (entry, Duties { indexes, ..Duties::default() })
         };
-        let checks = Model::of::<T>().entries().into_iter().map(with_duties).collect();
-        Self { context, checks, failures: Mutex::default() }
+        let checks: Vec<_> = Model::of::<T>().entries().into_iter().map(with_duties).collect();
+        let uniques =
+            context.with_retries(|| context.db.declared_uniques(Model::of::<T>())).await?;
+        let positions = (0..checks.len()).filter(|&at| checks[at].0.is_unique());
+        let uniques = positions.zip(uniques).collect();
+        Ok(Self { context, checks, uniques, failures: Mutex::default() })
     }
 
     async fn outcome_of<T: Entity>(
@@ -119,23 +141,42 @@ impl<'a> Reindexer<'a> {
         db: &Datastore,
         row: Result<Stored<T>>,
     ) -> Result<RowOutcome> {
-        use ErrorKind::{Conflict, Decode, InvalidValue, Rejected};
-        let error = match self.repair(db, row).await {
-            Ok(true) => return Ok(RowOutcome::Changed),
-            Ok(false) => return Ok(RowOutcome::Unchanged),
-            Err(error) if matches!(error.kind(), Decode | InvalidValue | Rejected | Conflict) => {
-                error
+        let key = row.as_ref().map_or_else(|it| it.key().cloned(), |it| Some(it.key().untyped()));
+        let seen = row.as_ref().ok().map(|stored| stored.origin.entity.clone());
+        let mut blocked = Vec::new();
+        let mut changed = self.repair(db, row).await;
+        if let Err(error) = &changed {
+            require_about_row(error)?;
+            let salvaged = match &key {
+                Some(key) => self.salvage::<T>(db, key).await.ok(),
+                None => None,
+            };
+            blocked = salvaged.unwrap_or_else(|| (0..self.checks.len()).collect());
+            // The value that the model would give it, such as a default, is another entity's.
+            let is_taken =
+                |it: &Unique| error.is_taken_value() && error.property() == Some(&it.property);
+            blocked.extend(self.uniques.iter().filter(|(_, it)| is_taken(it)).map(|(at, _)| at));
+        }
+        for (position, unique) in &self.uniques {
+            let Some(key) = &key else { break };
+            let mark = || db.repair_marker(&key.raw, seen.as_deref(), unique, Model::of::<T>());
+            let marked = self.context.with_retries(mark).await;
+            if let Err(error) = &marked {
+                require_about_row(error)?;
+                blocked.push(*position);
             }
-            Err(error) => return Err(error),
-        };
-        let blocked = match error.key() {
-            Some(key) => self.salvage::<T>(db, key).await.ok(),
-            None => None,
-        };
-        let mut failures = self.failures.lock();
-        failures.rows += 1;
-        failures.blocked.extend(blocked.unwrap_or_else(|| (0..self.checks.len()).collect()));
-        Ok(RowOutcome::Failed(error))
+            changed = changed.and_then(|changed| Ok(marked? || changed));
+        }
+        Ok(match changed {
+            Ok(true) => RowOutcome::Changed,
+            Ok(false) => RowOutcome::Unchanged,
+            Err(error) => {
+                let mut failures = self.failures.lock();
+                failures.rows += 1;
+                failures.blocked.extend(blocked);
+                RowOutcome::Failed(error)
+            }
+        })
     }
 
     async fn repair<T: Entity>(&self, db: &Datastore, row: Result<Stored<T>>) -> Result<bool> {
@@ -170,7 +211,7 @@ impl<'a> Reindexer<'a> {
         let listed = db.listed_duties(T::KIND).await?;
         let own = self.checks.iter().flat_map(|(_, duties)| &duties.indexes).cloned();
         let duties =
-            Duties { mirrors: listed.mirrors.clone(), indexes: own.collect(), strays: None };
+            Duties { mirrors: listed.mirrors.clone(), indexes: own.collect(), ..Duties::default() };
         // Without a catalog nothing waits for this, and the entity is better left as it is.
         if !listed.is_empty() {
             self.context.with_retries(|| db.apply_duties(&key.raw, &duties)).await?;

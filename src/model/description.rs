@@ -3,6 +3,9 @@
 use super::Entity;
 use super::companion::Companion;
 use super::entity::FieldInfo;
+use super::save::draft::expiry_of;
+use super::unique::UniqueField;
+use crate::wire::time::Micros;
 
 /// What a model declares, without its type.
 #[derive(Debug)]
@@ -11,6 +14,9 @@ pub(crate) struct Model {
     pub kind: &'static str,
     pub fields: &'static [FieldInfo],
     pub companions: &'static [Companion<'static>],
+    pub uniques: &'static [UniqueField],
+    /// When a stored entity expires, if it does.
+    pub expiry_of: fn(&[u8]) -> Option<Micros>,
     pub shared: bool,
 }
 
@@ -22,6 +28,8 @@ impl Model {
                 kind: T::KIND,
                 fields: T::FIELDS,
                 companions: T::SCHEMA.companions,
+                uniques: T::SCHEMA.uniques,
+                expiry_of: expiry_of::<T>,
                 shared: T::SCHEMA.shared,
             }
         }

@@ -6,6 +6,7 @@ use super::codec::dotted;
 use super::codec::read::EntityReader;
 use super::codec::write::EntityWriter;
 use super::companion::Companion;
+use super::unique::UniqueField;
 use super::variants::OnlyIn;
 use super::{Form, Property, Value, ValueError};
 use crate::wire::raw::{Data, Raw};
@@ -67,6 +68,7 @@ pub struct Schema<T> {
     /// For each parent, its `is_path_of`.
     pub parents: &'static [fn(&[&str]) -> bool],
     pub companions: &'static [Companion<'static>],
+    pub uniques: &'static [UniqueField],
     /// The field that says when the entity expires.
     pub expires: Option<&'static FieldInfo>,
     /// For an enum that has such a field: whether an entity is of a variant with it.
@@ -87,6 +89,7 @@ impl<T> Schema<T> {
         is_root: true,
         parents: &[],
         companions: &[],
+        uniques: &[],
         expires: None,
         variant_expires: None,
         validate: None,

@@ -183,6 +183,18 @@ pub mod rules {
         )
     }
 
+    pub const fn unique(form: Form) -> Check {
+        require(
+            !form.list && !form.is_opaque && !matches!(form.base, Base::Embedded | Base::Float),
+            "a unique value is made of single values such as strings, integers or keys, and not of \
+             floats, lists, structs, `Json` or `Compressed`",
+        )
+    }
+
+    pub const fn ignore_case(form: Form) -> Check {
+        require(matches!(form.base, Base::Text), "`ignore_case` needs a string")
+    }
+
     pub const fn time(form: Form) -> Check {
         require(
             !form.list && matches!(form.base, Base::Time),

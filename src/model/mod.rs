@@ -12,6 +12,7 @@ pub(crate) mod property;
 pub(crate) mod save;
 pub(crate) mod stored;
 pub(crate) mod types;
+pub(crate) mod unique;
 pub(crate) mod upkeep;
 pub(crate) mod variants;
 

@@ -13,6 +13,7 @@ mod secrecy;
 pub(crate) mod sort_key;
 pub(crate) mod token;
 pub(crate) mod transform;
+pub(crate) mod unique;
 
 pub use aggregate::{Aggregate, Aggregates};
 pub use field::Field;
@@ -21,3 +22,4 @@ pub(crate) use index::shape::KEY;
 pub use row::{Projection, Row};
 pub use token::{Page, PageToken};
 pub use transform::Transform;
+pub use unique::UniqueFields;

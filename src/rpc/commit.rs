@@ -7,13 +7,13 @@ use tokio::time::Instant;
 use super::call::RpcContext;
 use super::failure::{FailedRequest, FailureClass};
 use super::mutation::{Condition, Mutation};
-use super::reply::{self, CommitReply};
+use super::reply::{self, CommitReply, EntityResult};
 use super::request::{Commit, CommitRequest};
 use super::retry::Retries;
 use super::service::Service;
 use crate::error::{Error, Result};
 use crate::model::stored::Revision;
-use crate::status::Code;
+use crate::status::{Code, Status};
 use crate::traffic::cost::Meters;
 use crate::transport::RpcFailure;
 
@@ -113,6 +113,25 @@ pub(crate) fn commit_error(mutations: &[Mutation], failure: &FailedRequest) -> E
         (&[only], _) | (_, [only]) => error.with_key(&only.key),
         _ => error,
     }
+}
+
+/// Whether only a lookup can tell which of `mutations` turned their commit away.
+pub(crate) fn has_several_suspects(mutations: &[Mutation], failure: &FailedRequest) -> bool {
+    mutations.iter().filter(|mutation| failure.may_be_unmet(mutation.condition)).nth(1).is_some()
+}
+
+/// The error for a mutation of a failed commit, if what was `found` afterwards fails its condition.
+pub(crate) fn unmet_error(
+    Mutation { key, condition, .. }: &Mutation,
+    found: Option<&EntityResult>,
+    failure: &FailedRequest,
+) -> Option<Error> {
+    if condition.holds_for(found.map(|found| found.revision().version)) {
+        return None;
+    }
+    // The service's text may be about another entity.
+    let status = failure.may_be_unmet(*condition).then(|| Status::new(failure.code, ""));
+    Some(condition.unmet().with_status(status).with_key(key))
 }
 
 /// Says that `mutations` may have been stored, and names the first of them.

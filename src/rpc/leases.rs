@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use super::mutation::Mutation;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::description::Model;
+use crate::model::unique::Unique;
 use crate::model::upkeep::{Duties, Subject};
 use crate::wire::partition::Partition;
 use crate::wire::time::Micros;
@@ -139,7 +140,27 @@ impl<'a> Leases<'a> {
     /// Whether every mutation can be sent as it is.
     #[inline]
     pub fn ask_nothing(&self) -> bool {
-        self.leases.iter().all(|(_, lease)| lease.as_ref().is_ok_and(|it| it.duties.is_empty()))
+        let asks_nothing = |it: &Lease| it.duties.is_empty() && it.duties.uniques.is_empty();
+        self.leases.iter().all(|(_, lease)| lease.as_ref().is_ok_and(asks_nothing))
+    }
+
+    /// Whether any mutation may need markers.
+    #[inline]
+    pub fn have_uniques(&self) -> bool {
+        self.leases.iter().flat_map(|(_, lease)| lease).any(|it| !it.duties.uniques.is_empty())
+    }
+
+    /// The unique indexes that the mutation must keep.
+    pub fn uniques(&self, mutation: &Mutation) -> &[Unique] {
+        match self.find(mutation) {
+            Some(Ok(lease)) => &lease.duties.uniques,
+            _ => &[],
+        }
+    }
+
+    /// The time on the client's clock.
+    pub fn now(&self) -> Micros {
+        self.source.map(LeaseSource::now).unwrap_or_default()
     }
 
     /// Changes the mutation so that it keeps its kind's indexes. That is safe to repeat.

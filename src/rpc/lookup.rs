@@ -3,8 +3,9 @@
 use std::collections::hash_map::Entry;
 
 use foldhash::{HashMap, HashMapExt};
+use futures::future::try_join_all;
 
-use super::call::RpcContext;
+use super::call::{HandleOptions, RpcContext};
 use super::locks::LockTarget;
 use super::reply::{self, EntityResult, LookupReply};
 use super::request::{LookupMask, ReadRequest};
@@ -105,6 +106,25 @@ impl Service {
         let read_time = self.lookup(&mut wanted, mask, view, |_| context.clone()).await?;
         let entities = wanted.into_iter().map(|key| key.answer.flatten()).collect();
         Ok(DirectLookup { entities, read_time })
+    }
+
+    /// The latest state of any number of keys, each read for the handle that has these options.
+    pub async fn lookup_latest(
+        &self,
+        keys: Vec<(&HandleOptions, &RawKey)>,
+        mask: LookupMask,
+        context: &RpcContext,
+    ) -> Result<Vec<Option<EntityResult>>> {
+        let mut wanted = Vec::with_capacity(keys.len());
+        for (HandleOptions { partition, meters, .. }, key) in keys {
+            wanted.push(DirectKey { partition, key, meters, answer: None });
+        }
+        let mut lookups = Vec::new();
+        for keys in wanted.chunks_mut(KEYS_PER_LOOKUP) {
+            lookups.push(self.lookup(keys, mask, &View::Latest, |_| context.clone()));
+        }
+        try_join_all(lookups).await?;
+        Ok(wanted.into_iter().map(|key| key.answer.flatten()).collect())
     }
 
     /// A request that holds each unanswered key once.

@@ -27,6 +27,7 @@ pub(crate) mod failure;
 pub(crate) mod leases;
 pub(crate) mod locks;
 pub(crate) mod lookup;
+pub(crate) mod markers;
 pub(crate) mod mutation;
 pub(crate) mod reply;
 pub(crate) mod request;

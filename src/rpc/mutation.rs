@@ -33,6 +33,8 @@ pub(crate) struct Mutation {
     pub model: Option<&'static Model>,
     /// The stored properties that they were merged into.
     pub stored: Option<Bytes>,
+    /// The version of `stored`, if the commit fails unless that is what it replaces.
+    pub replaces: Option<Version>,
 }
 
 /// What must be true of the stored entity.
@@ -61,12 +63,29 @@ impl Mutation {
             patch: None,
             model: None,
             stored: None,
+            replaces: None,
         }
     }
 
     #[inline]
     pub fn by(self, model: &'static Model, stored: Option<Bytes>) -> Self {
         Self { model: Some(model), stored, ..self }
+    }
+
+    /// Says that its `stored` properties are those of the version that it checks.
+    #[inline]
+    pub fn in_place(self) -> Self {
+        match self.condition {
+            Condition::At(version) => Self { replaces: Some(version), ..self },
+            _ => self,
+        }
+    }
+
+    /// Has a delete free the model's unique values. Any other needs no catalog, since a marker that
+    /// is left behind blocks nobody.
+    #[inline]
+    pub fn deleted_by(self, model: &'static Model) -> Self {
+        Self { model: (!model.uniques.is_empty()).then_some(model), ..self }
     }
 
     pub fn delete(key: &RawKey, condition: Condition) -> Self {
@@ -77,6 +96,7 @@ impl Mutation {
             patch: None,
             model: None,
             stored: None,
+            replaces: None,
         }
     }
 
@@ -158,7 +178,9 @@ impl Patch {
     /// Whether it writes anything that `duties` are about.
     pub fn concerns(&self, duties: &Duties) -> bool {
         let transformed = self.transforms.iter().map(|transform| &transform.property);
-        self.mask.iter().chain(transformed).any(|name| duties.concern(name.as_bytes()))
+        self.mask.iter().chain(transformed).any(|name| {
+            duties.concern(name.as_bytes()) || duties.uniques.iter().any(|it| it.concerns(name))
+        })
     }
     fn encode(&self) -> Vec<u8> {
         let mut mutation = pb::Mutation {

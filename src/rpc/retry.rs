@@ -85,6 +85,7 @@ pub(crate) fn later(time: Instant, wait: Duration) -> Instant {
 /// Whether a write failed because another writer got there first.
 pub(crate) fn is_lost_race(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::Conflict | ErrorKind::AlreadyExists)
+        && !error.is_taken_value()
 }
 
 /// The error for a call whose time ran out after it lost a race with `error`.

@@ -64,6 +64,7 @@ fn schema(target: &ImplTarget) -> TokenStream {
     let all_parents = &model.parents;
     let parents = model.parents.iter().filter(|parent| !is_self(target, parent));
     let companions = target.fields.iter().flat_map(|field| companions(target, field));
+    let uniques = target.fields.iter().filter_map(|field| unique(target, field));
     let expiring = target.fields.iter().find(|field| field.expires.is_some());
     let expires = optional(expiring.map(|field| target.info(field)));
     let variant_expires = optional(expiring.and_then(|_| variant_expires(target)));
@@ -81,6 +82,7 @@ fn schema(target: &ImplTarget) -> TokenStream {
             is_root: #is_root,
             parents: &[#(__td::is_path_of::<#all_parents>),*],
             companions: &[#(#companions),*],
+            uniques: &[#(#uniques),*],
             expires: #expires,
             variant_expires: #variant_expires,
             validate: #validate,
@@ -115,6 +117,16 @@ fn companions(target: &ImplTarget, field: &Field) -> impl Iterator<Item = TokenS
         .into_iter()
         .flatten()
         .map(move |kind| quote!(__td::Companion { field: #name, kind: __td::CompanionKind::#kind }))
+}
+
+fn unique(target: &ImplTarget, field: &Field) -> Option<TokenStream> {
+    let unique = field.unique.as_ref()?;
+    let name = &field.name.text;
+    let scope = unique.scope.iter().filter_map(|it| Some(&target.model.field(it)?.name.text));
+    let ignores_case = unique.ignore_case.is_some();
+    Some(
+        quote!(__td::UniqueField { field: #name, scope: &[#(#scope),*], ignores_case: #ignores_case }),
+    )
 }
 
 fn swap_skipped(target: &ImplTarget) -> Option<TokenStream> {

@@ -57,6 +57,12 @@ pub fn of_model(model: &Model) -> Vec<TokenStream> {
         {
             rules.push(of_type(index.scope.span(), "scope", &scope.ty));
         }
+        if let Some(unique) = &field.unique {
+            rules.push(of_type(unique.span, "unique", ty));
+            rules.extend(unique.ignore_case.map(|span| of_type(span, "ignore_case", ty)));
+            let scope = unique.scope.iter().filter_map(|it| Some((it.span(), model.field(it)?)));
+            rules.extend(scope.map(|(span, field)| of_type(span, "unique", &field.ty)));
+        }
         let times = [field.created, field.updated, field.expires.map(|(span, _)| span)];
         rules.extend(times.into_iter().flatten().map(|span| of_type(span, "time", ty)));
         if let Some(span) = field.dotted {

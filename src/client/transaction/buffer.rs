@@ -179,6 +179,7 @@ fn combine(earlier: &mut BufferedWrite, later: Mutation) -> Result<()> {
         let is_record = later.model.is_some_and(|model| model.kind.is_empty());
         if later.stored.is_none() || later.condition != Condition::Present || is_record {
             earlier.mutation.stored = later.stored;
+            earlier.mutation.replaces = None;
         }
         earlier.mutation.patch = None;
         earlier.transforms.clear();

@@ -99,7 +99,12 @@ impl Datastore {
     ) -> Result<Vec<Revision>, AttemptFailure> {
         let leases = self.keep_indexes(&mut mutations, session.context.deadline).await;
         let leases = leases.map_err(AttemptFailure::Final)?;
-        let revisions = self.send_commit(session, id, &mutations).await?;
+        let mut markers = Vec::new();
+        if leases.have_uniques() {
+            let context = session.context.clone().in_task();
+            markers = Box::pin(self.plan_markers(&mutations, &leases, &context)).await?;
+        }
+        let revisions = self.send_commit(session, id, &mutations, &markers).await?;
         if leases.have_ended() {
             Box::pin(leases.repair(self.placed(&mutations))).await;
         }
@@ -133,6 +138,7 @@ impl Datastore {
         session: &Session,
         id: &[u8],
         mutations: &[Mutation],
+        markers: &[Mutation],
     ) -> Result<Vec<Revision>, AttemptFailure> {
         let service = &self.shared.service;
         let context = session.context.clone().in_task();
@@ -146,7 +152,10 @@ impl Datastore {
         service.traffic.admit_at_once(mutations.iter().map(|it| it.operation(self.partition())));
         let mut retries = self.retries(session.context.deadline);
         loop {
-            let request = self.commit_request(session, id, mutations);
+            let mut request = self.commit_request(session, id, mutations);
+            for marker in markers {
+                request.push(marker, self.partition(), &self.options.meters);
+            }
             let failure = match service.commit(request, on_unclear, &context, &retries).await {
                 Ok(revisions) => return Ok(revisions),
                 Err(failure) => failure,
@@ -170,7 +179,12 @@ impl Datastore {
                     service.locks.note_held_up(&PendingWrite::hashes_of(self.partition(), keys));
                     return Err(AttemptFailure::Rerun(error));
                 }
-                FailureClass::Refused => return Err(AttemptFailure::Final(error)),
+                FailureClass::Refused => {
+                    return Err(Box::pin(
+                        self.judge_refusal(mutations, markers, &failure, &context),
+                    )
+                    .await);
+                }
             }
         }
     }

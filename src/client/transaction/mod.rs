@@ -2,7 +2,9 @@
 
 mod buffer;
 mod commit;
+mod get_by;
 mod reads;
+mod refusal;
 mod run;
 mod staged;
 mod transforms;

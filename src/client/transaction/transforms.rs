@@ -175,7 +175,7 @@ impl Writes {
             let stored = Some(found.entity.clone());
             let model = entry.transforms.last().map(|call| call.model());
             let mutation = Mutation::write(key, condition, self.transformed(entry, found)?);
-            entry.mutation = Mutation { model, stored, ..mutation };
+            entry.mutation = Mutation { model, stored, replaces: Some(version), ..mutation };
             versions.push(version);
         }
         Ok(versions)

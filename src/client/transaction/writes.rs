@@ -211,7 +211,7 @@ impl Writes {
         let condition = self.buffer.lock().condition(key, stored.version(), None)?;
         let origin = db.origin_of(properties.clone());
         let mutation = Mutation::write(key, condition, properties);
-        let mutation = mutation.by(Model::of::<T>(), Some(stored.origin.entity.clone()));
+        let mutation = mutation.by(Model::of::<T>(), Some(stored.origin.entity.clone())).in_place();
         let mut entry = self.add_entry(mutation, None)?;
         let saved_as = entry.last_write.version;
         let receiver = entry.last_write.receiver();
@@ -224,13 +224,13 @@ impl Writes {
 
     /// Deletes the entity, if there is one.
     pub fn delete<T: Entity>(&self, key: &Key<T>) -> Result<()> {
-        self.add(self.db.prepare_delete(&key.raw, Condition::None)?, None)
+        self.add(self.db.prepare_delete::<T>(&key.raw, Condition::None)?, None)
     }
 
     /// Deletes the entity if it is at `version`.
     pub fn delete_if<T: Entity>(&self, key: &Key<T>, version: Version) -> Result<()> {
         let condition = self.buffer.lock().condition(&key.raw, version, None)?;
-        self.add(self.db.prepare_delete(&key.raw, condition)?, None)
+        self.add(self.db.prepare_delete::<T>(&key.raw, condition)?, None)
     }
 
     /// [`put`](Self::put) for each.
@@ -256,6 +256,8 @@ impl Writes {
     ) -> Result<Version> {
         let condition = self.buffer.lock().condition(&key.raw, version, saved_as)?;
         let mutation = self.db.prepare_write(&key.raw, draft, condition)?;
+        // A value that is put may have been read from another entity, or at another version.
+        let mutation = if saved_as.is_some() { mutation.in_place() } else { mutation };
         Ok(self.add_entry(mutation, None)?.last_write.version)
     }
 

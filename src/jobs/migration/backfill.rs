@@ -8,7 +8,7 @@ use super::state::MigrationState;
 use super::verify::FoundRecord;
 use super::{Mapping, Migration, Phase};
 use crate::client::Transaction;
-use crate::client::internal::Condition;
+use crate::client::internal::{Condition, Staged};
 use crate::error::{Error, ErrorKind, Result};
 use crate::jobs::context::JobContext;
 use crate::jobs::scan::Scanner;
@@ -202,8 +202,10 @@ impl<M: Mapping> Migration<M> {
                     Ok(RowOutcome::Unchanged)
                 }
                 _ => {
-                    let copy = marked(&self.preview(&pair.new, copy.draft())?)?;
-                    tx.put(&pair.new.untyped(), &copy).map(|()| RowOutcome::Changed)
+                    let copy = marked::<M>(&self.preview(&pair.new, copy.draft())?)?;
+                    let mut staged = Staged::default();
+                    staged.put_as(&self.db, &pair.new, copy.draft(), Condition::None)?;
+                    staged.add_to(tx).map(|()| RowOutcome::Changed)
                 }
             }
         };
@@ -257,4 +259,5 @@ fn scan_name(job: &str, side: Side) -> String {
 pub(super) fn is_about_data(error: &Error) -> bool {
     use ErrorKind::{Decode, InvalidKey, InvalidName, InvalidValue, Rejected};
     matches!(error.kind(), Decode | InvalidKey | InvalidName | InvalidValue | Rejected)
+        || error.is_taken_value()
 }

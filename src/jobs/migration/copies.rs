@@ -2,23 +2,24 @@
 //!
 //! Without it, the copy of an old entity that other code has deleted would pass for a moved one.
 
+use super::mapping::has_one_kind;
 use super::verify::FoundRecord;
 use super::{Mapping, Migration};
 use crate::client::Transaction;
 use crate::error::Result;
 use crate::model::save::draft::difference;
-use crate::model::{Entity, Key, Record, Stored};
+use crate::model::unique::{COPY_MARK as MARK, SAME_KIND};
+use crate::model::{Entity, Key, Record, Stored, Value};
 use crate::wire::raw;
-
-const MARK: &str = "~copy";
 
 pub(super) fn is_copy<T>(new: &Stored<T>) -> bool {
     raw::find(&new.origin.entity, MARK.as_bytes()).is_ok_and(|mark| mark.is_some())
 }
 
-pub(super) fn marked<T: Entity>(new: &Stored<T>) -> Result<Stored<Record>> {
+pub(super) fn marked<M: Mapping>(new: &Stored<M::New>) -> Result<Stored<Record>> {
     let mut record = new.read_as::<Record>()?;
-    record.set(MARK, true)?;
+    record
+        .set(MARK, if has_one_kind::<M>() { Value::from(SAME_KIND) } else { Value::from(true) })?;
     Ok(record)
 }
 

@@ -149,7 +149,7 @@ impl<M: Mapping> Migration<M> {
         let mut staged = Staged::default();
         staged.put(&self.db, &pair.old, old.draft(), condition)?;
         if route == Route::Both {
-            staged.put(&self.db, &pair.new.untyped(), marked(&copy)?.draft(), Condition::None)?;
+            staged.put_as(&self.db, &pair.new, marked::<M>(&copy)?.draft(), Condition::None)?;
         }
         Ok((staged, copy.into_inner()))
     }
@@ -164,7 +164,7 @@ impl<M: Mapping> Migration<M> {
         let mut staged = Staged::default();
         if is_copy(new) {
             // A model that holds its undeclared properties can have taken the mark from a query.
-            staged.put(&self.db, &key.untyped(), unmarked(new)?.draft(), condition)?;
+            staged.put_as(&self.db, key, unmarked(new)?.draft(), condition)?;
         } else {
             staged.put(&self.db, key, new.draft(), condition)?;
         }

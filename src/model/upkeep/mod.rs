@@ -14,6 +14,7 @@ pub(crate) use self::values::{StoredType, ValueRule};
 pub(crate) use self::walk::{Missing, Step};
 use self::walk::{Place, Properties, Reach};
 use super::companion::{Companion, CompanionInputs, CompanionKind};
+use super::unique::Unique;
 use super::{ValueError, limits};
 use crate::error::{ErrorKind, Result};
 use crate::pb;
@@ -30,6 +31,8 @@ pub(crate) struct Duties {
     pub mirrors: Vec<Mirror>,
     pub indexes: Vec<IndexDuty>,
     pub strays: Option<StrayCompanions>,
+    /// The unique indexes whose markers it writes, its model's own among them.
+    pub uniques: Vec<Unique>,
 }
 
 /// The companions of a field that are to go, whatever their form: all but those named.
@@ -63,6 +66,8 @@ pub(crate) enum IndexAction {
     Unindex,
     Compute(CompanionOf),
     Remove(CompanionOf),
+    /// The index lies outside the entity, which only has to hold its input.
+    Fill,
     /// The index is of a form that this release cannot compute, so its input must not change.
     Freeze,
 }
@@ -116,7 +121,7 @@ impl IndexDuty {
     fn edit_values(&self, place: Place<'_>) -> Result<(), ValueError> {
         let reach = match self.action {
             IndexAction::Index => Reach::Index,
-            IndexAction::Compute(_) => Reach::Fill,
+            IndexAction::Compute(_) | IndexAction::Fill => Reach::Fill,
             IndexAction::Unindex | IndexAction::Freeze => Reach::Look,
             IndexAction::Remove(_) => return Ok(()),
         };
@@ -124,7 +129,7 @@ impl IndexDuty {
             IndexAction::Index => {
                 self.rule.conform(value, stored).and_then(|()| values::index(value, stored))
             }
-            IndexAction::Compute(_) => self.rule.conform(value, stored),
+            IndexAction::Compute(_) | IndexAction::Fill => self.rule.conform(value, stored),
             IndexAction::Unindex => {
                 values::exclude(value);
                 Ok(())
@@ -162,6 +167,7 @@ impl IndexDuty {
 }
 
 impl Duties {
+    /// Whether they leave the entity itself as it is.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.mirrors.is_empty() && self.indexes.is_empty() && self.strays.is_none()

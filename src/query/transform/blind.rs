@@ -56,6 +56,7 @@ fn has_no_say<E: Entity>() -> bool {
         is_root: _,
         parents: _,
         companions: _,
+        uniques: _,
         variant_expires: _,
         restamp: _,
         swap_skipped: _,
@@ -76,6 +77,7 @@ fn is_self_contained<E: Entity>(field: &FieldInfo) -> bool {
         && field.aliases.is_empty()
         && !field.name.contains(['.', '\\'])
         && !has_scope
+        && !E::SCHEMA.uniques.iter().any(|unique| unique.has_input(field.name))
 }
 
 /// Whether a new value leaves nothing of the old one. A struct or a `Json` keeps what it does not

@@ -1,0 +1,65 @@
+//! The markers that a transaction's commit needs, and whose condition turned that commit away.
+
+use super::commit::AttemptFailure;
+use crate::client::Datastore;
+use crate::error::{Error, ErrorKind};
+use crate::rpc::call::RpcContext;
+use crate::rpc::commit::{commit_error, has_several_suspects, unmet_error};
+use crate::rpc::failure::FailedRequest;
+use crate::rpc::leases::Leases;
+use crate::rpc::markers::NewValues;
+use crate::rpc::mutation::Mutation;
+use crate::rpc::request::LookupMask;
+use crate::rpc::retry::kept_losing;
+
+impl Datastore {
+    /// They are always read, since a wrong guess would cost a whole run of the closure.
+    pub(super) async fn plan_markers(
+        &self,
+        mutations: &[Mutation],
+        leases: &Leases<'_>,
+        context: &RpcContext,
+    ) -> Result<Vec<Mutation>, AttemptFailure> {
+        let writes = vec![(&*self.options, mutations)];
+        let plans =
+            self.shared.service.plan_markers(writes, leases, NewValues::MaybeTaken, context);
+        plans.await.pop().unwrap_or(Ok(Vec::new())).map_err(|error| match error.kind() {
+            ErrorKind::Contention => AttemptFailure::Rerun(error),
+            _ => AttemptFailure::Final(error),
+        })
+    }
+
+    /// What a refused commit comes to. The service does not say which write it was about.
+    pub(super) async fn judge_refusal(
+        &self,
+        mutations: &[Mutation],
+        markers: &[Mutation],
+        failure: &FailedRequest,
+        context: &RpcContext,
+    ) -> AttemptFailure {
+        let may_be_marker = markers.iter().any(|marker| failure.may_be_unmet(marker.condition));
+        if (may_be_marker || has_several_suspects(mutations, failure))
+            && let Some(error) = self.first_unmet(mutations, failure, context).await
+        {
+            return AttemptFailure::Final(error);
+        }
+        if may_be_marker {
+            return AttemptFailure::Rerun(kept_losing(failure.to_error()));
+        }
+        AttemptFailure::Final(commit_error(mutations, failure))
+    }
+
+    async fn first_unmet(
+        &self,
+        mutations: &[Mutation],
+        failure: &FailedRequest,
+        context: &RpcContext,
+    ) -> Option<Error> {
+        let suspects: Vec<_> =
+            mutations.iter().filter(|it| failure.may_be_unmet(it.condition)).collect();
+        let keys = suspects.iter().map(|it| (&*self.options, &it.key)).collect();
+        let found = self.shared.service.lookup_latest(keys, LookupMask::KeysOnly, context).await;
+        let mut answers = suspects.into_iter().zip(found.ok()?);
+        answers.find_map(|(mutation, found)| unmet_error(mutation, found.as_ref(), failure))
+    }
+}
