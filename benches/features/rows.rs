@@ -64,6 +64,8 @@ pub fn all() -> Vec<Row> {
         "update" => db.update(&it.key(), |event| event.likes += 1).await?,
         "transform" => db.transform(&it.key(), [f.likes().increment(1)]).await?,
         "create, then delete" => db.delete(db.create(it.event()).await?.key()).await?,
+        "unique, create then delete" => db.delete(db.create(Member { email: email(-1) }).await?.key()).await?,
+        "unique, get_by" => db.get_by(Member::fields().email(), email(it.number() / 10)).await?,
         "transaction" => db.transaction(async |tx| tx.update(&it.key(), |event| event.likes += 1).await).await?,
         "atomic commit of 2" => {
             let writes = db.writes();

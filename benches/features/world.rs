@@ -39,6 +39,16 @@ pub struct Login {
     pub until: SystemTime,
 }
 
+#[derive(Entity)]
+pub struct Member {
+    #[datastore(unique(ignore_case))]
+    pub email: String,
+}
+
+pub fn email(number: i64) -> String {
+    format!("member-{number}@example.com")
+}
+
 #[derive(Entity, Clone)]
 pub struct Old {
     pub n: i64,
@@ -85,6 +95,8 @@ impl World {
         let world = Self { db, meter, size, rng: fastrand::Rng::with_seed(1).into() };
         let events = (0..size).map(|n| (key(n), world.event())).collect::<Vec<_>>();
         world.db.bulk_write(events).await.unwrap();
+        let members = (0..size / 10).map(|n| (key(n), Member { email: email(n as i64) }));
+        world.db.bulk_write(members).await.unwrap();
         world
     }
 

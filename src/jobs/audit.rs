@@ -5,12 +5,14 @@ use std::fmt;
 
 use parking_lot::Mutex;
 
+use super::markers::find_unmarked;
 use super::scan::Scanner;
 use super::summary::RowOutcome;
 use super::{Batch, Flaw, Job, Scan, Summary};
 use crate::catalog::{IndexState, IndexStatus, NextStep};
 use crate::client::Datastore;
 use crate::error::{Error, Result};
+use crate::model::description::Model;
 use crate::model::{Entity, Key, Record, Stored};
 use crate::wire::key::Tie;
 use crate::wire::time::Micros;
@@ -119,13 +121,23 @@ impl Datastore {
             indexes.retain(|index| index.next_step.is_some());
             let findings = Mutex::new(Findings::default());
             let query = context.db.query::<T>();
-            let inspect = |batch: Batch<Result<Stored<T>>>| {
+            let uniques =
+                context.with_retries(|| context.db.declared_uniques(Model::of::<T>())).await?;
+            let inspect = |batch: Batch<Result<Stored<T>>>| async {
+                let Batch { db, rows } = { batch };
+                let entities = rows.iter().flatten().map(|row| (&row.key.raw, &*row.origin.entity));
+                let unmarked = find_unmarked(&context, &db, entities.collect(), &uniques).await?;
                 let mut findings = findings.lock();
-                let outcomes = batch.rows.into_iter().map(|row| {
-                    findings.inspect(row, &batch.db, &context.db);
+                for (key, property) in unmarked {
+                    findings
+                        .entry(Flaw::NotIndexed, property)
+                        .add(Some(example(key, &db, &context.db)), None);
+                }
+                let outcomes = rows.into_iter().map(|row| {
+                    findings.inspect(row, &db, &context.db);
                     RowOutcome::Unchanged
                 });
-                std::future::ready(Ok::<_, Error>(Summary::of(outcomes)))
+                Ok::<_, Error>(Summary::of(outcomes))
             };
             let scanner = Scanner::new(&context, "audit", "audit", query.fallible());
             let rows = Scanner { sample, ..scanner }.run(inspect).await?.rows;
@@ -139,18 +151,21 @@ impl Datastore {
     }
 }
 
+/// A key that was read through `db`, for a report to the user of `home`.
+fn example(mut key: Key<Record>, db: &Datastore, home: &Datastore) -> Key<Record> {
+    if db.namespace_name() != home.namespace_name() {
+        key.raw.tie_to(db.partition().clone(), Tie::Absolute);
+    }
+    key
+}
+
 #[derive(Default)]
 struct Findings(BTreeMap<Flaw, BTreeMap<String, Finding>>);
 
 impl Findings {
     /// Adds a row that was read through `db`, for a report to the user of `home`.
     fn inspect<T: Entity>(&mut self, row: Result<Stored<T>>, db: &Datastore, home: &Datastore) {
-        let example = |mut key: Key<Record>| {
-            if db.namespace_name() != home.namespace_name() {
-                key.raw.tie_to(db.partition().clone(), Tie::Absolute);
-            }
-            key
-        };
+        let example = |key| example(key, db, home);
         let now = Micros::of(db.clock().now());
         match row.and_then(|row| Ok((row.flaws(now)?, row))) {
             Ok((flaws, row)) => {

@@ -54,20 +54,23 @@ pub(super) async fn clear_markers(
     Ok(scanner.failures_of_ended_run().await? == Some(0))
 }
 
-/// The unique fields in which `get_by` would not find this entity.
-pub(super) async fn unmarked_fields(
+/// Each of these entities that `get_by` would not find, with the field.
+pub(super) async fn find_unmarked(
     context: &JobContext,
     db: &Datastore,
-    key: &RawKey,
-    entity: &[u8],
+    entities: Vec<(&RawKey, &[u8])>,
     uniques: &[Unique],
-) -> Result<Vec<String>> {
-    let check = |unique| context.with_retries(move || db.lacks_marker(key, entity, unique));
-    let lacks = try_join_all(uniques.iter().map(check)).await?;
-    Ok(uniques
-        .iter()
-        .zip(lacks)
-        .filter(|(_, lacks)| *lacks)
-        .map(|(it, _)| it.property.clone())
-        .collect())
+) -> Result<Vec<(Key<Record>, String)>> {
+    let mut checks = Vec::new();
+    for (key, entity) in entities {
+        for unique in uniques {
+            checks.push(async move {
+                let lacks = context.with_retries(|| db.lacks_marker(key, entity, unique)).await;
+                lacks.map(|lacks| {
+                    lacks.then(|| (Key::from_raw(key.clone()), unique.property.clone()))
+                })
+            });
+        }
+    }
+    Ok(try_join_all(checks).await?.into_iter().flatten().collect())
 }

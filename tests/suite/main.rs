@@ -36,4 +36,5 @@ mod scale;
 mod sharded;
 mod traces;
 mod transport;
+mod unique;
 mod validator;

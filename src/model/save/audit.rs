@@ -21,7 +21,8 @@ use crate::wire::time::Micros;
 pub enum Flaw {
     /// The entity cannot be read with the model.
     Undecodable,
-    /// An indexed field has no index entry for its value, so queries on it miss the entity.
+    /// An indexed field has no index entry for its value, so queries on it miss the entity. Or a
+    /// `unique` value is not marked as the entity's, as with a duplicate, so `get_by` misses it.
     NotIndexed,
     /// An indexed field is stored as another type, such as an integer for a float. It can be read,
     /// but filters miss it. Reindexing rewrites it, unless the model is `shared`.
