@@ -2,13 +2,13 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::entry::{Catalog, Entry, EntryForm, Nulls, State};
+use super::entry::{Catalog, Entry, EntryForm, State};
 use crate::model::Value;
 use crate::model::codec::write::WriteContext;
 use crate::model::companion::CompanionKind;
 use crate::model::description::Model;
 use crate::model::entity::{FieldInfo, Index};
-use crate::model::upkeep::{Missing, Step, StoredType};
+use crate::model::upkeep::{Missing, Nulls, Step, StoredType};
 use crate::wire::partition::Partition;
 
 impl Model {
@@ -25,12 +25,11 @@ impl Model {
                 CompanionKind::Scope(scope) => (EntryForm::Scoped, Some(scope.to_owned()), None),
                 CompanionKind::Expiry(count) => (EntryForm::Expiry, None, Some(count)),
             };
-            let mut entry = Entry { other, shards, ..entry(&[field], form) };
-            // Then a later model can give the field a default, and go on using this index.
-            if entry.form != EntryForm::Expiry && !field.form.nullable {
-                entry.nulls = Nulls::Refused;
-            }
-            entries.push(entry);
+            let scope = self.fields.iter().filter(|it| Some(it.name) == other.as_deref());
+            let within = scope.map(strict_step).collect();
+            let path =
+                vec![if form == EntryForm::Expiry { step(field) } else { strict_step(field) }];
+            entries.push(Entry { path, other, within, shards, ..entry(&[field], form) });
         }
         entries.extend(self.unique_entries());
         entries
@@ -51,10 +50,9 @@ impl Model {
         fn has(fields: &[FieldInfo], path: &str) -> bool {
             fields.iter().any(|field| match path.strip_prefix(field.name) {
                 Some("") => true,
-                Some(rest) => rest
-                    .strip_prefix('.')
-                    .zip(field.form.fields)
-                    .is_some_and(|(rest, inner)| has(inner(), rest)),
+                Some(rest) => {
+                    rest.strip_prefix('.').is_some_and(|it| has(field.form.members(), it))
+                }
                 None => false,
             })
         }
@@ -72,18 +70,36 @@ impl Model {
             };
             let Some(field) = fields.iter().find(is_it) else { break };
             found.push(field);
-            fields = field.form.fields.map_or(&[], |fields| fields());
+            fields = field.form.members();
         }
         found
     }
 
-    /// Whether it reads null as a default, and the entry's companions may hold nulls. They sort those
-    /// first, wherever the default stands.
+    /// Whether it reads as a default a null that the entry may have, where no query can make up for
+    /// that: in a struct around the property, in a scope, or in a companion, which sorts it first.
     pub(super) fn misses_nulls_in(&self, entry: &Entry, catalog: &Catalog) -> bool {
-        let has_default = |field: &FieldInfo| field.default.is_some() && !field.form.nullable;
-        matches!(entry.form, EntryForm::Sharded | EntryForm::Scoped)
-            && entry.nulls != Nulls::Refused
-            && self.fields_along(&entry.path, catalog).pop().is_some_and(has_default)
+        let misses = |path: &[Step], count: usize| {
+            let mut steps = path.iter().zip(self.fields_along(path, catalog)).take(count);
+            steps.any(|(step, field)| step.nulls != Nulls::Refused && reads_null_as_default(field))
+        };
+        match entry.form {
+            EntryForm::Plain => misses(&entry.path, entry.path.len().saturating_sub(1)),
+            EntryForm::Sharded | EntryForm::Scoped => {
+                misses(&entry.path, 1) || misses(&entry.within, 1)
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether `test` holds for any of the entry's steps and its own for that property.
+    pub(super) fn has_step(
+        &self,
+        entry: &Entry,
+        catalog: &Catalog,
+        test: fn(&Step, &Step) -> bool,
+    ) -> bool {
+        let mut steps = entry.path.iter().zip(self.fields_along(&entry.path, catalog));
+        steps.any(|(listed, field)| test(listed, &step(field)))
     }
 
     /// Whether it stores something else at the entry's path than the entry says.
@@ -142,35 +158,47 @@ fn add_fields(
         if has_entries && path.iter().all(|step| step.index == Index::Yes) {
             entries.push(entry(path, EntryForm::Plain));
         }
-        if let Some(inner) = field.form.fields {
-            add_fields(entries, path, inner());
-        }
+        add_fields(entries, path, field.form.members());
         path.pop();
     }
 }
 
 fn is_same_field(one: &FieldInfo, other: &FieldInfo) -> bool {
-    let members = |field: &FieldInfo| {
-        field.form.fields.map(|it| Vec::from_iter(it().iter().map(|it| it.name)))
-    };
+    let members = |field: &FieldInfo| Vec::from_iter(field.form.members().iter().map(|it| it.name));
     one.name == other.name && members(one) == members(other)
 }
 
 fn entry(path: &[&'static FieldInfo], form: EntryForm) -> Entry {
     let field = path.last();
-    let reads_null_as_default =
-        field.is_some_and(|it| it.default.is_some() && !it.form.nullable && !it.form.list);
+    let step_at = |at: usize| match path[at] {
+        field if at > 0 && path[at - 1].form.is_map() => {
+            Step { missing: Missing::Each, ..step(field) }
+        }
+        field if at + 1 < path.len() => strict_step(field),
+        field => step(field),
+    };
     Entry {
-        path: path.iter().map(|field| step(field)).collect(),
+        path: (0..path.len()).map(step_at).collect(),
         form,
         other: None,
         within: Vec::new(),
         shards: None,
         stored_type: field.map_or(StoredType::Other, |field| StoredType::of(field.form)),
-        nulls: if reads_null_as_default { Nulls::Refused } else { Nulls::Allowed },
+
         state: State::Ready,
         since: None,
     }
+}
+
+fn reads_null_as_default(field: &FieldInfo) -> bool {
+    field.default.is_some() && !field.form.nullable && !field.form.list
+}
+
+/// A step that takes no null unless the field is an `Option`. So a later model can give the field a
+/// default, and go on using the index.
+fn strict_step(field: &FieldInfo) -> Step {
+    let allows_null = field.form.nullable || field.form.list;
+    Step { nulls: if allows_null { Nulls::Allowed } else { Nulls::Refused }, ..step(field) }
 }
 
 fn step(field: &FieldInfo) -> Step {
@@ -192,6 +220,13 @@ fn step(field: &FieldInfo) -> Step {
         constant: constant.unwrap_or_default(),
         tag: field.only_in.map(|it| it.tag.name.to_owned()),
         variants: owners.collect(),
+        other_variants: field
+            .only_in
+            .iter()
+            .flat_map(|it| it.others())
+            .map(str::to_owned)
+            .collect(),
+        nulls: if reads_null_as_default(field) { Nulls::Refused } else { Nulls::Allowed },
     }
 }
 

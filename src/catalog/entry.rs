@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use typed_datastore_derive::{Entity, Property};
 
-use crate::model::upkeep::{CompanionOf, Step, StoredType};
+use crate::model::upkeep::{CompanionOf, Nulls, Step, StoredType};
 use crate::model::{Key, KeyId};
 use crate::wire::key::Id;
 
@@ -21,12 +21,12 @@ pub(crate) struct Entry {
     pub form: EntryForm,
     /// The scope of a scoped index, or the old name of an alias.
     pub other: Option<String>,
-    /// The other properties of a unique index.
+    /// The scope of a scoped index, or the other properties of a unique one.
     pub within: Vec<Step>,
     /// How many shards a writer uses whose model does not say. Queries learn that from the data.
     pub shards: Option<u16>,
     pub stored_type: StoredType,
-    pub nulls: Nulls,
+
     pub state: State,
     /// When it entered that state. It is stored as `None` by the write that does so, since the
     /// service's time of that write is the entity's own.
@@ -45,16 +45,6 @@ pub(crate) enum EntryForm {
     Alias,
     #[datastore(fallback)]
     Unknown(String),
-}
-
-/// Whether a property can hold null. A model with a `default` reads that as the default, so its
-/// queries must know.
-#[derive(Property, Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Nulls {
-    Refused,
-    /// Queries expect them, and writers do not write them yet.
-    Announced,
-    Allowed,
 }
 
 #[derive(Property, Debug, Clone, PartialEq)]
@@ -150,6 +140,21 @@ impl Entry {
         !(matches!(self.form, EntryForm::Unknown(_))
             || matches!(self.stored_type, StoredType::Unknown(_))
             || matches!(self.state, State::Unknown(_)))
+    }
+
+    /// Whether the property itself can hold null.
+    pub fn nulls(&self) -> Nulls {
+        self.path.last().map_or(Nulls::Allowed, |step| step.nulls)
+    }
+
+    /// Each of its steps, with that of a model's entry for the same index.
+    pub fn steps_beside<'a>(&'a self, own: &'a Self) -> impl Iterator<Item = (&'a Step, &'a Step)> {
+        self.inputs().zip(own.inputs())
+    }
+
+    /// Whether every process must know of it before entities are rewritten for it.
+    pub fn has_news(&self) -> bool {
+        self.is_being_built() || self.inputs().any(Step::has_news)
     }
 
     pub fn is_being_built(&self) -> bool {

@@ -1,10 +1,10 @@
 //! Which indexes a query may use, and the query in each form that they allow.
 
-use super::entry::{Catalog, Entry, EntryForm, Nulls, State};
+use super::entry::{Catalog, Entry, EntryForm, State};
 use super::view::ModelView;
 use crate::error::{Error, ErrorKind};
 use crate::model::entity::FieldInfo;
-use crate::model::upkeep::StoredType;
+use crate::model::upkeep::{Nulls, Step, StoredType};
 use crate::query::filter::{IndexChoice, Target, Test};
 use crate::query::path::{FieldPath, Writers};
 use crate::query::plan::Spec;
@@ -38,6 +38,7 @@ impl<'a> ReadyIndexes<'a> {
             && (entry.state == State::Adopting || (entry.state == State::Ready && is_in_time))
             && !self.view.model.has_other_type(entry, self.catalog)
             && !self.view.model.misses_nulls_in(entry, self.catalog)
+            && !self.view.model.has_step(entry, self.catalog, Step::lacks_variant_of)
     }
 
     fn listed(self, index: &str) -> Option<&'a Entry> {
@@ -45,6 +46,10 @@ impl<'a> ReadyIndexes<'a> {
             .entries
             .iter()
             .find(|entry| entry.index_name().is_some_and(|name| name == index))
+    }
+
+    pub fn lists(self, index: &str) -> bool {
+        self.listed(index).is_some()
     }
 
     /// Whether a query may filter, sort or project by the property `index`.
@@ -71,8 +76,8 @@ impl<'a> ReadyIndexes<'a> {
             .declared
             .iter()
             .find(|own| own.index_name().is_some_and(|name| name == index));
-        let has_nulls = self.listed(index).is_some_and(|entry| entry.nulls != Nulls::Refused);
-        self.allows(index) && !(has_nulls && own.is_some_and(|own| own.nulls == Nulls::Refused))
+        let has_nulls = self.listed(index).is_some_and(|entry| entry.nulls() != Nulls::Refused);
+        self.allows(index) && !(has_nulls && own.is_some_and(|own| own.nulls() == Nulls::Refused))
     }
 
     /// The query with its fields read from each index that is ready for them, the declared ones first.
@@ -124,12 +129,18 @@ impl<'a> ReadyIndexes<'a> {
         let entry = self.listed(index);
         let property = entry.or(own).map_or(index.to_owned(), Entry::property);
         let reason = match entry {
+            None if own.is_none() => "has been dropped",
             None => "has not been built for the entities that are stored",
             Some(entry) if self.view.model.has_other_type(entry, self.catalog) => {
                 "holds another type than the field's"
             }
             Some(entry) if self.view.model.misses_nulls_in(entry, self.catalog) => {
                 "holds nulls, which the field reads as its default"
+            }
+            Some(entry)
+                if self.view.model.has_step(entry, self.catalog, Step::lacks_variant_of) =>
+            {
+                "has not been built for each variant that has the field"
             }
             Some(entry) if entry.is_being_built() => "is still being built",
             Some(entry) if entry.state == State::Ready => {
@@ -173,7 +184,16 @@ fn stand_in(entry: &Entry, target: &Target, fields: &'static [FieldInfo]) -> Opt
         _ => return None,
     };
     let mut field = FieldPath { name: entry.property().into(), ..target.field.clone() };
-    field.was_optional = entry.nulls != Nulls::Refused;
+    field.was_optional = entry.nulls() != Nulls::Refused;
+    let mut steps = entry.path.iter().zip(&field.steps);
+    let is_beyond = |(listed, own): (&Step, &&FieldInfo)| {
+        own.only_in
+            .is_some_and(|it| it.others().any(|other| listed.variants.iter().any(|it| it == other)))
+    };
+    // Then the client checks the variant, as it does where other languages write.
+    if field.writers == Writers::Library && steps.any(is_beyond) {
+        field.writers = Writers::AnyWithDoubles;
+    }
     if index != IndexChoice::Plain {
         if entry.stored_type == StoredType::Entity {
             return None;

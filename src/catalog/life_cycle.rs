@@ -2,7 +2,7 @@
 //!
 //! Between two steps a job waits until every process must know of the first.
 
-use super::entry::{Catalog, Entry, EntryForm, Nulls, State};
+use super::entry::{Catalog, Entry, EntryForm, State};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::description::Model;
 
@@ -75,8 +75,10 @@ impl Catalog {
                 }
                 Some(entry) => {
                     entry.shards = own.shards;
-                    if entry.nulls == Nulls::Refused && own.nulls == Nulls::Allowed {
-                        entry.nulls = Nulls::Announced;
+                    for (step, own) in
+                        entry.path.iter_mut().chain(&mut entry.within).zip(own.inputs())
+                    {
+                        step.announce(own);
                     }
                     if misses_nulls {
                         own.enter(State::Building);
@@ -94,8 +96,7 @@ impl Catalog {
 
     /// Whether every process must know of it before the model's entities are rewritten.
     pub fn has_news_for(&self, model: &Model) -> bool {
-        let is_news = |entry: &Entry| entry.is_being_built() || entry.nulls == Nulls::Announced;
-        model.entries().iter().filter_map(|own| self.find(own)).any(is_news)
+        model.entries().iter().filter_map(|own| self.find(own)).any(Entry::has_news)
     }
 
     /// Makes ready the model's entries that are among `filled`, and have not changed since.
@@ -109,11 +110,10 @@ impl Catalog {
             if entry.is_being_built() {
                 entry.enter(State::Ready);
             }
-            if entry.nulls == Nulls::Announced {
-                entry.nulls = Nulls::Allowed;
+            let steps = entry.path.iter_mut().chain(&mut entry.within);
+            for (step, own) in steps.zip(own.path.into_iter().chain(own.within)) {
+                step.complete(own);
             }
-            entry.path = own.path;
-            entry.within = own.within;
         }
     }
 

@@ -3,8 +3,9 @@
 use std::fmt;
 use std::time::SystemTime;
 
-use super::entry::{Entry, EntryForm, Nulls, State};
+use super::entry::{Entry, EntryForm, State};
 use super::view::ModelView;
+use crate::model::upkeep::Step;
 
 /// One index of a kind, or one rename; see [`Datastore::indexes`](crate::Datastore::indexes). It
 /// prints as one line.
@@ -84,15 +85,17 @@ impl ModelView {
             let own = self.declared.iter().find(|own| own.is_same_index(entry));
             let is_unused =
                 (own.is_none() || entry.form == EntryForm::Alias) && !self.model.kind.is_empty();
-            let lacks_nulls =
-                own.is_some_and(|own| own.nulls == Nulls::Allowed && entry.nulls != Nulls::Allowed);
+            let lags = own
+                .is_some_and(|own| entry.steps_beside(own).any(|(it, own)| it.lacks_nulls_of(own)))
+                || self.model.misses_nulls_in(entry, &catalog)
+                || self.model.has_step(entry, &catalog, Step::lacks_variant_of);
             let (state, next_step) = match entry.state {
                 State::Retired => (IndexState::Retired, None),
                 State::Retiring | State::Stripping => {
                     (IndexState::Retiring, Some(NextStep::DropIndex))
                 }
                 State::Outdated => (IndexState::Retiring, Some(NextStep::Reindex)),
-                State::Ready if lacks_nulls || self.model.has_other_type(entry, &catalog) => {
+                State::Ready if lags || self.model.has_other_type(entry, &catalog) => {
                     (IndexState::Ready, Some(NextStep::Reindex))
                 }
                 State::Ready => (IndexState::Ready, is_unused.then_some(NextStep::DropIndex)),

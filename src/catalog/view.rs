@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::entry::{Catalog, Entry, Nulls, State};
+use super::entry::{Catalog, Entry, State};
 use crate::model::description::Model;
-use crate::model::upkeep::Duties;
+use crate::model::upkeep::{Duties, Nulls, Step};
 use crate::wire::time::Micros;
 
 /// A catalog that was read.
@@ -33,11 +33,16 @@ impl ModelView {
         let catalog = stored.as_ref().map(|stored| &stored.catalog);
         let duties = catalog.unwrap_or(&Catalog::default()).duties(model, &declared);
         let agrees = catalog.is_none_or(|catalog| {
+            let is_as_read = |(listed, own): (&Step, &Step)| {
+                (own.nulls == Nulls::Allowed || listed.nulls == Nulls::Refused)
+                    && !listed.lacks_variant_of(own)
+                    && !listed.has_variant_beyond(own)
+            };
             let is_ready = |own: &Entry| {
                 catalog.find(own).is_some_and(|listed| {
                     listed.state == State::Ready
                         && listed.stored_type == own.stored_type
-                        && (own.nulls == Nulls::Allowed || listed.nulls == Nulls::Refused)
+                        && listed.steps_beside(own).all(is_as_read)
                 })
             };
             !model.kind.is_empty()

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use foldhash::HashMap;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, try_join_all};
 use parking_lot::{Mutex, RwLock};
 use tokio::time::{Instant, timeout_at};
 
@@ -16,9 +16,10 @@ use crate::catalog::view::{ModelView, StoredCatalog};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::description::Model;
 use crate::model::upkeep::Duties;
-use crate::model::{Key, Record, Stored};
+use crate::model::{Key, KeyId, Kind, Record, Stored};
 use crate::rpc::leases::{LEASE, Lease, LeaseSource, Moment, Placed};
 use crate::rpc::retry::is_lost_race;
+use crate::wire::key::Id;
 use crate::wire::time::Micros;
 
 /// A copy is used only while this much of its lease is left, so that a request leaves in time.
@@ -330,12 +331,45 @@ fn with_times(stored: &Stored<Catalog>) -> Arc<StoredCatalog> {
     Arc::new(StoredCatalog { catalog, created: Micros::of(created), updated: Micros::of(updated) })
 }
 
+async fn has_entities(db: &Datastore, namespace: &str, kind: &str) -> Result<bool> {
+    let keys = db.listed_namespace(namespace)?.query_kind::<Record, Key<Record>>(kind);
+    Ok(keys.first().await?.is_some())
+}
+
+/// Whether a cheap look finds the kind outside `namespace`, as it would for a tenant who is new to an
+/// old database.
+async fn is_used_elsewhere(db: &Datastore, namespace: &str, kind: &str) -> Result<bool> {
+    const SAMPLE: usize = 8;
+    // The statistics cover all namespaces, but can be a day or two old.
+    let statistics = Kind::new("__Stat_Kind__")?.key(KeyId::trusted(Id::Name(kind)));
+    if db.is_hosted() && unless_refused(db.get(&statistics).await)?.flatten().is_some() {
+        return Ok(true);
+    }
+    let listed = unless_refused(db.namespaces().page(SAMPLE, None).await)?;
+    let names =
+        listed.as_ref().map_or(vec![""], |page| page.items.iter().map(|it| &**it).collect());
+    let mut looks = Vec::new();
+    for name in names.into_iter().filter(|name| *name != namespace) {
+        looks.push(has_entities(db, name, kind));
+    }
+    Ok(try_join_all(looks).await?.contains(&true))
+}
+
+/// An emulator, or a role with few permissions, may refuse what the write itself does not need.
+fn unless_refused<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if !error.is_transient() => Ok(None),
+        result => result.map(Some),
+    }
+}
+
 /// Finds out why a kind has no catalog, and gives it one if it is new.
 async fn look_at_kind(db: &Datastore, request: &Request) -> Result<Found> {
     let Request { kind, model, namespace, purpose, .. } = request;
     let Some(namespace) = namespace else { return Ok(Found::Nothing) };
-    let keys = db.listed_namespace(namespace)?.query_kind::<Record, Key<Record>>(kind);
-    if keys.first().await?.is_some() {
+    let is_in_use = has_entities(db, namespace, kind).await?
+        || (*purpose == Purpose::Add && is_used_elsewhere(db, namespace, kind).await?);
+    if is_in_use {
         // That may be the first entity of a client which has made the catalog just now.
         let found = stored_catalog(db, kind).await?;
         if found.is_none() && model.owns_kind() {

@@ -249,7 +249,8 @@ impl Datastore {
             Mutation::write(key, possible(key, Condition::At(stored.version()))?, properties)
                 .by(Model::of::<T>(), Some(stored.origin.entity.clone()))
                 .in_place();
-        let written = self.write_one(call, key, Returning::Entity, &|| Ok(mutation.clone())).await?;
+        let written =
+            self.write_one(call, key, Returning::Entity, &|| Ok(mutation.clone())).await?;
         self.note_saved(stored, written);
         Ok(())
     }

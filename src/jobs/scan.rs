@@ -111,7 +111,8 @@ impl<'a, T: Entity, R: Row<Entity = T>> Scanner<'a, T, R> {
 
     /// For a scan that counts only if it began once every writer knew of `entries`.
     pub fn after(self, entries: &[Entry]) -> Self {
-        let changing = entries.iter().filter(|entry| entry.state != State::Ready);
+        let changing =
+            entries.iter().filter(|entry| entry.state != State::Ready || entry.has_news());
         Self { entries: changing.map(|entry| format!("{entry:?}")).collect(), ..self }
     }
 
@@ -340,7 +341,7 @@ fn describe(fields: &'static [FieldInfo]) -> String {
         // A struct can hold itself.
         if !structs.contains(&described) {
             structs.push(described);
-            waiting.extend(fields.iter().filter_map(|field| Some(field.form.fields?())));
+            waiting.extend(fields.iter().map(|field| field.form.members()));
         }
     }
     format!("{structs:?}")

@@ -1,6 +1,7 @@
 //! What the compiler needs to know about a field's type.
 
-use super::entity::FieldInfo;
+use super::Property;
+use super::entity::{FieldInfo, Index};
 use super::names::Check;
 use super::variants::Variants;
 
@@ -17,6 +18,8 @@ pub struct Form {
     pub(crate) variants: Option<&'static Variants>,
     /// Set for a struct or an enum with data. It is a function, since a type can hold itself.
     pub(crate) fields: Option<fn() -> &'static [FieldInfo]>,
+    /// Set for a map: one field that stands for each of its values.
+    pub(crate) values: Option<fn() -> &'static [FieldInfo]>,
     /// Set for a key: whether its model's keys are secret. A model can hold its own keys.
     secret_key: Option<fn() -> bool>,
     /// For an enum with data: the property that names its variant.
@@ -52,6 +55,7 @@ impl Form {
             nullable: false,
             variants: None,
             fields: None,
+            values: None,
             secret_key: None,
             tag: None,
             is_opaque: false,
@@ -105,16 +109,22 @@ impl Form {
         if self.holds_struct { form.unstorable(reason) } else { form }
     }
 
-    pub(crate) const fn in_map(self) -> Self {
+    pub(crate) const fn map_of<T: Property>() -> Self {
         Self {
             base: Base::Embedded,
             list: false,
             nullable: false,
             variants: None,
             fields: None,
+            values: Some(each_value::<T>),
             tag: None,
-            ..self
+            ..T::FORM
         }
+    }
+
+    /// The fields of a struct, or the one that stands for the values of a map.
+    pub(crate) fn members(self) -> &'static [FieldInfo] {
+        self.fields.or(self.values).map_or(&[], |members| members())
     }
 
     pub(crate) const fn is_embedded(self) -> bool {
@@ -140,6 +150,10 @@ impl Form {
     const fn unstorable(self, reason: &'static str) -> Self {
         Self { storable: Err(reason), ..self }
     }
+}
+
+fn each_value<T: Property>() -> &'static [FieldInfo] {
+    const { &[FieldInfo { index: Index::Unspecified, ..FieldInfo::indexed("*", T::FORM) }] }
 }
 
 /// The rules that the derives apply to a field's form, at compile time.

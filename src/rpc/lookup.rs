@@ -67,6 +67,7 @@ impl Service {
             let (request, positions) = self.lookup_request(keys, mask);
             let reply: LookupReply = reply::decode(self.read(request, view, &context).await?)?;
             read_time = reply.read_time;
+            view.note_read_time(read_time);
             let answers = positions.match_up(reply, keys)?;
             if answers.is_empty() {
                 let stalls = stalls.get_or_insert_with(|| self.retrier.start(context.deadline));

@@ -36,6 +36,17 @@ impl View {
             _ => self.clone(),
         }
     }
+
+    /// Notes the time that a reply in this view was read at.
+    #[inline]
+    pub fn note_read_time(&self, read_time: Option<Micros>) {
+        if let Self::Transaction(session) = self
+            && !session.takes_locks()
+        {
+            let snapshot_time = &mut session.state.lock().snapshot_time;
+            *snapshot_time = snapshot_time.or(read_time);
+        }
+    }
 }
 
 impl Service {
@@ -79,6 +90,8 @@ struct SessionState {
     /// The contention that ended it, which the closure may have swallowed.
     lost: Option<Error>,
     ended: bool,
+    /// For a read-only one that has read.
+    snapshot_time: Option<Micros>,
     /// Whether it has read a secret key, which the service may name in any later failure.
     secret: bool,
     written_kinds: HashSet<String>,
@@ -135,6 +148,10 @@ impl Session {
             beginning_ended: Notify::new(),
             state: Mutex::default(),
         })
+    }
+
+    pub fn snapshot_time(&self) -> Option<Micros> {
+        self.state.lock().snapshot_time
     }
 
     pub fn has_read_secret(&self) -> bool {

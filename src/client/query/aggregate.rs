@@ -297,5 +297,7 @@ async fn ask(
     call.options
         .meters
         .charge(Cost { reads: entries.div_ceil(ENTRIES_PER_READ).max(1), ..Cost::NOTHING });
-    Ok((values, batch.read_time.map(Micros::from_pb)))
+    let read_time = batch.read_time.map(Micros::from_pb);
+    view.note_read_time(read_time);
+    Ok((values, read_time))
 }

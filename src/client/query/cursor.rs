@@ -211,6 +211,7 @@ impl QueryCursor {
         self.cursor = cursor.map_or(self.cursor.clone(), |cursor| Bytes::copy_from_slice(cursor));
         self.is_done = is_done;
         self.read_time = batch.read_time;
+        view.note_read_time(batch.read_time);
         Ok(batch.rows)
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Query;
 use super::cursor::Runner;
 use crate::catalog::entry::Catalog;
-use crate::catalog::view::ModelView;
+use crate::catalog::view::{ModelView, StoredCatalog};
 use crate::client::Datastore;
 use crate::client::catalogs::Purpose;
 use crate::error::{Error, ErrorKind, Result};
@@ -15,6 +15,8 @@ use crate::model::description::Model;
 use crate::query::Row;
 use crate::query::plan::{Plan, Select, Spec, indexes_read};
 use crate::rpc::call::Call;
+use crate::rpc::session::View;
+use crate::wire::time::Micros;
 
 /// One way to run a query.
 pub(super) struct QueryForm<'a> {
@@ -33,20 +35,33 @@ pub(super) struct PlanBasis {
 impl PlanBasis {
     /// Whether the service's index on `property` holds what the model reads.
     pub fn can_read(&self, property: &str, db: &Datastore) -> bool {
-        self.view.ready_at(db.options.read_time).is_none_or(|ready| ready.is_exact(property))
+        self.view.ready_at(db.snapshot_time()).is_none_or(|ready| ready.is_exact(property))
     }
 
     /// Refuses a request of a query that has gone on for so long that its index is being dropped.
     pub async fn check(&self, query: &crate::pb::Query, db: &Datastore, call: &Call) -> Result<()> {
         let view = db.model_view(&self.kind, self.view.model, Purpose::Use, call).await?;
         let Some(ready) =
-            view.ready_at(db.options.read_time).filter(|_| view.stored != self.view.stored)
+            view.ready_at(db.snapshot_time()).filter(|_| view.stored != self.view.stored)
         else {
             return Ok(());
         };
-        match indexes_read(query).into_iter().find(|index| !ready.allows(index)) {
+        let was_listed = |index: &str| self.view.ready_at(None).is_some_and(|it| it.lists(index));
+        let is_gone =
+            |index: &String| !ready.allows(index) || (was_listed(index) && !ready.lists(index));
+        match indexes_read(query).into_iter().find(is_gone) {
             Some(index) => Err(ready.not_ready(&self.kind, &index)),
             None => Ok(()),
+        }
+    }
+}
+
+impl Datastore {
+    /// The past time at which this handle reads, if it does.
+    fn snapshot_time(&self) -> Option<Micros> {
+        match &self.options.view {
+            View::Transaction(session) => self.options.read_time.or(session.snapshot_time()),
+            _ => self.options.read_time,
         }
     }
 }
@@ -150,7 +165,10 @@ impl<'a> FormSearch<'a> {
             }
             Stage::Start(plan) => {
                 let view = self.model_view(Purpose::Use, call).await?;
-                if view.agrees && (view.stored.is_none() || db.options.read_time.is_none()) {
+                let is_newer = |stored: &Arc<StoredCatalog>| {
+                    db.snapshot_time().is_some_and(|time| time < stored.updated)
+                };
+                if view.agrees && !view.stored.as_ref().is_some_and(is_newer) {
                     let basis = self.basis(&view).filter(|_| view.stored.is_some());
                     self.stage = Stage::Declared(view);
                     return Ok(self.declared(*plan, basis));
@@ -230,7 +248,7 @@ impl<'a> FormSearch<'a> {
     /// The plan of each form, or why that form cannot be used now.
     fn forms(&self, view: &ModelView) -> Vec<Result<(Spec, Plan)>> {
         let declared = |select| self.plan(self.spec, select).map(|plan| (self.spec.clone(), plan));
-        let Some(ready) = view.ready_at(self.runner.db.options.read_time) else {
+        let Some(ready) = view.ready_at(self.runner.db.snapshot_time()) else {
             return vec![declared(&self.select)];
         };
         // Whole entities stand in for a projection of what is not ready.

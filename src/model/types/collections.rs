@@ -138,7 +138,7 @@ fn read_map<T: Property, C: Default + Extend<(String, T)>>(
 
 /// An embedded entity whose property names are the map's keys, under the rules for such names.
 impl<T: Property> Property for BTreeMap<String, T> {
-    const FORM: Form = T::FORM.in_map();
+    const FORM: Form = Form::map_of::<T>();
 
     fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError> {
         write_map(self, out)
@@ -155,7 +155,7 @@ impl<T: Property> Property for BTreeMap<String, T> {
 
 /// Stored like a `BTreeMap`.
 impl<T: Property, S: BuildHasher + Default> Property for HashMap<String, T, S> {
-    const FORM: Form = T::FORM.in_map();
+    const FORM: Form = Form::map_of::<T>();
 
     fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError> {
         write_map(BTreeMap::from_iter(self), out)

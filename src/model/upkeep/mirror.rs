@@ -1,7 +1,8 @@
 //! Keeps one value under all the names that a renamed property has.
 
+use super::Step;
 use super::values;
-use super::walk::{self, Place, Properties, Reach, Step, is_within};
+use super::walk::{self, Place, Properties, Reach, is_within};
 use crate::model::ValueError;
 
 /// The names of one property.
@@ -14,6 +15,8 @@ pub(crate) struct Mirror {
     pub retired: Vec<String>,
     /// The one that the writer's model has for it.
     pub written: Option<String>,
+    /// One that the model uses for another field.
+    pub reused: Option<String>,
 }
 
 /// What is stored under a name, by what follows that name: nothing, or a dot and a member.
@@ -31,6 +34,11 @@ impl Mirror {
 
     /// Copies the value that this write means to all the names.
     pub(super) fn spread(&self, place: Place<'_>) -> Result<(), ValueError> {
+        if let Some(name) = &self.reused {
+            let reason =
+                "this is another name of a renamed field: give the new field a name of its own";
+            return Err(ValueError::custom(reason).in_property(name.as_bytes()));
+        }
         if let Some(name) = self.written.as_ref().filter(|name| self.retired.contains(name)) {
             let reason =
                 "this name was retired by `drop_index`, so only a model with the new one can write";

@@ -4,14 +4,15 @@
 //! it may change, and copies the others as they are.
 
 mod mirror;
+mod step;
 mod values;
 mod walk;
 
 use prost::Message;
 
 pub(crate) use self::mirror::Mirror;
+pub(crate) use self::step::{Missing, Nulls, Step};
 pub(crate) use self::values::{StoredType, ValueRule};
-pub(crate) use self::walk::{Missing, Step};
 use self::walk::{Place, Properties, Reach};
 use super::companion::{Companion, CompanionInputs, CompanionKind};
 use super::unique::Unique;
@@ -127,9 +128,13 @@ impl IndexDuty {
         };
         walk::values(place, &self.path, reach, &|value, stored| match self.action {
             IndexAction::Index => {
-                self.rule.conform(value, stored).and_then(|()| values::index(value, stored))
+                self.rule.conform(value);
+                values::index(value, stored)
             }
-            IndexAction::Compute(_) | IndexAction::Fill => self.rule.conform(value, stored),
+            IndexAction::Compute(_) | IndexAction::Fill => {
+                self.rule.conform(value);
+                Ok(())
+            }
             IndexAction::Unindex => {
                 values::exclude(value);
                 Ok(())

@@ -44,8 +44,7 @@ impl StoredType {
 #[derive(Debug, Clone)]
 pub(crate) struct ValueRule {
     pub stored_type: StoredType,
-    /// If not, they read null as a default, and would look for it there.
-    pub allows_null: bool,
+
     /// The tag of the enum with data that the writer has here, which also reads bare names.
     pub writers_tag: Option<&'static str>,
 }
@@ -53,22 +52,12 @@ pub(crate) struct ValueRule {
 impl ValueRule {
     /// Stores the value as the index's type, if that loses nothing. The index's readers cannot
     /// decode any other, so no row that they could read is hidden from them.
-    pub(super) fn conform(
-        &self,
-        value: &mut pb::Value,
-        stored: Option<&pb::Value>,
-    ) -> Result<(), ValueError> {
-        if !self.allows_null && matches!(value.value_type, Some(ValueType::NullValue(_))) {
-            let reason = "it is null, and is indexed by a model that reads null as its default; run \
-                          `reindex` with this model first";
-            require_unchanged(value, stored, reason)?;
-        }
+    pub(super) fn conform(&self, value: &mut pb::Value) {
         for element in elements_mut(value).iter_mut().filter(|it| it.meaning == 0) {
             if let Some(converted) = element.value_type.as_ref().and_then(|it| self.convert(it)) {
                 element.value_type = Some(converted);
             }
         }
-        Ok(())
     }
 
     fn convert(&self, value: &ValueType) -> Option<ValueType> {

@@ -2,38 +2,14 @@
 
 use std::collections::HashMap;
 
-use prost::Message;
-use typed_datastore_derive::Property;
-
-use super::values;
+use super::{Missing, Nulls, Step, values};
 use crate::model::ValueError;
 use crate::pb;
 use crate::pb::value::ValueType;
 use crate::wire::protobuf::Malformed;
+use prost::Message;
 
 pub(super) type Properties = HashMap<String, pb::Value>;
-
-/// One name in a property's path. Catalogs store it.
-#[derive(Property, Debug, Clone, PartialEq)]
-pub(crate) struct Step {
-    pub name: String,
-    pub missing: Missing,
-    /// A `Value` message, for [`Missing::Constant`].
-    pub constant: Vec<u8>,
-    /// If only some variants of an enum have the property: the tag, and their names.
-    pub tag: Option<String>,
-    pub variants: Vec<String>,
-}
-
-/// What a writer does that has no value for a property.
-#[derive(Property, Debug, Clone, PartialEq)]
-pub(crate) enum Missing {
-    /// Nothing, since it then has no index entries.
-    Leave,
-    Constant,
-    /// It cannot write, since no value is known.
-    Refuse,
-}
 
 /// What a walk does on its way.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,18 +38,49 @@ impl<'a> Place<'a> {
         format!("{}{member}", self.prefix)
     }
 
+    fn variant(&self, step: &Step) -> Option<&String> {
+        let tag = self.properties.get(&self.name_of(step.tag.as_ref()?))?;
+        match &values::elements(tag).last()?.value_type {
+            Some(ValueType::StringValue(name)) => Some(name),
+            _ => None,
+        }
+    }
+
     fn is_of_owner(&self, step: &Step) -> bool {
-        let Some(tag) = &step.tag else { return true };
-        let class =
-            self.properties.get(&self.name_of(tag)).and_then(|it| values::elements(it).last());
-        matches!(class.and_then(|it| it.value_type.as_ref()), Some(ValueType::StringValue(name)) if step.variants.contains(name))
+        step.tag.is_none() || self.variant(step).is_some_and(|name| step.variants.contains(name))
+    }
+
+    /// Makes the step's property what the index's readers expect, and says whether they read it at all.
+    fn prepare(&mut self, step: &Step, reach: Reach) -> Result<bool, ValueError> {
+        if reach == Reach::Look {
+            return Ok(true);
+        }
+        let name = self.name_of(&step.name);
+        if !self.is_of_owner(step) {
+            // A model that lacks the property leaves it behind when it changes the variant.
+            let is_stray = self.variant(step).is_some_and(|it| step.other_variants.contains(it));
+            if let Some(value) = self.properties.get_mut(&name).filter(|_| is_stray) {
+                values::exclude(value);
+            }
+            return Ok(false);
+        }
+        self.fill(step)?;
+        let is_null = |it: &&pb::Value| matches!(it.value_type, Some(ValueType::NullValue(_)));
+        if let Some(null) = self.properties.get(&name).filter(is_null)
+            && step.nulls != Nulls::Allowed
+        {
+            let reason = "it is null, and is indexed by a model for which it cannot be; run \
+                          `reindex` with this model first";
+            values::require_unchanged(null, self.stored.and_then(|it| it.get(&name)), reason)?;
+        }
+        Ok(true)
     }
 
     /// Gives the struct the step's property, if it lacks that.
     fn fill(&mut self, step: &Step) -> Result<(), ValueError> {
         let name = self.name_of(&step.name);
         let has_it = |properties: &Properties| properties.keys().any(|it| is_within(it, &name));
-        if has_it(self.properties) || !self.is_of_owner(step) {
+        if has_it(self.properties) {
             return Ok(());
         }
         match step.missing {
@@ -89,7 +96,7 @@ impl<'a> Place<'a> {
             Missing::Refuse if self.stored.is_none_or(has_it) => Err(ValueError::custom(
                 "it is missing, and the model that indexes it has no constant default for it",
             )),
-            Missing::Refuse | Missing::Leave => Ok(()),
+            Missing::Refuse | Missing::Leave | Missing::Each => Ok(()),
         }
     }
 
@@ -125,9 +132,8 @@ pub(super) fn values(
     let Some((last, parents)) = path.split_last() else { return Ok(()) };
     structs(place, parents, reach, &|mut place| {
         let name = place.name_of(&last.name);
-        let filled = if reach == Reach::Look { Ok(()) } else { place.fill(last) };
-        let is_declared = reach == Reach::Look || place.is_of_owner(last);
-        let visited = filled.and_then(|()| match place.properties.get_mut(&name) {
+        let prepared = place.prepare(last, reach);
+        let visited = prepared.and_then(|is_declared| match place.properties.get_mut(&name) {
             Some(value) if is_declared => visit(value, place.stored.and_then(|it| it.get(&name))),
             _ => Ok(()),
         });
@@ -143,10 +149,19 @@ pub(super) fn structs(
     visit: VisitStruct<'_>,
 ) -> Result<(), ValueError> {
     let Some((step, rest)) = path.split_first() else { return visit(place) };
+    if step.missing == Missing::Each {
+        let keys = place.properties.keys().filter_map(|name| name.strip_prefix(&place.prefix));
+        for key in Vec::from_iter(keys.map(str::to_owned)) {
+            let member = Step { name: key, missing: Missing::Leave, ..step.clone() };
+            let map = Place { properties: place.properties, prefix: place.prefix.clone(), ..place };
+            structs(map, &[&[member], rest].concat(), reach, visit)?;
+        }
+        return Ok(());
+    }
     let name = place.name_of(&step.name);
     let in_property = |error: ValueError| error.in_property(name.as_bytes());
-    if reach != Reach::Look {
-        place.fill(step).map_err(in_property)?;
+    if !place.prepare(step, reach).map_err(in_property)? {
+        return Ok(());
     }
     let prefix = format!("{name}.");
     if place.properties.keys().any(|it| it.starts_with(&prefix)) {

@@ -110,7 +110,15 @@ impl Spec {
         let is_exact = groups.iter().flat_map(|group| &group.branches).all(|it| it.is_exact)
             && range.as_ref().is_none_or(|range| range.is_exact);
         // Writers that know nothing of companions leave them stale.
+        // And an older model leaves a variant's field behind when it changes the variant.
+        let is_of_variant = |term: &Term| {
+            term.field().is_some_and(|field| field.steps.iter().any(|step| step.only_in.is_some()))
+        };
+        let may_be_stray = matches!(select, Select::Entities)
+            && self.distinct.is_empty()
+            && branches.iter().flatten().any(is_of_variant);
         let must_check = !is_exact
+            || may_be_stray
             || matches!(select, Select::CheckedEntities)
             || (range.is_some() && !matches!(select, Select::Keys));
         let mut check = None;

@@ -90,6 +90,42 @@ async fn a_scan_resumes_on_its_own_form_after_the_model_has_declared_another() {
     assert_eq!(resumed.await.unwrap().resumed, 2);
 }
 
+#[tokio::test]
+async fn a_stream_whose_index_is_dropped_fails_and_does_not_end_short() {
+    let (engine, db) = embedded();
+    db.put_all((0..30).map(|n| (key(n), plain(n)))).await.unwrap();
+    engine.limit_query_batches(3);
+    let mut stream = db.query::<Sharded>().order(Sharded::fields().at().asc()).stream();
+    stream.try_next().await.unwrap();
+    db.reindex::<Sharded>("shard").await.unwrap();
+    db.drop_index::<Sharded>("at").await.unwrap();
+    let rest = futures::TryStreamExt::try_collect::<Vec<_>>(stream).await;
+    assert_eq!(kind_of(rest), ErrorKind::IndexNotReady);
+}
+
+#[tokio::test]
+async fn a_read_only_transaction_uses_no_index_that_its_snapshot_lacks() {
+    let (_, db) = embedded();
+    db.put(&key(1), &plain(1)).await.unwrap();
+    let counted = db.read_only_transaction(async |tx| {
+        tx.get(&key::<Plain>(1)).await?;
+        let db = db.clone();
+        tokio::spawn(async move { db.reindex::<Sharded>("shard").await }).await.unwrap()?;
+        tx.query::<Sharded>().filter(Sharded::fields().at().eq(1)).count().await
+    });
+    assert_eq!(counted.await.unwrap(), 1);
+}
+
+#[tokio::test]
+async fn a_new_tenant_of_a_kind_with_older_data_makes_no_catalog() {
+    let (_, db) = embedded();
+    let mut older = Record::new();
+    older.set("at", 1).unwrap();
+    db.namespace("old").unwrap().put(&key::<Plain>(1).untyped(), &older).await.unwrap();
+    db.namespace("new").unwrap().put(&key(1), &plain(1)).await.unwrap();
+    assert_eq!(db.indexes::<Plain>().await.unwrap()[0].state, IndexState::Trusted);
+}
+
 #[derive(Property, Debug, Clone, PartialEq)]
 struct OldHome {
     city: String,

@@ -3,6 +3,7 @@
 mod indexes;
 mod leases;
 mod renames;
+mod shapes;
 mod simulation;
 mod types;
 
