@@ -165,7 +165,7 @@ fn a_file_that_cannot_be_appended_to_is_refused_before_any_query() {
     let file = tempfile::NamedTempFile::new().unwrap();
     for text in ["indexes: null\n", "{}", "indexes:\n...\n", "indexes:\napplication: shop\n"] {
         fs::write(&file, text).unwrap();
-        let refused = Engine::new().record_indexes(file.path());
+        let refused = Engine::new().record_indexes(file.path()).map(drop);
         assert_eq!(refused.unwrap_err().kind(), ErrorKind::Config, "{text:?}");
     }
 }
