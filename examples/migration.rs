@@ -81,7 +81,7 @@ async fn main() -> Result<()> {
         migration.grow_to(100, PEAK).await?;
         println!("{phase:?}");
         let summary = show(verb, migration.backfill()).await?;
-        println!("  {verb}: {} by the backfill, {} failed", summary.changed, summary.failed);
+        println!("  {verb}: {} by the backfill", summary.changed);
         let verification = show("verify", migration.verify()).await?;
         if !verification.is_clean() {
             return Err(format!("{verification:?}").into());

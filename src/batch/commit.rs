@@ -1,5 +1,6 @@
 //! Commits writes of one class, and tells each caller the truth about its own.
 
+use std::collections::BTreeSet;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,7 +19,7 @@ use super::waiting::timed_out;
 use super::writes::{EarlierAttempt, PendingWrite, Returning, WriteClass};
 use crate::error::{Error, ErrorKind};
 use crate::model::stored::Revision;
-use crate::rpc::commit::{OnUnclear, WRITES_WORTH_A_RECEIPT, commit_error, has_several_suspects};
+use crate::rpc::commit::{OnUnclear, commit_error, has_several_suspects};
 use crate::rpc::failure::{FailedRequest, FailureClass};
 use crate::rpc::locks::key_hash;
 use crate::rpc::markers::NewValues;
@@ -36,6 +37,8 @@ const SPLIT_WAYS: usize = 8;
 /// A commit may have waited for a lock if it took this long, and several times as long as is usual.
 const SLOW: Duration = Duration::from_millis(500);
 const SLOW_FACTOR: u32 = 4;
+/// Where a transaction takes only 25 entity groups, this many are left beside a receipt.
+const MAX_GROUPS: usize = 24;
 
 /// Answers every write.
 pub(super) async fn commit<'a>(
@@ -68,6 +71,13 @@ pub(super) async fn commit<'a>(
         }
         retries.deadline = batch.deadline;
         let mode = if markers.is_empty() { mode_of(&batch) } else { CommitMode::Atomic };
+        let knew_group_limit = service.limits_groups();
+        if knew_group_limit && matches!(mode, CommitMode::Atomic) {
+            let parts = parts_within_group_limit(&batch, markers.len());
+            if parts.first() != parts.last() {
+                return commit_each(service, batch.sort_into(parts), retries).await.max(served);
+            }
+        }
         let failure = match attempt(service, &batch, &markers, mode, &retries).await {
             Ok(revisions) => {
                 if leases.have_ended() {
@@ -94,6 +104,11 @@ pub(super) async fn commit<'a>(
             note_attempt(&mut batch, EarlierAttempt::MaybeApplied);
         }
         batch.drop_answered();
+
+        if failure.is_over_group_limit() && !knew_group_limit {
+            retries.note_failure();
+            continue;
+        }
 
         // Planning with reads finds a value that is taken. After that, another writer came between.
         if markers.iter().any(|(_, marker)| failure.may_be_unmet(marker.condition)) {
@@ -160,13 +175,38 @@ fn mode_of(batch: &Writes) -> CommitMode<'static> {
     }
 }
 
-fn on_unclear<'a>(batch: &'a Writes, mode: CommitMode<'_>, meters: &'a Meters) -> OnUnclear<'a> {
+/// The number of the commit that each run can be in, where entity groups are limited.
+fn parts_within_group_limit(batch: &Writes, markers: usize) -> Vec<usize> {
+    // Each marker is a group of its own.
+    let runs = batch.runs().count();
+    let room = (MAX_GROUPS * runs / (runs + markers)).max(1);
+    let mut part = 0;
+    let mut groups = BTreeSet::new();
+    let part_of = |run| {
+        let operations = <[_]>::iter(run).flat_map(PendingWrite::operations);
+        let roots = operations.map(|it| (&it.partition.namespace, it.key.elements().next()));
+        groups.extend(roots.clone());
+        if groups.len() > room {
+            part += 1;
+            groups = roots.collect();
+        }
+        part
+    };
+    batch.runs().map(part_of).collect()
+}
+
+fn on_unclear<'a>(
+    service: &Service,
+    batch: &'a Writes,
+    mode: CommitMode<'_>,
+    meters: &'a Meters,
+) -> OnUnclear<'a> {
     let writes = &batch.items;
     if matches!(mode, CommitMode::NonTransactional) {
         OnUnclear::Fail
     } else if writes.iter().any(|write| write.class == WriteClass::ExactlyOnce) {
         OnUnclear::CheckReceipt { by: batch.earliest, payers: meters }
-    } else if writes.iter().flat_map(|write| &write.mutations).count() >= WRITES_WORTH_A_RECEIPT {
+    } else if service.is_worth_a_receipt(writes.iter().map(|it| it.mutations.len()).sum()) {
         // Nobody asked for it, so it must not count once for each caller.
         OnUnclear::CheckReceipt {
             by: batch.earliest,
@@ -200,7 +240,8 @@ async fn attempt(
     }
     let context = batch.context();
     let start = Instant::now();
-    let sent = service.commit(request, on_unclear(batch, mode, &context.meters), &context, retries);
+    let on_unclear = on_unclear(service, batch, mode, &context.meters);
+    let sent = service.commit(request, on_unclear, &context, retries);
     let give_up = |write: &PendingWrite| {
         write.fail_in_doubt(Error::timeout("while its commit was on its way"));
     };
@@ -275,6 +316,16 @@ fn commit_in_parts<'a>(
             return commit(service, batch, retries).await.max(served);
         }
         let parts = batch.sort_into((0..runs).map(|at| at / runs.div_ceil(SPLIT_WAYS)).collect());
+        commit_each(service, parts, retries).await
+    })
+}
+
+fn commit_each<'a>(
+    service: &'a Arc<Service>,
+    parts: Vec<Writes>,
+    retries: Retries<'a>,
+) -> BoxFuture<'a, Served> {
+    Box::pin(async move {
         let commits = parts.into_iter().map(|part| commit(service, part, retries.clone()));
         join_all(commits).await.into_iter().max().unwrap_or_default()
     })

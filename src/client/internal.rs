@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use futures::FutureExt;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::Instrument;
@@ -14,7 +14,8 @@ use super::submit::Targets;
 pub(crate) use super::transaction::Staged;
 use super::{Datastore, Writes};
 use crate::error::Result;
-use crate::model::{Entity, Writable};
+use crate::model::save::draft::Draft;
+use crate::model::{Entity, Key, Writable};
 use crate::query::token::TokenSeal;
 use crate::rpc::call::{Call, Length};
 pub(crate) use crate::rpc::mutation::Condition;
@@ -23,6 +24,13 @@ use crate::rpc::retry::{Retries, after};
 use crate::rpc::service::Backend;
 use crate::traffic::cost::Meters;
 use crate::wire::key::RawKey;
+
+/// What a bulk write does to one entity.
+pub(crate) enum BulkOperation<'a, V: Writable> {
+    Put(&'a Key<V::Entity>, &'a V),
+    Insert(&'a Key<V::Entity>, &'a V::Entity),
+    Delete(&'a Key<V::Entity>),
+}
 
 /// State that lasts as long as a client, one of each type.
 #[derive(Default)]
@@ -72,11 +80,6 @@ impl Datastore {
         Ok(after(self.options.timeout))
     }
 
-    /// Makes `close` wait until the result is dropped.
-    pub(crate) fn keep_open(&self) -> crate::tasks::Running {
-        self.shared.service.tasks.enter()
-    }
-
     /// Runs `work` to its end, which `close` waits for.
     pub(crate) fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
         self.shared.service.tasks.spawn(work);
@@ -119,34 +122,50 @@ impl Datastore {
         call.end(work.instrument(call.span.clone()).await)
     }
 
-    /// About how many bytes it takes to put `value`, or to delete. One that cannot be stored may be
-    /// of any size, and counts as the largest that can.
-    pub(crate) fn size_of_write<V: Writable>(&self, key: &RawKey, value: Option<&V>) -> usize {
-        self.prepare_change(key, value).map_or(1 << 20, |mutation| mutation.size())
+    /// About how many bytes it takes to make a write. One that cannot be stored may be of any size,
+    /// and counts as the largest that can.
+    pub(crate) fn size_of_write<V: Writable>(&self, write: BulkOperation<'_, V>) -> usize {
+        self.prepare_operation(write).map_or(1 << 20, |mutation| mutation.size())
     }
 
-    fn prepare_change<V: Writable>(&self, key: &RawKey, value: Option<&V>) -> Result<Mutation> {
-        match value {
-            Some(value) => self.prepare_write(key, &value.draft(), Condition::None),
-            None => self.prepare_delete::<V::Entity>(key, Condition::None),
+    fn prepare_operation<V: Writable>(&self, write: BulkOperation<'_, V>) -> Result<Mutation> {
+        match write {
+            BulkOperation::Put(key, value) => {
+                self.prepare_write(&key.raw, &value.draft(), Condition::None)
+            }
+            BulkOperation::Insert(key, value) => {
+                self.prepare_write(&key.raw, &Draft::bare(value), Condition::Absent)
+            }
+            BulkOperation::Delete(key) => self.prepare_delete::<V::Entity>(&key.raw, Condition::None),
         }
     }
 
-    /// Puts each value, or deletes where there is none. Unlike in `put_all`, one that is invalid
-    /// fails alone, and the caller must bound how many bytes it has under way.
+    /// Makes each write. Unlike in `put_all`, one that is invalid fails alone, and the caller must
+    /// bound how many bytes it has under way.
     pub(crate) async fn write_all<I, V: Writable>(
         &self,
         items: &[I],
         key_of: fn(&I) -> &RawKey,
-        value_of: fn(&I) -> Option<&V>,
+        operation_of: fn(&I) -> BulkOperation<'_, V>,
     ) -> Vec<Result<()>> {
         let call = self.bulk_call("bulk_write", V::Entity::KIND, items.len());
-        let prepare = |item: &I| self.prepare_change(key_of(item), value_of(item));
+        let prepare = |item: &I| self.prepare_operation(operation_of(item));
         let written = self.write_for_job(&call, Targets { items, key_of }, prepare).await;
-        let results = match call.end(written) {
+        let mut results: Vec<_> = match call.end(written) {
             Ok(results) => results.into_iter().map(|result| result.map(drop)).collect(),
             Err(error) => vec![Err(error); items.len()],
         };
+        let mut second_tries = Vec::new();
+        for (item, result) in items.iter().zip(&mut results) {
+            if let BulkOperation::Insert(key, value) = operation_of(item)
+                && let Err(taken) = result
+                && self.may_have_met_expired::<V::Entity>(taken)
+            {
+                let second_try = self.insert_over_expired(&call, key, value, taken.clone());
+                second_tries.push(async { *result = second_try.await.map(drop) });
+            }
+        }
+        join_all(second_tries).await;
         let named =
             |(item, result): (&I, Result<()>)| result.map_err(|it| it.with_key(key_of(item)));
         items.iter().zip(results).map(named).collect()

@@ -13,7 +13,11 @@ use crate::catalog::{IndexState, IndexStatus, NextStep};
 use crate::client::Datastore;
 use crate::error::{Error, Result};
 use crate::model::description::Model;
-use crate::model::{Entity, Key, Record, Stored};
+use crate::model::save::undecodable;
+use crate::model::{Entity, Key, Record};
+use crate::query::Row;
+use crate::query::plan::Select;
+use crate::query::row::RawRow;
 use crate::wire::key::Tie;
 use crate::wire::time::Micros;
 
@@ -33,14 +37,14 @@ pub struct Report {
     pub indexes: Vec<IndexStatus>,
 }
 
-/// The entities that have one flaw in one property.
+/// The entities that have one flaw in one property. Each reason why it does not decode is a finding
+/// of its own.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Finding {
     /// What is wrong.
     pub flaw: Flaw,
-    /// The property's path. It is empty for entities that do not decode, and for all the
-    /// properties with this flaw after the first 200.
+    /// The property's path. It is empty for all the properties with this flaw after the first 200.
     pub property: String,
     /// How many entities have it.
     pub rows: u64,
@@ -62,8 +66,8 @@ impl Report {
 
     /// How many entities have `flaw` in `property`.
     pub fn count(&self, flaw: Flaw, property: &str) -> u64 {
-        let mut findings = self.findings.iter();
-        findings.find(|it| it.flaw == flaw && it.property == property).map_or(0, |it| it.rows)
+        let findings = self.findings.iter();
+        findings.filter(|it| it.flaw == flaw && it.property == property).map(|it| it.rows).sum()
     }
 }
 
@@ -123,15 +127,15 @@ impl Datastore {
             let query = context.db.query::<T>();
             let uniques =
                 context.with_retries(|| context.db.declared_uniques(Model::of::<T>())).await?;
-            let inspect = |batch: Batch<Result<Stored<T>>>| async {
+            let inspect = |batch: Batch<Undecoded<T>>| async {
                 let Batch { db, rows } = { batch };
-                let entities = rows.iter().flatten().map(|row| (&row.key.raw, &*row.origin.entity));
+                let entities = rows.iter().map(|row| (&row.key.raw, &*row.entity));
                 let unmarked = find_unmarked(&context, &db, entities.collect(), &uniques).await?;
                 let mut findings = findings.lock();
                 for (key, property) in unmarked {
                     findings
-                        .entry(Flaw::NotIndexed, property)
-                        .add(Some(example(key, &db, &context.db)), None);
+                        .entry(Flaw::NotIndexed, (property, String::new()))
+                        .add(example(key, &db, &context.db), None);
                 }
                 let outcomes = rows.into_iter().map(|row| {
                     findings.inspect(row, &db, &context.db);
@@ -139,7 +143,7 @@ impl Datastore {
                 });
                 Ok::<_, Error>(Summary::of(outcomes))
             };
-            let scanner = Scanner::new(&context, "audit", "audit", query.fallible());
+            let scanner = Scanner::new(&context, "audit", "audit", query.returning());
             let rows = Scanner { sample, ..scanner }.run(inspect).await?.rows;
             let by_flaw = findings.into_inner().0.into_values();
             Ok(Report {
@@ -159,38 +163,54 @@ fn example(mut key: Key<Record>, db: &Datastore, home: &Datastore) -> Key<Record
     key
 }
 
+/// An entity as it is stored.
+struct Undecoded<T> {
+    key: Key<T>,
+    entity: Vec<u8>,
+}
+
+impl<T: Entity> Row for Undecoded<T> {
+    type Entity = T;
+
+    fn select() -> Select {
+        Select::Entities
+    }
+
+    fn decode(row: RawRow<'_>) -> Result<Self> {
+        Ok(Self { entity: row.entity.to_vec(), key: Key::decode(row)? })
+    }
+}
+
+/// By flaw, and then by property and the reason why that does not decode.
 #[derive(Default)]
-struct Findings(BTreeMap<Flaw, BTreeMap<String, Finding>>);
+struct Findings(BTreeMap<Flaw, BTreeMap<(String, String), Finding>>);
 
 impl Findings {
     /// Adds a row that was read through `db`, for a report to the user of `home`.
-    fn inspect<T: Entity>(&mut self, row: Result<Stored<T>>, db: &Datastore, home: &Datastore) {
-        let example = |key| example(key, db, home);
+    fn inspect<T: Entity>(&mut self, row: Undecoded<T>, db: &Datastore, home: &Datastore) {
+        let example = example(row.key.untyped(), db, home);
         let now = Micros::of(db.clock().now());
-        match row.and_then(|row| Ok((row.flaws(now)?, row))) {
-            Ok((flaws, row)) => {
-                let mut last_overflow = None;
-                for (flaw, property) in flaws {
-                    let finding = self.entry(flaw, property);
-                    // Properties past the limit share one finding, which counts each entity once.
-                    if !finding.property.is_empty() || last_overflow.replace(flaw) != Some(flaw) {
-                        finding.add(Some(example(row.key().untyped())), None);
-                    }
-                }
-            }
-            Err(error) => {
-                let key = error.key().cloned().map(example);
-                self.entry(Flaw::Undecodable, String::new()).add(key, Some(error));
+        let (failures, flaws) = undecodable::inspect(&row.key, &row.entity, db.partition(), now);
+        let failures = failures
+            .into_iter()
+            .map(|it| (Flaw::Undecodable, it.property, it.reason, Some(it.error)));
+        let flaws = flaws.into_iter().map(|(flaw, property)| (flaw, property, String::new(), None));
+        let mut last_overflow = None;
+        for (flaw, property, reason, error) in failures.chain(flaws) {
+            let finding = self.entry(flaw, (property, reason));
+            // Properties past the limit share one finding, which counts each entity once.
+            if !finding.property.is_empty() || last_overflow.replace(flaw) != Some(flaw) {
+                finding.add(example.clone(), error);
             }
         }
     }
 
-    fn entry(&mut self, flaw: Flaw, mut property: String) -> &mut Finding {
-        let properties = self.0.entry(flaw).or_default();
-        if properties.len() >= PROPERTIES_PER_FLAW && !properties.contains_key(&property) {
-            property.clear();
+    fn entry(&mut self, flaw: Flaw, mut place: (String, String)) -> &mut Finding {
+        let findings = self.0.entry(flaw).or_default();
+        if findings.len() >= PROPERTIES_PER_FLAW && !findings.contains_key(&place) {
+            place = Default::default();
         }
-        properties.entry(property).or_insert_with_key(|property| Finding {
+        findings.entry(place).or_insert_with_key(|(property, _)| Finding {
             flaw,
             property: property.clone(),
             rows: 0,
@@ -201,10 +221,10 @@ impl Findings {
 }
 
 impl Finding {
-    fn add(&mut self, key: Option<Key<Record>>, error: Option<Error>) {
+    fn add(&mut self, key: Key<Record>, error: Option<Error>) {
         self.rows += 1;
         if self.rows <= EXAMPLES as u64 {
-            self.examples.extend(key);
+            self.examples.push(key);
             self.errors.extend(error);
         }
     }

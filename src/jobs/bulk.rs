@@ -15,29 +15,39 @@ use super::sizer::BatchSizer;
 use super::window::{DEFAULT_SIZE, ShuffleWindow};
 use super::{Job, Summary};
 use crate::client::Datastore;
-use crate::client::internal::worst_failure;
+use crate::client::internal::{BulkOperation, worst_failure};
 use crate::error::{Error, Result};
-use crate::model::{Key, Writable};
+use crate::model::{Entity, Key, Stored, Writable};
 
 /// One write of a [bulk write](Datastore::bulk_write). A pair of a key and a value is a `Put`.
+#[non_exhaustive]
 pub enum Change<V: Writable> {
     /// Stores the value, as [`Datastore::put`] does.
     Put(Key<V::Entity>, V),
     /// Deletes the entity, if there is one.
     Delete(Key<V::Entity>),
+    /// Stores the value, as [`Datastore::insert`] does. Only [`Datastore::bulk_insert`] makes these.
+    #[non_exhaustive]
+    Insert {
+        /// The key, which must be free.
+        key: Key<V::Entity>,
+        /// The value.
+        value: V::Entity,
+    },
 }
 
 impl<V: Writable> Change<V> {
     /// The entity's key.
     pub fn key(&self) -> &Key<V::Entity> {
-        let (Self::Put(key, _) | Self::Delete(key)) = self;
+        let (Self::Put(key, _) | Self::Insert { key, .. } | Self::Delete(key)) = self;
         key
     }
 
-    fn value(&self) -> Option<&V> {
+    fn operation(&self) -> BulkOperation<'_, V> {
         match self {
-            Self::Put(_, value) => Some(value),
-            Self::Delete(_) => None,
+            Self::Put(key, value) => BulkOperation::Put(key, value),
+            Self::Insert { key, value } => BulkOperation::Insert(key, value),
+            Self::Delete(key) => BulkOperation::Delete(key),
         }
     }
 }
@@ -47,6 +57,9 @@ impl<V: Writable + fmt::Debug> fmt::Debug for Change<V> {
         match self {
             Self::Put(key, value) => f.debug_tuple("Put").field(key).field(value).finish(),
             Self::Delete(key) => f.debug_tuple("Delete").field(key).finish(),
+            Self::Insert { key, .. } => {
+                f.debug_struct("Insert").field("key", key).finish_non_exhaustive()
+            }
         }
     }
 }
@@ -97,6 +110,35 @@ impl Datastore {
         let work = BulkWrite { changes: changes.map(|it| it.into()).boxed(), window: DEFAULT_SIZE };
         Job { context: JobContext::new(&self.exactly_once()), work }
     }
+
+    /// A [bulk write](Self::bulk_write) that never overwrites, so that it can load a `shared` kind
+    /// too. A write whose key is taken fails with [`AlreadyExists`](crate::ErrorKind::AlreadyExists).
+    ///
+    /// ```
+    /// # use typed_datastore::{Datastore, Entity, Key};
+    /// # #[derive(Entity)] #[datastore(shared)] struct Task { points: i64 }
+    /// # #[tokio::main] async fn main() -> typed_datastore::Result<()> {
+    /// # let db = Datastore::in_memory();
+    /// let tasks = (0..1000).map(|points| (Key::random(), Task { points }));
+    /// assert_eq!(db.bulk_insert(tasks).await?.changed, 1000);
+    /// # Ok(()) }
+    /// ```
+    pub fn bulk_insert<'a, T: Entity>(
+        &self,
+        entities: impl IntoIterator<Item = (Key<T>, T), IntoIter: Send + 'a>,
+    ) -> Job<BulkWrite<'a, Stored<T>>> {
+        self.bulk_insert_stream(futures::stream::iter(entities))
+    }
+
+    /// [`bulk_insert`](Self::bulk_insert) for a stream, which is read no faster than it is written.
+    pub fn bulk_insert_stream<'a, T: Entity>(
+        &self,
+        entities: impl Stream<Item = (Key<T>, T)> + Send + 'a,
+    ) -> Job<BulkWrite<'a, Stored<T>>> {
+        self.bulk_write_stream(
+            entities.map(|(key, value)| Change::<Stored<T>>::Insert { key, value }),
+        )
+    }
 }
 
 impl<'a, V: Writable + Send + Sync + 'a> Job<BulkWrite<'a, V>> {
@@ -128,7 +170,7 @@ impl<'a, V: Writable + Send + Sync + 'a> Job<BulkWrite<'a, V>> {
         context.tracker.expect((most == Some(least)).then_some(least as u64), 1);
         let db = context.db.clone();
         let sized = changes.map(move |change| {
-            let size = db.size_of_write(&change.key().raw, change.value());
+            let size = db.size_of_write(change.operation());
             (change, size)
         });
         let window = ShuffleWindow::new(sized.boxed(), window);
@@ -203,7 +245,8 @@ impl BulkWriter {
     async fn write<V: Writable>(&self, batch: Vec<Change<V>>) -> (usize, Vec<Failure<V>>) {
         let start = Instant::now();
         let count = batch.len();
-        let results = self.context.db.write_all(&batch, |it| &it.key().raw, Change::value).await;
+        let results =
+            self.context.db.write_all(&batch, |it| &it.key().raw, Change::operation).await;
         self.sizer.note(count, start.elapsed());
         let failure =
             |(change, result): (_, Result<()>)| Some(Failure { change, error: result.err()? });

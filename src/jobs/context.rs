@@ -143,7 +143,7 @@ impl JobContext {
         let mut summaries = std::pin::pin!(parts.map_ok(run).try_buffer_unordered(self.parallel));
         let mut all = Summary::default();
         while let Some(summary) = summaries.try_next().await? {
-            all.add(Summary { ranges: 1, ..summary });
+            all.add(Summary { ranges: summary.ranges.max(1), ..summary });
         }
         self.tracker.finish();
         Ok(all)

@@ -14,6 +14,7 @@ mod lease;
 mod list;
 mod markers;
 mod migration;
+mod namespace;
 mod progress;
 mod reindex;
 mod run;

@@ -16,6 +16,7 @@ use crate::model::description::Model;
 use crate::model::unique::Unique;
 use crate::model::upkeep::Duties;
 use crate::model::{Entity, Key, Record, Stored};
+use crate::wire::time::Micros;
 
 /// How often an entity is read again after someone else has written it first.
 const TRIES: usize = 10;
@@ -30,10 +31,10 @@ impl Datastore {
     /// that tenant's entities.
     ///
     /// It writes only entities that lack something, each under a version check, and keeps
-    /// concurrent edits, undeclared properties and `updated` times. Those that do not decode or
-    /// cannot be written are passed, and the job then ends as [`Incomplete`](ErrorKind::Incomplete);
-    /// an index that cannot be computed for one of them does not become ready. So it is
-    /// with each entity that has another's value in a `unique` field. An unfinished run
+    /// concurrent edits, undeclared properties and `updated` times. Those that do not decode, keep a
+    /// flaw or cannot be written are passed, and the job then ends as
+    /// [`Incomplete`](ErrorKind::Incomplete). An index that cannot be computed for one of them does
+    /// not become ready, nor does a `unique` one in which two have the same value. An unfinished run
     /// resumes by `name`, and after a finished one the job starts anew.
     pub fn reindex<T: Entity>(&self, name: &str) -> Job<Scan<'static>> {
         let name = name.to_owned();
@@ -197,11 +198,7 @@ impl<'a> Reindexer<'a> {
             };
             stored = newer;
         };
-        // A save leaves unindexed what is too long to index.
-        let has_long_values = stored.origin.entity.len() > crate::model::names::MAX_BYTES;
-        for (_, duties) in self.checks.iter().filter(|_| has_long_values) {
-            db.with_duties(&stored.key.raw, duties, &stored.origin.entity, None)?;
-        }
+        stored.require_repaired(Micros::of(db.clock().now()))?;
         Ok(changed)
     }
 

@@ -1,10 +1,12 @@
-//! Deletes expired entities. `docs/expiry.md` has the stored layout, which is fixed.
+//! Deletes expired entities. `docs/expiry.md` has the stored layout.
 //!
-//! Each shard of the expiry index is swept on its own, so tasks need not agree on anything, and a
-//! shard that is new starts from the beginning of time.
+//! What is stored only says which parts of the index to keep off for now. Without it a sweep reads
+//! each shard from the beginning of time, so tasks need not agree on anything.
 
 use std::time::{Duration, SystemTime};
 
+use futures::future::try_join_all;
+use tokio::sync::{Mutex, Semaphore};
 use tokio::time::Instant;
 
 use super::checkpoint::{VersionedState, hashed_key};
@@ -24,47 +26,36 @@ use crate::query::row::RawRow;
 use crate::wire::raw::{self, Data};
 use crate::wire::time::Micros;
 
-/// A swept range is not read again for this many generations and this long, while the service
-/// clears away what was deleted there. A generation is one sweep of a shard up to the present.
-const REST_GENERATIONS: u64 = 3;
+/// A range is not read again for this long after it was swept, while the service clears away what
+/// was deleted there.
 const REST: Duration = Duration::from_secs(60 * 60);
+/// How often a shard with many entries stores its position.
+const STORE_EVERY: Duration = Duration::from_secs(10);
 
-/// How far one shard has been swept. A position is a companion without its prefix.
+/// How far one task has swept one namespace. A position is a companion without its prefix.
 #[derive(Entity, Clone, Default)]
-#[datastore(kind = "TypedDatastoreSweep")]
+#[datastore(kind = "TypedDatastoreSweeper")]
 struct SweepState {
     kind: String,
     namespace: String,
-    shard: u16,
-    /// How many generations have ended.
-    generation: u64,
-    swept: String,
-    /// Where the recheck ends, if one is waiting or under way. A recheck reads a swept range again,
-    /// for entries that were written behind the sweep.
-    recheck_until: Option<String>,
-    rechecked: String,
-    /// The generation and the time from which the recheck is due.
-    rested_generation: u64,
-    rested_time: Option<SystemTime>,
+    /// The position of each shard.
+    swept: Vec<String>,
+    /// When all that was swept has rested.
+    rested: Option<SystemTime>,
+    /// Where the next recheck ends. A recheck reads a swept range again, for entries that were
+    /// written behind the sweep.
+    recheck_until: String,
+    recheck_due: Option<SystemTime>,
 }
 
 impl SweepState {
-    /// Where the recheck ends, if it is due.
-    fn due_recheck(&self, now: SystemTime) -> Option<String> {
-        let has_rested = self.generation >= self.rested_generation
-            && self.rested_time.is_none_or(|rested| now >= rested);
-        self.recheck_until.clone().filter(|_| has_rested)
+    fn position(&self, shard: usize) -> String {
+        self.swept.get(shard).cloned().unwrap_or_default()
     }
 
-    fn end_generation(&mut self, until: String, now: SystemTime) {
-        self.generation = self.generation.saturating_add(1);
-        self.swept = until;
-        if self.recheck_until.is_none() {
-            self.recheck_until = Some(self.swept.clone());
-            self.rechecked = String::new();
-            self.rested_generation = self.generation.saturating_add(REST_GENERATIONS);
-            self.rested_time = now.checked_add(REST);
-        }
+    fn advance(&mut self, shard: usize, position: &str) {
+        self.swept.resize(self.swept.len().max(shard + 1), String::new());
+        position.clone_into(&mut self.swept[shard]);
     }
 }
 
@@ -98,8 +89,15 @@ impl Datastore {
             let context = context.writable()?;
             let property = index_of::<T>()?;
             let now = context.with_retries(|| context.db.service_time()).await?;
-            let sweeper = Sweeper { context, property, now, started: Instant::now() };
-            context.run_parts(|db| sweeper.shards::<T>(db), |shard| sweeper.sweep::<T>(shard)).await
+            let sweeper = Sweeper {
+                context,
+                property,
+                now,
+                until: position_after(now)?,
+                started: Instant::now(),
+                batches: Semaphore::new(context.parallel.min(Semaphore::MAX_PERMITS)),
+            };
+            context.run_parts(|db| sweeper.find::<T>(db), |it| sweeper.sweep::<T>(it)).await
         })
     }
 }
@@ -122,73 +120,121 @@ struct Sweeper<'a> {
     property: String,
     /// The service's time when the run started.
     now: SystemTime,
+    /// The position of that time.
+    until: String,
     started: Instant,
+    /// Bounds the batches in hand, over all namespaces.
+    batches: Semaphore,
 }
 
-struct SweepShard {
+/// This task's part of one namespace.
+struct Shards {
     db: Datastore,
-    prefix: String,
-    checkpoint: VersionedState<SweepState>,
+    mine: Vec<usize>,
+    checkpoint: Mutex<VersionedState<SweepState>>,
 }
 
 impl Sweeper<'_> {
-    /// This task's share of the shards that are in use in one namespace.
-    async fn shards<T: Entity>(&self, db: Datastore) -> Result<Vec<SweepShard>> {
+    /// This task's share of the shards that are in use in one namespace, if it has any.
+    async fn find<T: Entity>(&self, db: Datastore) -> Result<Vec<Shards>> {
         let context = self.context;
         let namespace = db.namespace_name();
         // Every prefix is hexadecimal.
         let highest = self.entries::<T>(&db, "0", "g")?.order(Record::field(&self.property).desc());
-        let Some(highest) = context.with_retries(|| highest.first()).await? else {
+        let highest = context.with_retries(|| highest.first()).await?;
+        let mine = context.share.of(namespace, highest.map_or(0, |it| usize::from(it.shard) + 1));
+        if mine.is_empty() {
+            context.admit(1).await;
             return Ok(Vec::new());
+        }
+        let task = format!("{}/{}", context.share.index(), context.share.count());
+        let key: Key<SweepState> = hashed_key([T::KIND, &self.property, namespace, &task]);
+        let found = context.with_retries(|| context.db.get(&key)).await?;
+        let initial = SweepState {
+            kind: T::KIND.to_owned(),
+            namespace: namespace.to_owned(),
+            ..SweepState::default()
         };
-        let mine = context.share.of(namespace, usize::from(highest.shard) + 1);
-        let prefixes: Vec<_> = mine.iter().map(|&shard| shard_prefix(shard as u16)).collect();
-        let keys: Vec<Key<SweepState>> = prefixes
-            .iter()
-            .map(|it| hashed_key([T::KIND, &self.property, namespace, it]))
-            .collect();
-        let found = context.with_retries(|| context.db.get_all(&keys)).await?;
-        let shard = |((prefix, key), found): ((String, _), _)| {
-            let initial = SweepState {
-                kind: T::KIND.to_owned(),
-                namespace: namespace.to_owned(),
-                shard: shard_of(&prefix).unwrap_or_default(),
-                ..SweepState::default()
-            };
-            SweepShard {
-                db: db.clone(),
-                prefix,
-                checkpoint: VersionedState::new(key, found, initial),
-            }
-        };
-        Ok(prefixes.into_iter().zip(keys).zip(found).map(shard).collect())
+        let mut checkpoint = VersionedState::new(key, found, initial.clone());
+        if checkpoint.state.rested.is_none_or(|rested| rested <= self.now) {
+            checkpoint.state = initial;
+        }
+        Ok(vec![Shards { db, mine, checkpoint: Mutex::new(checkpoint) }])
     }
 
-    async fn sweep<T: Entity>(
-        &self,
-        SweepShard { db, prefix, mut checkpoint }: SweepShard,
-    ) -> Result<Summary> {
-        let mut run = ShardRun { db, prefix, summary: Summary::default(), is_counted: false };
-        // A paused writer, or one whose clock is slow, can put an entry any distance behind the
-        // sweep.
-        while let Some(until) = checkpoint.state.due_recheck(self.now) {
-            match self.step::<T>(&mut run, &checkpoint.state.rechecked, &until).await? {
-                Some(position) => checkpoint.state.rechecked = position,
-                None => checkpoint.state.recheck_until = None,
+    async fn sweep<T: Entity>(&self, shards: Shards) -> Result<Summary> {
+        let start = shards.checkpoint.lock().await.state.clone();
+        let mut all = Summary { ranges: shards.mine.len() as u64, ..Summary::default() };
+        let sweep = |&shard: &usize| self.sweep_shard::<T>(&shards, shard, start.position(shard));
+        try_join_all(shards.mine.iter().map(sweep)).await?.into_iter().for_each(|it| all.add(it));
+        // An idle namespace needs neither a write nor a recheck, since it is read whole once it
+        // has rested.
+        if all.rows > 0 {
+            // A paused writer, or one whose clock is slow, can put an entry any distance behind.
+            let is_due = start.recheck_due.is_some_and(|due| due <= self.now);
+            if is_due {
+                let recheck = |&shard: &usize| self.recheck::<T>(&shards.db, shard, &start);
+                let rechecked = try_join_all(shards.mine.iter().map(recheck)).await?;
+                rechecked.into_iter().for_each(|it| all.add(it));
             }
-            checkpoint.store(self.context).await?;
+            self.store(&shards, |state| {
+                shards.mine.iter().for_each(|&shard| state.advance(shard, &self.until));
+                state.recheck_due = state.recheck_due.filter(|_| !is_due);
+            })
+            .await?;
         }
-        let until = position_after(self.now)?;
-        while checkpoint.state.swept < until {
-            match self.step::<T>(&mut run, &checkpoint.state.swept, &until).await? {
-                Some(position) => checkpoint.state.swept = position,
-                None => checkpoint
-                    .state
-                    .end_generation(until.clone(), self.now + self.started.elapsed()),
+        // For the two reads that found the shards.
+        self.context.admit(2).await;
+        Ok(all)
+    }
+
+    async fn sweep_shard<T: Entity>(
+        &self,
+        shards: &Shards,
+        shard: usize,
+        mut after: String,
+    ) -> Result<Summary> {
+        let mut run = ShardRun::new(&shards.db, shard);
+        let mut stored: Option<Instant> = None;
+        while after < self.until
+            && let Some(position) = self.step::<T>(&mut run, &after, &self.until).await?
+        {
+            after = position;
+            if stored.is_none_or(|then| then.elapsed() >= STORE_EVERY) {
+                self.store(shards, |state| state.advance(shard, &after)).await?;
+                stored = Some(Instant::now());
             }
-            checkpoint.store(self.context).await?;
         }
         Ok(run.summary)
+    }
+
+    async fn recheck<T: Entity>(
+        &self,
+        db: &Datastore,
+        shard: usize,
+        state: &SweepState,
+    ) -> Result<Summary> {
+        let mut run = ShardRun::new(db, shard);
+        let mut after = String::new();
+        while let Some(position) = self.step::<T>(&mut run, &after, &state.recheck_until).await? {
+            after = position;
+        }
+        Ok(run.summary)
+    }
+
+    /// Stores a change of the state after entries were swept, which starts their rest.
+    async fn store(&self, shards: &Shards, change: impl FnOnce(&mut SweepState)) -> Result<()> {
+        let mut checkpoint = shards.checkpoint.lock().await;
+        let state = &mut checkpoint.state;
+        change(state);
+        state.rested = self.now.checked_add(self.started.elapsed() + REST);
+        if state.recheck_due.is_none() {
+            state.recheck_due = state.rested;
+            state.recheck_until.clone_from(&self.until);
+        }
+        checkpoint.store(self.context).await?;
+        self.context.admit(1).await;
+        Ok(())
     }
 
     /// Sweeps one batch of the entries between two positions. It returns where the batch ended, or
@@ -200,6 +246,7 @@ impl Sweeper<'_> {
         until: &str,
     ) -> Result<Option<String>> {
         let context = self.context;
+        let _in_hand = self.batches.acquire().await;
         let ShardRun { db, prefix, .. } = &*run;
         let entries =
             self.entries::<T>(db, &[prefix, after].concat(), &[prefix, until].concat())?;
@@ -213,7 +260,8 @@ impl Sweeper<'_> {
             context.tracker.expect(counted.or(Some(rows as u64)), 1);
         }
         let end = page.items.last().filter(|_| has_more).map(|entry| entry.position.clone());
-        context.admit(rows).await;
+        // A query that finds nothing is billed as one read.
+        context.admit(rows.max(1)).await;
         let now = Micros::of(self.now);
         // The field decides, and not the index, which other code may have left out of date.
         let outcomes = page.items.into_iter().map(|entry| async move {
@@ -250,6 +298,13 @@ struct ShardRun {
     summary: Summary,
     /// Whether the estimate already has the entries that come next.
     is_counted: bool,
+}
+
+impl ShardRun {
+    fn new(db: &Datastore, shard: usize) -> Self {
+        let prefix = shard_prefix(shard as u16);
+        Self { db: db.clone(), prefix, summary: Summary::default(), is_counted: false }
+    }
 }
 
 /// The position that follows every entry for `time`.

@@ -88,6 +88,14 @@ impl ValueError {
         self
     }
 
+    pub(crate) fn path(&self) -> &str {
+        &self.0.path
+    }
+
+    pub(crate) fn reason(&self) -> impl fmt::Display {
+        &self.0.reason
+    }
+
     /// Puts a property's name in front of the path.
     #[cold]
     pub(crate) fn in_property(self, name: &[u8]) -> Self {

@@ -24,6 +24,8 @@ pub(super) enum Cause {
     /// A quota that waiting will not restore.
     QuotaUsedUp,
     TooLarge,
+    /// A transaction has over 25 entity groups, in the mode OPTIMISTIC_WITH_ENTITY_GROUPS.
+    TooManyGroups,
 }
 
 /// Words in lower case, the code that they must come with, if any, and what they mean. The first
@@ -46,6 +48,8 @@ const TEXTS: &[(&str, Option<Code>, Cause)] = {
         ("transaction closed", None, DeadTransaction),
         // The Firestore emulator, which goes on with "closed" or "expired".
         ("transaction is invalid or", None, DeadTransaction),
+        // Both emulators have this text, and App Engine's users quote it from the service.
+        ("too many entity groups", None, TooManyGroups),
         // Google's guide to customer-managed encryption keys.
         ("customer-managed encryption key", None, NoEncryptionKey),
         // The service, as its users quote it: "The database (default) does not exist for project

@@ -42,6 +42,12 @@ pub(crate) enum OnUnclear<'a> {
 }
 
 impl Service {
+    /// Whether a commit of so many writes gets a receipt that nobody asked for. It is an entity
+    /// group of its own, so where those are limited it could get the commit refused.
+    pub fn is_worth_a_receipt(&self, writes: usize) -> bool {
+        writes >= WRITES_WORTH_A_RECEIPT && !self.limits_groups()
+    }
+
     /// Sends a commit once, and returns what each mutation left.
     pub async fn commit(
         self: &Arc<Self>,

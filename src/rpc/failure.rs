@@ -89,7 +89,10 @@ impl FailedRequest {
 
     /// Whether a non-transactional commit that failed so may have applied some of its writes.
     pub fn may_have_applied_in_part(&self) -> bool {
-        self.delivery != Delivery::NeverSent && !self.is_about_database()
+        // The service checks who is asking before it looks at any write.
+        let is_about_caller = self.is_from_service
+            && matches!(self.code, Code::PermissionDenied | Code::Unauthenticated);
+        self.delivery != Delivery::NeverSent && !self.is_about_database() && !is_about_caller
     }
 
     /// Whether a commit may have been turned away because a write did not meet `condition`.
@@ -122,6 +125,11 @@ impl FailedRequest {
                 self.code,
                 Code::ResourceExhausted | Code::Unavailable | Code::DeadlineExceeded
             )
+    }
+
+    /// Whether its transaction has more entity groups than the database's mode allows.
+    pub fn is_over_group_limit(&self) -> bool {
+        self.cause == Some(Cause::TooManyGroups) && self.is_verdict()
     }
 
     fn is_about_database(&self) -> bool {
@@ -198,6 +206,11 @@ fn meaning_of(cause: Cause) -> Option<(ErrorKind, &'static str)> {
         Cause::NoEncryptionKey => {
             (ErrorKind::Config, "the service cannot use the database's encryption key")
         }
+        Cause::TooManyGroups => (
+            ErrorKind::Rejected,
+            "a transaction takes 25 entity groups in this database, and `exactly_once` uses one: \
+             use fewer, or change its concurrency mode from OPTIMISTIC_WITH_ENTITY_GROUPS",
+        ),
         Cause::Existence | Cause::DeadTransaction | Cause::QuotaUsedUp | Cause::TooLarge => {
             return None;
         }

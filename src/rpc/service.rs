@@ -1,6 +1,7 @@
 //! One database of the service, behind a transport.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytes::Bytes;
 use tokio::time::Instant;
@@ -51,6 +52,7 @@ pub(crate) struct Service {
     pub dropped: DroppedWrites,
     pub(super) answers: Answers,
     pub(super) receipts: Receipts,
+    limits_groups: AtomicBool,
 }
 
 impl Service {
@@ -75,12 +77,18 @@ impl Service {
             dropped: DroppedWrites::default(),
             answers: Answers::default(),
             receipts: Receipts::default(),
+            limits_groups: AtomicBool::new(false),
         }
     }
 
     #[inline]
     pub fn lease_source(&self) -> Option<&dyn LeaseSource> {
         self.leases.as_deref()
+    }
+
+    /// Whether the database has refused a transaction for its number of entity groups.
+    pub fn limits_groups(&self) -> bool {
+        self.limits_groups.load(Relaxed)
     }
 
     /// Sends a request once, traced and metered, and waits until `deadline` at most.
@@ -120,6 +128,7 @@ impl Service {
             self.answers.note_unanswered(rpc, sent);
         }
         self.trouble.note_failure(rpc, &failure);
+        self.limits_groups.fetch_or(failure.is_over_group_limit(), Relaxed);
         if failure.is_push_back()
             || (failure.code == Code::Aborted && self.trouble.aborts_everything())
         {

@@ -65,7 +65,7 @@ impl Datastore {
 impl<T: Root + Clone> Replicated<T> {
     /// The value, from one copy chosen at random.
     pub async fn get(&self) -> Result<Option<T>> {
-        let read = self.read(|key| async move { self.db.get(&key).await });
+        let read = self.read(fastrand::u32(..), |key| async move { self.db.get(&key).await });
         self.db.traced("replica.get", T::KIND, read).await
     }
 
@@ -95,9 +95,10 @@ impl<T: Root + Clone> Replicated<T> {
     }
 
     /// [`get`](Self::get) in a transaction, which then commits only if the value is unchanged.
+    /// All its reads go to one copy, so that it locks no more than that.
     pub async fn get_in(&self, tx: &Transaction) -> Result<Option<T>> {
         self.require_same_partition(tx)?;
-        self.read(|key| async move { tx.get(&key).await }).await
+        self.read(tx.random(), |key| async move { tx.get(&key).await }).await
     }
 
     /// Stores the value without reading it. If there is one, the commit fails with `AlreadyExists`.
@@ -151,11 +152,11 @@ impl<T: Root + Clone> Replicated<T> {
         self.copy_first(tx, width).await
     }
 
-    async fn read<F>(&self, get: impl Fn(Key<Replica<T>>) -> F) -> Result<Option<T>>
+    async fn read<F>(&self, random: u32, get: impl Fn(Key<Replica<T>>) -> F) -> Result<Option<T>>
     where
         F: Future<Output = Result<Option<Stored<Replica<T>>>>>,
     {
-        let index = fastrand::u16(..self.seen.load(Relaxed).max(1));
+        let index = (random % u32::from(self.seen.load(Relaxed).max(1))) as u16;
         let found = match get(self.key(index)).await? {
             None if index > 0 => get(self.key(0)).await?,
             found => found,

@@ -24,6 +24,8 @@ pub(super) struct Buffer {
     positions: HashMap<RawKey, usize>,
     /// The version at which the transaction read each key, or `None` if nothing was stored.
     read: HashMap<RawKey, Option<Version>>,
+    /// Drawn when it is first needed.
+    pub random: Option<u32>,
 }
 
 #[derive(Clone)]

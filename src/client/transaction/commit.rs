@@ -13,7 +13,7 @@ use crate::client::Datastore;
 use crate::error::{Error, Result};
 use crate::model::stored::Revision;
 use crate::rpc::call::Call;
-use crate::rpc::commit::{OnUnclear, WRITES_WORTH_A_RECEIPT, commit_error, unknown_outcome};
+use crate::rpc::commit::{OnUnclear, commit_error, unknown_outcome};
 use crate::rpc::failure::{FailedRequest, FailureClass};
 use crate::rpc::leases::{Leases, Placed};
 use crate::rpc::mutation::Mutation;
@@ -142,9 +142,11 @@ impl Datastore {
     ) -> Result<Vec<Revision>, AttemptFailure> {
         let service = &self.shared.service;
         let context = session.context.clone().in_task();
+        let has_unasked_receipt =
+            !self.options.exactly_once && service.is_worth_a_receipt(mutations.len());
         let on_unclear = match mutations {
             [] => OnUnclear::Resend,
-            _ if self.options.exactly_once || mutations.len() >= WRITES_WORTH_A_RECEIPT => {
+            _ if self.options.exactly_once || has_unasked_receipt => {
                 OnUnclear::CheckReceipt { by: context.deadline, payers: &context.meters }
             }
             _ => OnUnclear::Fail,
@@ -177,6 +179,10 @@ impl Datastore {
                 FailureClass::Contention => {
                     let keys = mutations.iter().map(|mutation| &mutation.key);
                     service.locks.note_held_up(&PendingWrite::hashes_of(self.partition(), keys));
+                    return Err(AttemptFailure::Rerun(error));
+                }
+                // The next run has no receipt, and so may fit.
+                FailureClass::Refused if has_unasked_receipt && failure.is_over_group_limit() => {
                     return Err(AttemptFailure::Rerun(error));
                 }
                 FailureClass::Refused => {

@@ -70,6 +70,11 @@ impl Transaction {
         self.db.records(kind)
     }
 
+    /// A random number that is the same throughout this attempt.
+    pub(crate) fn random(&self) -> u32 {
+        *self.buffer.lock().random.get_or_insert_with(|| fastrand::u32(..))
+    }
+
     async fn read<T: Entity>(
         &self,
         operation: &'static str,

@@ -5,7 +5,8 @@ use crate::client::Datastore;
 use crate::error::Result;
 use crate::model::description::Model;
 use crate::model::save::draft::Draft;
-use crate::model::{Entity, Key, Record};
+use crate::model::stored::Revision;
+use crate::model::{Entity, Key, Record, Stored};
 use crate::rpc::mutation::{Condition, Mutation};
 
 /// Checked and encoded writes, each to another entity.
@@ -43,6 +44,38 @@ impl Staged {
         condition: Condition,
     ) -> Result<()> {
         db.prepare_delete::<T>(&key.raw, condition).map(|mutation| self.0.push(mutation))
+    }
+
+    pub fn touches<T>(&self, key: &Key<T>) -> bool {
+        self.0.iter().any(|mutation| mutation.key.local() == key.raw.local())
+    }
+
+    /// The entities that they store, which have no version yet.
+    pub fn entities(&self, db: &Datastore) -> Result<Vec<Stored<Record>>> {
+        let decode = |Mutation { key, properties, .. }: &Mutation| {
+            let key = Key::from_raw(key.clone());
+            Some(Stored::decode(key, properties.as_ref()?, Revision::default(), db.partition()))
+        };
+        self.0.iter().filter_map(decode).collect()
+    }
+
+    /// Whether `later` can be folded into these. A delete cannot check that its entity was absent.
+    pub fn can_take(&self, later: &Self) -> bool {
+        let mut inserts = self.0.iter().filter(|it| it.condition == Condition::Absent);
+        !inserts
+            .any(|insert| later.0.iter().any(|it| it.key == insert.key && it.properties.is_none()))
+    }
+
+    /// Folds in writes that were staged on what these leave. An entity keeps its first condition.
+    pub fn take(&mut self, later: Self) {
+        for mutation in later.0 {
+            if let Some(earlier) = self.0.iter_mut().find(|it| it.key == mutation.key) {
+                let stored = mutation.stored.and(earlier.stored.take());
+                *earlier = Mutation { condition: earlier.condition, stored, ..mutation };
+            } else {
+                self.0.push(mutation);
+            }
+        }
     }
 
     pub fn size(&self) -> usize {

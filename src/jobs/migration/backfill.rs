@@ -31,7 +31,8 @@ impl<M: Mapping> Migration<M> {
     ///
     /// It reads what it writes in one transaction, so it never overwrites a newer write or brings
     /// back a deleted entity. One that cannot be mapped, decoded or converted stays as it is, and
-    /// counts as [`failed`](Summary::failed). A job that was stopped resumes when it is run again.
+    /// the job then ends as [`Incomplete`](ErrorKind::Incomplete). A job that was stopped resumes
+    /// when it is run again.
     pub fn backfill(&self) -> Job<Scan<'static>> {
         let this = self.clone();
         Job::new(&self.db, |context| async move { this.fill(context.writable()?).await })
@@ -70,7 +71,7 @@ impl<M: Mapping> Migration<M> {
                 context.with_retries(|| self.change(cleared)).await?;
             }
         }
-        Ok(summary)
+        summary.require_complete()
     }
 
     /// Those of a scan's keys whose entities may need work.

@@ -1,21 +1,20 @@
 //! Lets concurrent writes share one transaction, and its one read of the phase.
 //!
-//! A caller stages its write for the route that it expects, from reads that take no locks. A task
-//! then reads the phase, and commits those writes whose route that confirms. It never waits for a
+//! Each key's writes are staged for the route that is expected, from reads that take no locks. A
+//! task then reads the phase, and commits those whose route that confirms. It never waits for a
 //! caller, so one that is paused holds no lock.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use foldhash::HashSet;
 use futures::future::{BoxFuture, join};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use super::backfill::is_about_data;
-use super::key_queue::{Committing, KeyQueues, Turn};
+use super::key_queue::{Caller, KeyQueues};
 use super::route::{Route, Source};
 use super::{Mapping, Migration};
 use crate::client::internal::Staged;
@@ -33,8 +32,8 @@ const RUNS_TOGETHER: usize = 2;
 
 pub(super) struct Committer {
     /// For calls that have been let in, which `close` does not refuse.
-    db: Datastore,
-    queues: KeyQueues,
+    pub db: Datastore,
+    pub queues: KeyQueues,
     open_group: Mutex<Weak<Group>>,
 }
 
@@ -49,21 +48,21 @@ struct Group {
 #[derive(Default)]
 struct Joined {
     writes: Vec<PendingWrite>,
-    keys: HashSet<Key<Record>>,
+
     bytes: usize,
 }
 
+/// What one key's run of callers writes. A key has one at a time.
 struct PendingWrite {
     key: Key<Record>,
     route: Route,
     staged: Staged,
-    /// Whether it is in a commit that may be applied.
-    is_sent: Arc<Mutex<bool>>,
-    caller: Mutex<Option<(oneshot::Sender<Result<Verdict>>, Committing)>>,
+    callers: Vec<Caller>,
+    reply: Mutex<Option<oneshot::Sender<Result<Verdict>>>>,
 }
 
-#[derive(Clone, Copy)]
-enum Verdict {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Verdict {
     Stored,
     /// It was left out, because the phase gives it another route.
     WrongRoute,
@@ -73,10 +72,6 @@ impl Committer {
     pub fn new(db: &Datastore) -> Self {
         let db = db.on_behalf_of(std::iter::empty());
         Self { db, queues: KeyQueues::default(), open_group: Mutex::default() }
-    }
-
-    pub fn source(&self) -> Source<'_> {
-        Source::Latest(&self.db)
     }
 
     /// Adds a write to the open group. If that has no place for it, this returns a new group.
@@ -99,14 +94,12 @@ impl Committer {
 
 impl Joined {
     fn has_place(&self, write: &PendingWrite) -> bool {
-        self.writes.len() < MAX_WRITES
-            && self.bytes + write.staged.size() <= MAX_BYTES
-            && !self.keys.contains(&write.key)
+        self.writes.len() < MAX_WRITES && self.bytes + write.staged.size() <= MAX_BYTES
     }
 
     fn push(&mut self, write: PendingWrite) {
         self.bytes += write.staged.size();
-        self.keys.insert(write.key.clone());
+
         self.writes.push(write);
     }
 }
@@ -119,14 +112,12 @@ impl Group {
 
 impl PendingWrite {
     fn is_awaited(&self) -> bool {
-        self.caller.lock().as_ref().is_some_and(|(reply, _)| !reply.is_closed())
+        self.callers.iter().any(Caller::is_waiting)
     }
 
-    /// Adds it to the transaction, unless its caller has given up or its route is not `route`.
+    /// Adds it to the transaction, unless its callers have given up or its route is not `route`.
     fn send(&self, tx: &Transaction, route: Route) -> Result<Verdict> {
-        let mut is_sent = self.is_sent.lock();
-        *is_sent = route == self.route && self.is_awaited();
-        if *is_sent {
+        if route == self.route && self.callers.iter().any(Caller::put_in_doubt) {
             self.staged.add_to(tx).map(|()| Verdict::Stored)
         } else {
             Ok(Verdict::WrongRoute)
@@ -134,97 +125,36 @@ impl PendingWrite {
     }
 
     fn note_not_stored(&self) {
-        *self.is_sent.lock() = false;
+        // Of several, one that gives up may yet be stored with the others.
+        if let [only] = &self.callers[..] {
+            only.note_not_stored();
+        }
     }
 
     fn answer(&self, result: Result<Verdict>) {
-        if let Some((reply, _committing)) = self.caller.lock().take() {
+        if let Some(reply) = self.reply.lock().take() {
             let _ = reply.send(result);
         }
     }
 }
 
 impl<M: Mapping> Migration<M> {
-    /// Commits what `stage` gives for the key's route. It runs again if the route has changed, or
-    /// what it read has.
-    pub(super) async fn write<T, F>(
-        &self,
-        key: &Key<M::New>,
-        stage: impl Fn(Route) -> F,
-    ) -> Result<T>
-    where
-        F: Future<Output = Result<(Staged, T)>>,
-    {
-        let deadline = self.db.begin_write()?;
-        let _running = self.db.keep_open();
-        let turn = timeout_at(deadline, self.committer.queues.turn(&key.untyped())).await;
-        let turn = turn.map_err(|_| Error::timeout("behind earlier writes to the entity"))?;
-        let mut retries = self.db.retries(deadline);
-        loop {
-            let planned = timeout_at(deadline, self.plan(key, &stage)).await;
-            let (route, (staged, output)) =
-                planned.map_err(|_| Error::timeout("while reading the entity"))??;
-            match self.commit(key, route, staged, &turn, deadline).await {
-                Ok(Verdict::Stored) => return Ok(output),
-                Ok(Verdict::WrongRoute) => {}
-                Err(error) => retries.after_lost_race(error.with_key(&key.raw)).await?,
-            }
-        }
-    }
-
-    /// Stages a write for the state that was last seen. A refusal stands only if that state's route
-    /// still holds.
-    async fn plan<S, F>(&self, key: &Key<M::New>, stage: impl Fn(Route) -> F) -> Result<(Route, S)>
-    where
-        F: Future<Output = Result<S>>,
-    {
-        let source = self.committer.source();
-        let mut route = match self.route(source, &self.last_seen_state(), key).await {
-            Ok(route) => route,
-            // In the last phase a key needs no old one.
-            Err(_) => self.route(source, &self.state().await?, key).await?,
-        };
-        loop {
-            let refusal = match stage(route).await {
-                Ok(staged) => return Ok((route, staged)),
-                Err(error) if error.is_transient() => return Err(error),
-                Err(refusal) => refusal,
-            };
-            let current = self.route(source, &self.state().await?, key).await?;
-            if std::mem::replace(&mut route, current) == current {
-                return Err(refusal);
-            }
-        }
-    }
-
-    async fn commit(
+    /// Commits what `callers` have staged, together with other keys' writes.
+    pub(super) async fn commit(
         &self,
         key: &Key<M::New>,
         route: Route,
         staged: Staged,
-        turn: &Arc<Turn>,
-        deadline: Instant,
+        callers: Vec<Caller>,
     ) -> Result<Verdict> {
-        let (reply, mut outcome) = oneshot::channel();
-        let is_sent = Arc::<Mutex<bool>>::default();
-        let caller = Mutex::new(Some((reply, Committing::new(turn))));
-        let write =
-            PendingWrite { key: key.untyped(), route, staged, is_sent: is_sent.clone(), caller };
+        let (reply, verdict) = oneshot::channel();
+        let reply = Mutex::new(Some(reply));
+        let write = PendingWrite { key: key.untyped(), route, staged, callers, reply };
         if let Some(group) = self.committer.enqueue(write) {
             let this = self.clone();
             self.db.spawn(async move { this.commit_group(&|| group.close()).await });
         }
-        let cause = match timeout_at(deadline, &mut outcome).await {
-            Ok(Ok(result)) => return result,
-            Ok(Err(_)) => Error::runtime_ended(),
-            Err(_) => Error::timeout("while the write was being stored"),
-        };
-        // From here on the write is not sent, if it has not been.
-        outcome.close();
-        if let Ok(result) = outcome.try_recv() {
-            return result;
-        }
-        Err(if *is_sent.lock() { Error::outcome_unknown(cause) } else { cause })
+        verdict.await.unwrap_or_else(|_| Err(Error::outcome_unknown(Error::runtime_ended())))
     }
 
     /// Commits the writes and answers their callers. If one of them is at fault, each half tries on

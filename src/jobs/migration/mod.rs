@@ -8,6 +8,8 @@
 mod backfill;
 mod copies;
 mod dangling;
+mod fold;
+mod found;
 mod group_commit;
 mod handle;
 mod key_queue;

@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 
 use super::backfill::is_about_data;
+use super::found::{Found, Reads};
 use super::mapping::{Side, has_one_kind};
 use super::query::{KeyAndValue, mixed};
 use super::{Mapping, Migration, MigrationQuery};
@@ -172,15 +173,15 @@ impl<M: Mapping> Migration<M> {
                 Side::Old => self.pair_of(matched.key())?.new,
                 Side::New => matched.key().cast()?,
             };
-            let stage = |route| async move {
-                match self.committer.source().get(matched.key()).await? {
+            let stage = |route, found: Found| async move {
+                match found.get(matched.key())? {
                     Some(found) if self.difference_of(matched, &found)?.is_none() => {
                         Ok((self.stage_delete(route, key, Some(&found))?, RowOutcome::Changed))
                     }
                     _ => Ok((Staged::default(), RowOutcome::Spared)),
                 }
             };
-            context.with_retries(|| self.write(key, stage)).await
+            context.with_retries(|| self.write(key, Reads::BothSides, stage)).await
         };
         match deleted.await {
             Err(error) if is_about_data(&error) => Ok(RowOutcome::Failed(error)),

@@ -1,11 +1,12 @@
 //! Where a write goes in each phase.
 
+use super::found::Found;
 use super::state::MigrationState;
 use super::{Mapping, Migration, Phase};
 use crate::client::internal::Condition;
 use crate::client::{Datastore, Transaction};
 use crate::error::Result;
-use crate::model::{Entity, Key, Stored};
+use crate::model::{Entity, Key, Stored, Version};
 
 /// Where the write of one entity goes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,6 +26,8 @@ pub(super) enum Source<'a> {
     Transaction(&'a Transaction),
     /// The latest state, so that its commit must check the versions.
     Latest(&'a Datastore),
+    /// The same, as it was read for a run of writes and as the earlier ones leave it.
+    Run(&'a Found),
 }
 
 impl Source<'_> {
@@ -32,6 +35,7 @@ impl Source<'_> {
         match self {
             Self::Transaction(tx) => tx.get(key).await,
             Self::Latest(db) => db.get(key).await,
+            Self::Run(found) => found.get(key),
         }
     }
 
@@ -39,6 +43,7 @@ impl Source<'_> {
         match self {
             Self::Transaction(tx) => tx.get_all(keys).await,
             Self::Latest(db) => db.get_all(keys).await,
+            Self::Run(found) => keys.iter().map(|key| found.get(key)).collect(),
         }
     }
 
@@ -46,9 +51,15 @@ impl Source<'_> {
     pub fn unchanged<T>(self, found: Option<&Stored<T>>) -> Condition {
         match self {
             Self::Transaction(_) => Condition::None,
-            Self::Latest(_) => found.map_or(Condition::Absent, |it| Condition::At(it.version())),
+            Self::Latest(_) | Self::Run(_) => found.map_or(Condition::Absent, still_at_version),
         }
     }
+}
+
+/// What an earlier write of the run leaves has no version yet, and that write has the condition.
+pub(super) fn still_at_version<T>(found: &Stored<T>) -> Condition {
+    let version = found.version();
+    if version == Version::default() { Condition::None } else { Condition::At(version) }
 }
 
 impl<M: Mapping> Migration<M> {

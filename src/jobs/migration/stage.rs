@@ -5,7 +5,7 @@
 
 use super::copies::{is_copy, marked, unmarked};
 use super::mapping::KeyPair;
-use super::route::{Route, Source};
+use super::route::{Route, Source, still_at_version};
 use super::{Mapping, Migration};
 use crate::client::internal::{Condition, Staged};
 use crate::error::Result;
@@ -130,8 +130,8 @@ impl<M: Mapping> Migration<M> {
         }
         let mut staged = Staged::default();
         for key in keys {
-            let version = found.filter(|found| *found.key() == key).map(Stored::version);
-            staged.delete(&self.db, &key, version.map_or(Condition::None, Condition::At))?;
+            let found = found.filter(|found| *found.key() == key);
+            staged.delete(&self.db, &key, found.map_or(Condition::None, still_at_version))?;
         }
         Ok(staged)
     }

@@ -37,8 +37,8 @@ impl<M: Mapping> Migration<M> {
     ///
     /// `users` are named as [`Mapping::user`] names them, and `find` narrows a query to one that
     /// finds all old entities of one. What else it finds stays. Starting a group rules out a
-    /// rollback. A user with an entity that [`failed`](Summary::failed) stays
-    /// [`Moving`](UserStatus::Moving), as after a crash: run the job again.
+    /// rollback. A user with an entity that cannot move stays [`Moving`](UserStatus::Moving), as
+    /// after a crash, and the job ends as [`Incomplete`](crate::ErrorKind::Incomplete).
     pub fn move_users(
         &self,
         users: impl IntoIterator<Item = impl ToString>,
@@ -91,7 +91,7 @@ impl<M: Mapping> Migration<M> {
             all.add(summary);
         }
         context.tracker.finish();
-        Ok(all)
+        all.require_complete()
     }
 
     async fn move_user(

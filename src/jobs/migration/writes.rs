@@ -4,6 +4,7 @@ use futures::StreamExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
+use super::found::Reads;
 use super::group_commit::MAX_WRITES;
 use super::route::Source;
 use super::{Mapping, Migration};
@@ -25,8 +26,8 @@ impl<M: Mapping> Migration<M> {
         if self.is_finished() {
             return self.db.put(key, value).await.map(drop);
         }
-        let stage = |route| async move { Ok((self.stage_put(route, key, value)?, ())) };
-        self.db.traced("migration.put", M::New::KIND, self.write(key, stage)).await
+        let stage = |route, _| async move { Ok((self.stage_put(route, key, value)?, ())) };
+        self.db.traced("migration.put", M::New::KIND, self.write(key, Reads::Nothing, stage)).await
     }
 
     /// Stores `value`, or fails with [`AlreadyExists`](crate::ErrorKind::AlreadyExists).
@@ -34,11 +35,11 @@ impl<M: Mapping> Migration<M> {
         if self.is_finished() {
             return self.db.insert(key, value).await.map(drop);
         }
-        let source = self.committer.source();
         let value = &value;
-        let stage =
-            |route| async move { Ok((self.stage_insert(source, route, key, value).await?, ())) };
-        self.db.traced("migration.insert", M::New::KIND, self.write(key, stage)).await
+        let stage = |route, found| async move {
+            Ok((self.stage_insert(Source::Run(&found), route, key, value).await?, ()))
+        };
+        self.db.traced("migration.insert", M::New::KIND, self.write(key, Reads::Value, stage)).await
     }
 
     /// Edits the value and returns it, or fails with [`NotFound`](crate::ErrorKind::NotFound).
@@ -49,10 +50,11 @@ impl<M: Mapping> Migration<M> {
         if self.is_finished() {
             return self.db.update(key, edit).await.map(Stored::into_inner);
         }
-        let source = self.committer.source();
         let edit = &Mutex::new(edit);
-        let stage = |route| self.stage_update(source, route, key, move |it| edit.lock()(it));
-        self.db.traced("migration.update", M::New::KIND, self.write(key, stage)).await
+        let stage = |route, found| async move {
+            self.stage_update(Source::Run(&found), route, key, move |it| edit.lock()(it)).await
+        };
+        self.db.traced("migration.update", M::New::KIND, self.write(key, Reads::Value, stage)).await
     }
 
     /// Deletes the entity, if there is one.
@@ -60,8 +62,10 @@ impl<M: Mapping> Migration<M> {
         if self.is_finished() {
             return self.db.delete(key).await;
         }
-        let stage = |route| async move { Ok((self.stage_delete(route, key, None)?, ())) };
-        self.db.traced("migration.delete", M::New::KIND, self.write(key, stage)).await
+        let stage = |route, _| async move { Ok((self.stage_delete(route, key, None)?, ())) };
+        self.db
+            .traced("migration.delete", M::New::KIND, self.write(key, Reads::Nothing, stage))
+            .await
     }
 
     /// [`put`](Self::put) for any number of entities.

@@ -24,8 +24,11 @@ pub enum Flaw {
     /// An indexed field has no index entry for its value, so queries on it miss the entity. Or a
     /// `unique` value is not marked as the entity's, as with a duplicate, so `get_by` misses it.
     NotIndexed,
+    /// An indexed field holds a string or bytes of over 1,500 bytes, which no index takes. Queries
+    /// on it miss the entity until the value is shortened.
+    TooLong,
     /// An indexed field is stored as another type, such as an integer for a float. It can be read,
-    /// but filters miss it. Reindexing rewrites it, unless the model is `shared`.
+    /// but filters miss it. Reindexing rewrites it, or counts it as failed if the model is `shared`.
     OtherType,
     /// The companion of a sharded, scoped or expiry index is missing or out of date.
     StaleCompanion,
@@ -48,6 +51,7 @@ impl fmt::Display for Flaw {
         f.pad(match self {
             Self::Undecodable => "undecodable",
             Self::NotIndexed => "not indexed",
+            Self::TooLong => "too long",
             Self::OtherType => "other type",
             Self::StaleCompanion => "stale companion",
             Self::StaleIndex => "stale index",
@@ -63,38 +67,50 @@ impl fmt::Display for Flaw {
 pub(crate) type Flaws = BTreeSet<(Flaw, String)>;
 
 impl<T: Entity> Stored<T> {
+    /// Fails if an entity that was just repaired still has a flaw that does harm.
+    pub(crate) fn require_repaired(&self, now: Micros) -> Result<()> {
+        let invalid = |error: ValueError| error.into_error(ErrorKind::InvalidValue, &self.key.raw);
+        let does_harm =
+            |(flaw, _): &(Flaw, String)| !matches!(flaw, Flaw::UnusedIndex | Flaw::Undeclared);
+        let Some((flaw, path)) = self.flaws(now).map_err(invalid)?.into_iter().find(does_harm)
+        else {
+            return Ok(());
+        };
+        let reason = match flaw {
+            Flaw::TooLong => "it has over 1,500 bytes, which no index takes: shorten it".to_owned(),
+            _ => format!("no repair mends the flaw \"{flaw}\": write another value"),
+        };
+        Err(invalid(ValueError::custom(reason).in_property(path.as_bytes())))
+    }
+
     /// The flaws of an entity that was just read.
-    pub(crate) fn flaws(&self, now: Micros) -> Result<Flaws> {
+    pub(crate) fn flaws(&self, now: Micros) -> Result<Flaws, ValueError> {
         let key = &self.key.raw;
         let partition = &self.origin.partition;
         let entity = &self.origin.entity;
-        let inspect = || {
-            let declared = &encode_base::<T>(&self.origin, &JsonTypes::default())?;
-            let mut finder = FlawFinder { flaws: Flaws::new(), shared: T::SCHEMA.shared };
-            finder.entity(entity, declared, "", Visibility::Visible)?;
-            let encode = || WriteContext::for_merge(partition).entity(&self.value, declared.len());
-            let as_read = T::SCHEMA.after_read.map(|_| encode()).transpose()?;
-            if let Some(as_read) = &as_read {
-                finder.stale_indexes(declared, as_read)?;
-            }
-            let declared = as_read.as_ref().unwrap_or(declared);
-            let refreshed = CompanionInputs { key, partition, now, declared, entity }
-                .refresh(T::SCHEMA.companions)?;
-            if let Some((_, stale)) = refreshed {
-                finder.flaws.extend(stale.into_iter().map(|name| (Flaw::StaleCompanion, name)));
-            }
-            let is_declared =
-                |name: &[u8]| T::SCHEMA.companions.iter().any(|it| it.name().as_bytes() == name);
-            for (name, _) in
-                raw::properties(entity).flatten().filter(|(name, _)| !is_declared(name))
-            {
-                finder.flaws.extend(
-                    Companion::named(name).map(|it| (Flaw::UnusedIndex, it.field.to_owned())),
-                );
-            }
-            Ok(finder.flaws)
-        };
-        inspect().map_err(|error: ValueError| error.into_error(ErrorKind::Decode, key))
+
+        let declared = &encode_base::<T>(&self.origin, &JsonTypes::default())?;
+        let mut finder = FlawFinder { flaws: Flaws::new(), shared: T::SCHEMA.shared };
+        finder.entity(entity, declared, "", Visibility::Visible)?;
+        let encode = || WriteContext::for_merge(partition).entity(&self.value, declared.len());
+        let as_read = T::SCHEMA.after_read.map(|_| encode()).transpose()?;
+        if let Some(as_read) = &as_read {
+            finder.stale_indexes(declared, as_read)?;
+        }
+        let declared = as_read.as_ref().unwrap_or(declared);
+        let refreshed = CompanionInputs { key, partition, now, declared, entity }
+            .refresh(T::SCHEMA.companions)?;
+        if let Some((_, stale)) = refreshed {
+            finder.flaws.extend(stale.into_iter().map(|name| (Flaw::StaleCompanion, name)));
+        }
+        let is_declared =
+            |name: &[u8]| T::SCHEMA.companions.iter().any(|it| it.name().as_bytes() == name);
+        for (name, _) in raw::properties(entity).flatten().filter(|(name, _)| !is_declared(name)) {
+            finder
+                .flaws
+                .extend(Companion::named(name).map(|it| (Flaw::UnusedIndex, it.field.to_owned())));
+        }
+        Ok(finder.flaws)
     }
 }
 
@@ -171,6 +187,9 @@ impl FlawFinder {
                     self.value(Some(stored), declared, path, visibility)?;
                 }
             }
+            (_, data) if wants_index(declared) && !fits_index(data) => {
+                self.note(Flaw::TooLong, path)
+            }
             _ if !has_index_entry(declared)? => {}
             _ if visibility == Visibility::Hidden => self.note(Flaw::NotIndexed, path),
             // A shared model's filters on a float match integers as well as doubles.
@@ -199,10 +218,14 @@ impl FlawFinder {
     }
 }
 
+fn wants_index(value: Raw<'_>) -> bool {
+    !value.flags.excluded && value.notes & note::UNDECLARED == 0
+}
+
 /// Whether a value, or anything in it, is indexed.
 fn has_index_entry(value: Raw<'_>) -> Result<bool, ValueError> {
     let inside: Vec<_> = match value.data {
-        _ if value.flags.excluded || value.notes & note::UNDECLARED != 0 => return Ok(false),
+        _ if !wants_index(value) => return Ok(false),
         Data::Array(_) => value.as_list()?,
         Data::Entity(entity) => {
             raw::properties(entity).map(|it| Raw::parse(it?.1)).collect::<Result<_, _>>()?

@@ -9,3 +9,4 @@ mod origins;
 mod precedent;
 mod stored_fields;
 mod tree;
+pub(crate) mod undecodable;

@@ -119,6 +119,29 @@ impl Case {
         case
     }
 
+    /// One that may break the rules on orders, `distinct`, projections and aggregations.
+    pub fn draw_unruly(rng: &mut Rng) -> Self {
+        let mut case = Self::draw(rng, false);
+        let column = |rng: &mut Rng| {
+            if one_in(rng, 4) {
+                pick(rng, &[Column::List, Column::Key])
+            } else {
+                pick(rng, &SCALARS)
+            }
+        };
+        let first = column(rng);
+        case.orders.insert(0, (first, rng.bool()));
+        for column in [first, column(rng)] {
+            if rng.bool() {
+                let op = pick(rng, &[Op::Eq, Op::In, Op::NotIn, Op::Lt]);
+                case.filter.push(vec![Leaf::draw(rng, column, op)]);
+            }
+        }
+        case.distinct = rng.bool();
+        let has = |op| case.leaves().any(|leaf| leaf.0 == first && leaf.1 == op);
+        if has(Op::Eq) && has(Op::In) { Self::draw_unruly(rng) } else { case }
+    }
+
     fn draw_orders(&mut self, rng: &mut Rng, lead: Column) {
         let ranged: Vec<_> = self.leaves().filter(|it| it.is_range()).map(|it| it.0).collect();
         let leads = ranged.is_empty() || ranged.contains(&lead) || lead == Column::Spread;

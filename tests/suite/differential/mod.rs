@@ -1,4 +1,5 @@
 //! Random queries give the rows of a plain model, on the embedded engine and on the emulator alike.
+//! Of those that are drawn with no regard to the service's rules, both refuse the same ones.
 //!
 //! Where an emulator departs from the service's documentation, the comparison steps around it:
 //!
@@ -12,6 +13,8 @@
 //! | Firestore | Drops entities that lack a property sorted after the key | The client sends no such order |
 //! | Firestore | Repeats a group, or fails, when `distinct` is paged with a further or a descending order | Not drawn |
 //! | Firestore | Refuses its own cursor for a projection in key order | The client reads whole entities |
+//! | Firestore | Ignores a first order on a property with both `=` and IN, which the engine holds to the rule on inequalities | Not drawn |
+//! | Legacy | Has the rules of the old Datastore | Its refusals are not compared |
 //! | Legacy | Indexes an empty list | Not stored |
 //! | Legacy | Ignores orders beside an equality on the key | Not drawn |
 //! | Legacy | Repeats rows of a projection that is sorted on a list | The client reads whole entities |
@@ -26,11 +29,14 @@ mod index_file;
 use std::collections::HashSet;
 
 use futures::StreamExt;
-use typed_datastore::{Aggregate, Datastore, Key, Query, Result, Row};
+use typed_datastore::{Aggregate, Datastore, ErrorKind, Key, Query, Result, Row};
 
 use self::case::{Case, Rows};
 use self::data::{Brief, Column, Indexed, Item};
 use crate::support::{Backend, backend, db};
+
+const CASES: usize = 900;
+const UNRULY_CASES: usize = 150;
 
 async fn read<R: Row<Entity = Item>>(query: Query<Item, R>, page: Option<usize>) -> Result<Vec<R>> {
     let Some(size) = page else { return futures::TryStreamExt::try_collect(query.stream()).await };
@@ -105,8 +111,8 @@ async fn check_figures(case: &Case, db: &Datastore, items: &[Indexed]) -> Verdic
 }
 
 /// The differences from the model on one backend.
-async fn differences(cases: &[Case], db: Datastore, on: Backend) -> Vec<String> {
-    let (db, items) = (&db, &data::store(&db, backend() != Backend::Legacy).await);
+async fn differences(cases: &[Case], db: &Datastore, on: Backend) -> Vec<String> {
+    let items = &data::store(db, backend() != Backend::Legacy).await;
     let plural = cases.iter().filter(|case| case.places(items).len() >= 2).count();
     println!("{on:?}: {} queries, {plural} with two or more rows", cases.len());
     assert!(2 * plural >= cases.len());
@@ -124,6 +130,44 @@ async fn differences(cases: &[Case], db: Datastore, on: Backend) -> Vec<String> 
     verdicts.into_iter().flatten().collect()
 }
 
+/// Why the query is refused, if it is. It takes one round trip, or none.
+async fn refusal(case: &Case, db: &Datastore) -> Option<typed_datastore::Error> {
+    let query = case.query(db);
+    match case.rows {
+        _ if case.aggregated => query.aggregate(Item::fields().maybe().sum()).await.err(),
+        Rows::Keys => query.keys().first().await.err(),
+        Rows::Entities => query.first().await.err(),
+        Rows::Briefs => query.project::<Brief>().first().await.err(),
+    }
+}
+
+/// The queries that only one side refuses, or that fail in another way than by a refusal.
+async fn unlike_refusals(engine: &Datastore, emulator: Option<&Datastore>) -> Vec<String> {
+    let mut rng = fastrand::Rng::with_seed(2027);
+    let cases = Vec::from_iter((0..UNRULY_CASES).map(|_| Case::draw_unruly(&mut rng)));
+    let check = async |case: &Case| {
+        let ours = refusal(case, engine).await;
+        let theirs = match emulator {
+            Some(emulator) => refusal(case, emulator).await,
+            None => ours.clone(),
+        };
+        let kinds = [&ours, &theirs].map(|it| it.as_ref().map(|error| error.kind()));
+        let agree = matches!(
+            kinds,
+            [None, None] | [Some(ErrorKind::InvalidQuery), Some(ErrorKind::InvalidQuery)]
+        );
+        (
+            ours.is_some(),
+            (!agree).then(|| format!("engine: {ours:?}, emulator: {theirs:?}\n  in {case:?}")),
+        )
+    };
+    let verdicts: Vec<_> = futures::stream::iter(&cases).map(check).buffered(8).collect().await;
+    let refused = verdicts.iter().filter(|(is_refused, _)| *is_refused).count();
+    println!("{refused} of {} unruly queries are refused", cases.len());
+    assert!((cases.len() / 10..cases.len() * 9 / 10).contains(&refused));
+    verdicts.into_iter().filter_map(|(_, difference)| difference).collect()
+}
+
 fn cases(count: usize, basic: bool) -> Vec<Case> {
     let mut rng = fastrand::Rng::with_seed(2026);
     (0..count).map(|_| Case::draw(&mut rng, basic)).collect()
@@ -131,12 +175,16 @@ fn cases(count: usize, basic: bool) -> Vec<Case> {
 
 #[tokio::test]
 async fn random_queries_give_the_rows_of_the_model() {
-    let cases = cases(1000, backend() == Backend::Legacy);
-    let mut found = differences(&cases, Datastore::in_memory(), Backend::Embedded).await;
+    let cases = cases(CASES, backend() == Backend::Legacy);
+    let engine = Datastore::in_memory();
+    let mut found = differences(&cases, &engine, Backend::Embedded).await;
+    let mut emulator = None;
     // The hosted service would need more composite indexes for these than it allows.
     if matches!(backend(), Backend::Firestore | Backend::Legacy) {
-        found.extend(differences(&cases, db().await, backend()).await);
+        found.extend(differences(&cases, emulator.insert(db().await), backend()).await);
     }
+    let emulator = emulator.filter(|_| backend() == Backend::Firestore);
+    found.extend(unlike_refusals(&engine, emulator.as_ref()).await);
     found.sort_by_key(String::len);
     let shortest = found[..found.len().min(20)].join("\n");
     assert!(found.is_empty(), "{} differences, such as:\n{shortest}", found.len());

@@ -124,7 +124,54 @@ async fn an_audit_finds_each_flaw_and_a_reindex_repairs_it() {
     for order in before {
         assert_eq!(*db.get(order.key()).await.unwrap().unwrap(), *order);
     }
+
     assert_eq!(db.reindex::<Order>("again").await.unwrap().changed, 0);
+}
+
+#[tokio::test]
+async fn a_value_too_long_for_its_index_is_a_flaw_and_fails_the_reindex() {
+    let fixture = Fixture::new().await;
+    let long = || unindexed(text(&"x".repeat(1600)));
+    spoil(&fixture, "name", &[("customer", Some(long()))]).await;
+    spoil(&fixture, "line", &[("lines", Some(array([entity([("product", long())])])))]).await;
+    spoil(&fixture, "note", &[("note", Some(long()))]).await;
+
+    let error = fixture.db.reindex::<Order>("repair").await.unwrap_err();
+    assert_eq!((error.kind(), error.summary().unwrap().failed), (ErrorKind::Incomplete, 2));
+    let wanted = [
+        (Flaw::TooLong, "customer", 1),
+        (Flaw::TooLong, "lines.product", 1),
+        (Flaw::Undeclared, "note", 1),
+    ];
+    assert_eq!(table(&fixture.db.audit::<Order>().await.unwrap()), wanted);
+}
+
+#[tokio::test]
+async fn each_decode_failure_is_a_finding_and_hides_no_other_flaw() {
+    let fixture = Fixture::new().await;
+    let line = |product| entity([("product", product)]);
+    let changes: [&[_]; _] = [
+        &[("customer", None), ("paid", None)],
+        &[("customer", Some(int(1))), ("placed", Some(text("noon"))), ("note", Some(int(1)))],
+        &[("lines", Some(array([line(int(1))])))],
+        &[("lines", Some(array([line(text("tea")), line(int(1))])))],
+    ];
+    for (at, changes) in changes.into_iter().enumerate() {
+        spoil(&fixture, &format!("order-{at}"), changes).await;
+    }
+    let report = fixture.db.audit::<Order>().await.unwrap();
+    let wanted = [
+        (Flaw::Undecodable, "customer", 1),
+        (Flaw::Undecodable, "customer", 1),
+        (Flaw::Undecodable, "lines.product", 2),
+        (Flaw::Undecodable, "placed", 1),
+        (Flaw::NotIndexed, "paid", 1),
+        (Flaw::Missing, "paid", 1),
+        (Flaw::Undeclared, "note", 1),
+    ];
+    assert_eq!(table(&report), wanted);
+    assert_eq!(report.count(Flaw::Undecodable, "customer"), 2);
+    assert_eq!(report.to_string().lines().count(), 1 + wanted.len() + report.indexes.len());
 }
 
 #[tokio::test]
@@ -176,7 +223,7 @@ async fn a_sample_comes_from_all_over_and_nothing_is_written() {
     let report = db.audit_sample::<Small>(100).await.unwrap();
     assert!((90..=100).contains(&report.rows), "{report}");
     // The first 256 fit, and are about an eighth of the kind.
-    assert!((60..report.rows).contains(&report.count(Flaw::Undecodable, "")), "{report}");
+    assert!((60..report.rows).contains(&report.count(Flaw::Undecodable, "number")), "{report}");
     assert!((engine.usage() - before).reads < 150);
     assert_eq!(engine.count(Rpc::Commit), commits);
 }

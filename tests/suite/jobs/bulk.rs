@@ -265,3 +265,36 @@ async fn a_failure_is_reported_while_the_input_is_idle() {
     let ended = timeout(minutes(1), db.bulk_write_stream(input)).await.unwrap();
     assert_eq!(kind_of(ended), ErrorKind::InvalidValue);
 }
+
+#[tokio::test]
+async fn a_bulk_insert_loads_a_shared_kind_and_overwrites_nothing() {
+    #[derive(Entity, Debug)]
+    #[datastore(shared)]
+    struct Price {
+        #[datastore(unindexed)]
+        cents: i64,
+    }
+
+    let db = db().await;
+    let price = |at: i64, cents| (Key::from_name(format!("price-{at}")).unwrap(), Price { cents });
+    assert_eq!(db.bulk_insert((0..3).map(|at| price(at, 1))).await.unwrap().changed, 3);
+    let failures = db.bulk_insert((0..100).map(|at| price(at, 2))).failures().unwrap();
+    let failures: Vec<_> = failures.collect().await;
+    assert_eq!(failures.len(), 3);
+    for failure in failures {
+        assert_eq!(failure.error.kind(), ErrorKind::AlreadyExists);
+        assert!(matches!(failure.change, Change::Insert { value: Price { cents: 2 }, .. }));
+    }
+    let stored = collect(db.query::<Price>().stream()).await;
+    assert_eq!(stored.iter().map(|it| it.cents).sum::<i64>(), 3 + 97 * 2);
+}
+
+#[tokio::test]
+async fn a_bulk_insert_takes_the_place_of_what_has_expired() {
+    let (_, db) = embedded();
+    let (key, now) = (super::session(0), db.clock().now());
+    db.put(&key, &super::Session { until: now - minutes(1) }).await.unwrap();
+    let insert = || db.bulk_insert([(key.clone(), super::Session { until: now + minutes(1) })]);
+    assert_eq!(insert().await.unwrap().changed, 1);
+    assert_eq!(kind_of(insert().await), ErrorKind::AlreadyExists);
+}

@@ -82,3 +82,27 @@ async fn expired_entities_are_deleted_too() {
     assert_eq!(db.query::<Session>().delete("all").await.unwrap().changed, 2);
     assert_eq!(stored_sessions(&db).await, 0);
 }
+
+#[tokio::test]
+async fn a_namespace_is_deleted_whole_and_alone() {
+    let db = db().await;
+    let [gone, kept] = ["gone", "kept"].map(|name| db.namespace(name).unwrap());
+    for db in [&db, &gone, &kept] {
+        fill(db, 120).await;
+    }
+    let child = Kind::new("Part").unwrap().key_below(&item(0).0, KeyId::random());
+    gone.put(&child, &Record::new()).await.unwrap();
+    gone.put(&session(0), &Session { until: std::time::UNIX_EPOCH }).await.unwrap();
+    gone.reindex::<Item>("leaves-a-record").await.unwrap();
+
+    assert_eq!(kind_of(db.delete_namespace("").await), ErrorKind::Misuse);
+    assert_eq!(kind_of(db.delete_namespace("gone").all_namespaces().await), ErrorKind::Config);
+    assert_eq!(db.delete_namespace("gone").batch_size(25).await.unwrap().changed, 123);
+    assert!(gone.query::<Record>().keys().first().await.unwrap().is_none());
+    // The catalog is the whole database's, even that of a kind which only this tenant had.
+    let catalogs = db.records(&Kind::new("TypedDatastoreCatalog").unwrap());
+    assert_eq!(crate::support::collect(catalogs.stream()).await.len(), 2);
+    for db in [&db, &kept] {
+        assert_eq!(db.query::<Item>().count().await.unwrap(), 120);
+    }
+}

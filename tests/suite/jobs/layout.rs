@@ -113,8 +113,40 @@ async fn an_old_plan_for_another_query_stops_a_scan_but_not_a_delete() {
     assert!(db.get(&plan).await.unwrap().is_none());
 }
 
+#[tokio::test]
+async fn a_delete_or_reindex_that_the_last_release_left_unfinished_resumes() {
+    const DELETE: &str = "98c80f7ba1238a38b3de750154098a172cc28e1733bd4fe45628c1ec28ab719c";
+    const REINDEX: &str = "5d8830b785a62e24908e7f9295842cbc6a8c911b8b85db84f628b8eec4133ae9";
+    for work in [DELETE, REINDEX] {
+        let db = embedded().1.namespace("tenant").unwrap();
+        fill(&db, 10).await;
+        let plan = key(
+            "TypedDatastoreJob",
+            "896a52349f9963e5a8df76d1617b63e21cff4344ba0d12c8059ebc8ca66f4e91",
+        );
+        let second = key(
+            "TypedDatastoreJobRange",
+            "c6203a5bd8c9198f3dd384be6caa016a93389bff4e618e626abbfbecc730bf21",
+        );
+        let mut finished = Record::new();
+        finished.set_with("job", "nightly", typed_datastore::Indexing::Indexed).unwrap();
+        finished.set("finished", true).unwrap().set("token", Value::Null).unwrap();
+        for (name, count) in [("rows", 6), ("changed", 0), ("spared", 0), ("failed", 0)] {
+            finished.set(name, count).unwrap();
+        }
+        db.put_all([(&plan, old_plan(work)), (&second, finished)]).await.unwrap();
+        let run = || match work {
+            DELETE => db.query::<Item>().delete("nightly"),
+            _ => db.reindex::<Item>("nightly"),
+        };
+        let summary = run().await.unwrap();
+        assert_eq!((summary.rows, summary.resumed), (10, 6));
+        assert_eq!(run().await.unwrap().resumed, 0);
+    }
+}
+
 #[tokio::test(start_paused = true)]
-async fn an_expiry_index_and_its_generations() {
+async fn an_expiry_index_and_its_sweeper() {
     let (engine, now) = (Engine::new(), UNIX_EPOCH + Duration::from_secs(1_700_000_000));
     let db = engine.set_clock(Clock::stopped_at(now)).datastore().namespace("tenant").unwrap();
     db.put(&session(0), &Session { until: UNIX_EPOCH }).await.unwrap();
@@ -129,19 +161,16 @@ async fn an_expiry_index_and_its_generations() {
     db.sweep::<Session>().await.unwrap();
     let position = "180060a241bb1c700!~";
     let wanted = [
-        ("generation", 1.into()),
         ("kind", "Session".into()),
         ("namespace", "tenant".into()),
+        ("recheck_due", (now + minutes(60)).into()),
         ("recheck_until", position.into()),
-        ("rechecked", "".into()),
-        ("rested_generation", 4.into()),
-        ("rested_time", (now + minutes(60)).into()),
-        ("shard", 0.into()),
-        ("swept", position.into()),
+        ("rested", (now + minutes(60)).into()),
+        ("swept", vec![Value::from(position); 10].into()),
     ];
-    let first = key(
-        "TypedDatastoreSweep",
-        "ed3a3dfc8eb28ab21c2b6b2f090d6d18509d6072ce094d504543af2fd180af89",
+    let sweeper = key(
+        "TypedDatastoreSweeper",
+        "0445952c8a8b8f277c94ff237767e5256ab7fc9ed3183ff26a287bd12c854c1d",
     );
-    assert_eq!(properties(&db, &first).await, listed(wanted));
+    assert_eq!(properties(&db, &sweeper).await, listed(wanted));
 }

@@ -145,3 +145,27 @@ async fn jobs_are_listed_with_their_states_and_leave_one_record() {
     db.forget_job("clear").await.unwrap();
     assert!(db.jobs().await.unwrap().is_empty());
 }
+
+/// It runs itself again as each platform's task, since a process cannot safely set its variables.
+#[test]
+fn a_share_comes_from_the_platforms_variables() {
+    const IS_TASK: &str = "TEST_IS_TASK";
+    if std::env::var_os(IS_TASK).is_some() {
+        return assert_eq!(
+            Share::from_env().unwrap(),
+            Share::new(1, 3).unwrap().in_execution("run-7")
+        );
+    }
+    for names in [
+        ["CLOUD_RUN_TASK_INDEX", "CLOUD_RUN_TASK_COUNT", "CLOUD_RUN_EXECUTION"],
+        ["JOB_COMPLETION_INDEX", "JOB_COMPLETION_COUNT", "JOB_EXECUTION"],
+    ] {
+        let mut task = std::process::Command::new(std::env::current_exe().unwrap());
+        task.args(["--exact", std::thread::current().name().unwrap()])
+            .env_clear()
+            .env(IS_TASK, "1");
+        let output = task.envs(names.into_iter().zip(["1", "3", "run-7"])).output().unwrap();
+        let printed = String::from_utf8(output.stdout).unwrap();
+        assert!(printed.contains("1 passed"), "{printed}");
+    }
+}

@@ -115,8 +115,36 @@ async fn a_swept_range_rests_and_then_gives_up_stragglers_of_any_age() {
         last = starts.into_iter().max().unwrap();
     }
     sleep(minutes(11)).await;
+    fill(&db, 300..303, long_ago).await;
+    assert_eq!(db.sweep::<Session>().await.unwrap().changed, 3 + 10);
+
+    // Where nothing else expires, they go when the last deletions have rested.
+    fill(&on_clock(&engine, long_ago), 200..210, long_ago).await;
+    sleep(minutes(59)).await;
+    assert_eq!(db.sweep::<Session>().await.unwrap().changed, 0);
+    sleep(minutes(2)).await;
     assert_eq!(db.sweep::<Session>().await.unwrap().changed, 10);
     assert_eq!(stored_sessions(&db).await, 100);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_idle_tenant_costs_few_reads_and_no_write_and_is_paced() {
+    let (engine, db) = embedded();
+    for tenant in 0..10 {
+        let tenant = db.namespace(&format!("tenant-{tenant}")).unwrap();
+        fill(&tenant, 0..60, db.clock().now() + minutes(100_000)).await;
+        fill(&tenant, 60..70, db.clock().now()).await;
+    }
+    assert_eq!(db.sweep::<Session>().all_namespaces().await.unwrap().changed, 100);
+    for wait in [1, 30, 45, 600] {
+        sleep(minutes(wait)).await;
+        let (before, start) = (engine.usage(), tokio::time::Instant::now());
+        let job = db.sweep::<Session>().all_namespaces().ramp(Ramp::new().up_to(10).unwrap());
+        assert_eq!(job.await.unwrap().rows, 0);
+        let used = engine.usage() - before;
+        assert!(used.reads <= 10 * 19 && used.writes + used.deletes == 0, "{used:?}");
+        assert!(start.elapsed() >= ms(100) * (used.reads as u32 - 15), "{:?}", start.elapsed());
+    }
 }
 
 #[tokio::test(start_paused = true)]

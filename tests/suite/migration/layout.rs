@@ -64,7 +64,7 @@ status: String("moved")
     assert_eq!(Vec::from_iter(users.iter().map(described)), [format!("{USER_1}{wanted}")]);
 
     db.put(&old_key(2), &Customer { points: "many".into(), ..customer(2) }).await.unwrap();
-    migration.move_users([2], |query, _| query).await.unwrap();
+    incomplete(migration.move_users([2], |query, _| query).await);
     let users = all("TypedDatastoreMigrationUser").await;
     assert!(users.iter().any(|user| described(user).contains(r#"status: String("moving")"#)));
     migration.delete(&key(2)).await.unwrap();

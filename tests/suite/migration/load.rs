@@ -58,7 +58,7 @@ async fn rpcs<T, F: Future<Output = Result<T>>>(
 }
 
 #[tokio::test(start_paused = true)]
-async fn writes_to_different_keys_take_at_most_three_times_the_rpcs_of_plain_ones() {
+async fn writes_take_at_most_three_times_the_rpcs_of_plain_ones() {
     let (engine, db) = embedded();
     engine.set_latency(Duration::from_millis(5));
     let migration = start::<NewKind>(&db, 500).await;
@@ -70,6 +70,7 @@ async fn writes_to_different_keys_take_at_most_three_times_the_rpcs_of_plain_one
     let wanted = [
         rpcs(&engine, all().map(|(key, value)| plain.put(key, value))).await,
         rpcs(&engine, all().map(|(key, _)| plain.update(key, add))).await,
+        rpcs(&engine, one().map(|key| plain.update(key, add))).await,
     ];
     for phase in [Phase::OldOnly, Phase::DualWrites, Phase::ParallelReads] {
         if phase != Phase::OldOnly {
@@ -82,11 +83,104 @@ async fn writes_to_different_keys_take_at_most_three_times_the_rpcs_of_plain_one
         ];
         println!("{phase:?}: {taken:?} against {wanted:?}");
         assert!(taken.iter().zip(wanted).all(|(taken, wanted)| *taken <= 3 * wanted));
-        // Updates of one key take turns and never race, but do not share a commit as plain ones do.
-        assert!(taken[2] <= 24 * 4);
+
         assert_eq!((total(&migration, 1).await, total(&migration, 2).await), (Some(25), Some(1)));
         fill(&migration).await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn writes_of_one_key_that_share_a_commit_each_see_those_before() {
+    let (engine, db) = embedded();
+    engine.set_latency(Duration::from_millis(5));
+    let (migration, first) = (start::<NewKind>(&db, 1).await, key(1));
+    let add = || async { migration.update(&first, |it| it.total += 1).await.map(|it| it.total) };
+    for phase in [Phase::OldOnly, Phase::DualWrites, Phase::ParallelReads] {
+        if phase != Phase::OldOnly {
+            enter(&migration, phase).await;
+        }
+        let ten = client(1, 10);
+        migration.put(&first, &ten).await.unwrap();
+        let commits = engine.count(Rpc::Commit);
+        let (added, taken, deleted, missing, inserted, again) = tokio::join!(
+            biased;
+            add(),
+            migration.insert(&first, client(1, 20)),
+            migration.delete(&first),
+            add(),
+            migration.insert(&first, client(1, 30)),
+            add(),
+        );
+        deleted.and(inserted).unwrap();
+        assert_eq!((added.unwrap(), again.unwrap()), (11, 31));
+        assert_eq!(
+            [kind_of(taken), kind_of(missing)],
+            [ErrorKind::AlreadyExists, ErrorKind::NotFound]
+        );
+        assert_eq!(
+            (engine.count(Rpc::Commit) - commits, total(&migration, 1).await),
+            (1, Some(31))
+        );
+
+        // A delete cannot check what the insert before it must.
+        let second = key(2);
+        tokio::try_join!(biased; migration.insert(&second, client(2, 0)), migration.delete(&second)).unwrap();
+        assert_eq!(total(&migration, 2).await, None);
+        fill(&migration).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_conflict_runs_all_the_edits_again_and_releases_no_refusal() {
+    let (engine, db) = embedded();
+    engine.set_latency(Duration::from_millis(10));
+    let (one, other) = (start::<NewKind>(&db, 0).await, open::<NewKind>(&db).await);
+    let (first, theirs) = (key(1), client(1, 100));
+    // The other's put lands after the run has found nothing, and before it commits.
+    let (put, missing, inserted, added) = tokio::join!(
+        biased;
+        other.put(&first, &theirs),
+        one.update(&first, |it| it.total += 1),
+        one.insert(&first, client(1, 0)),
+        one.update(&first, |it| it.total += 10),
+    );
+    put.unwrap();
+    assert_eq!(kind_of(inserted), ErrorKind::AlreadyExists);
+    assert_eq!((missing.unwrap().total, added.unwrap().total), (101, 111));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_the_service_refuses_fails_alone_in_its_run() {
+    let (engine, db) = embedded();
+    let (migration, first) = (start::<NewKind>(&db, 1).await, key(1));
+    // The run of four, its first half, and then the first write alone.
+    engine.inject_times(Rpc::Commit, Fault::FailBefore(typed_datastore::Code::InvalidArgument), 3);
+    let results =
+        join_all([1, 10, 100, 1000].map(|n| migration.update(&first, move |it| it.total += n)))
+            .await;
+    let kinds = Vec::from_iter(results.iter().map(|it| it.as_ref().err().map(Error::kind)));
+    assert_eq!(kinds, [Some(ErrorKind::Rejected), None, None, None]);
+    assert_eq!(total(&migration, 1).await, Some(1111));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hot_key_takes_a_thousand_updates_a_second() {
+    let (engine, db) = embedded();
+    engine.set_latency(Duration::from_millis(20));
+    let (migration, first) = (start::<NewKind>(&db, 1).await, key(1));
+    enter(&migration, Phase::DualWrites).await;
+    let add = async |at| {
+        tokio::time::sleep(Duration::from_millis(at)).await;
+        let started = tokio::time::Instant::now();
+        migration.update(&first, |it| it.total += 1).await.map(|_| started.elapsed())
+    };
+    let waits = try_join_all((0..500).map(add)).await.unwrap();
+    assert!(
+        waits.iter().all(|wait| *wait < Duration::from_millis(200)),
+        "{:?}",
+        waits.iter().max()
+    );
+    assert_eq!(total(&migration, 1).await, Some(501));
 }
 
 #[tokio::test(start_paused = true)]

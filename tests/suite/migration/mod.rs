@@ -12,8 +12,8 @@ mod simulation;
 mod tenants;
 mod upgrade;
 
-use typed_datastore::jobs::{ConversionError, Mapping, Migration, Phase};
-use typed_datastore::{Datastore, Entity, Key, Root, Writable};
+use typed_datastore::jobs::{ConversionError, Mapping, Migration, Phase, Summary};
+use typed_datastore::{Datastore, Entity, ErrorKind, Key, Root, Writable};
 
 use upgrade::skip_verification;
 
@@ -144,6 +144,13 @@ async fn fill<M: Mapping>(migration: &Migration<M>) {
     migration.backfill().await.unwrap();
     let verification = migration.verify().await.unwrap();
     assert!(verification.is_clean(), "{verification:?}");
+}
+
+/// The summary of a job that went past entities that failed.
+fn incomplete(result: typed_datastore::Result<Summary>) -> Summary {
+    let error = result.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Incomplete);
+    error.summary().unwrap().clone()
 }
 
 /// Takes a migration in `OldOnly` to where the cohort's writes move their entities.

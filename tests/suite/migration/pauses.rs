@@ -5,8 +5,10 @@ use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
 
+use typed_datastore::memory::Engine;
+
 use super::*;
-use crate::support::{MINUTE, embedded};
+use crate::support::engine_with_seed;
 
 /// Runs `meanwhile` once `call` has waited so many times, unless it ends first.
 pub(super) async fn frozen<T>(
@@ -30,17 +32,16 @@ pub(super) async fn frozen<T>(
 }
 
 /// Two processes' handles on three customers.
-async fn two_processes() -> (Migration<NewKind>, Migration<NewKind>) {
-    let (engine, db) = embedded();
+async fn two_processes(engine: &Engine) -> (Migration<NewKind>, Migration<NewKind>) {
+    let db = engine.datastore();
     engine.set_latency(Duration::from_millis(1));
-    // A frozen backfill may keep its locks until its transaction expires.
-    (start(&db.with_timeout(10 * MINUTE), 3).await, open(&engine.datastore()).await)
+    (start(&db, 3).await, open(&engine.datastore()).await)
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_call_survives_a_whole_migration() {
     for polls in 0..5 {
-        let (server, operator) = two_processes().await;
+        let (server, operator) = two_processes(&engine_with_seed(0)).await;
         let migrate = async {
             begin_moves(&operator).await;
             fill(&operator).await;
@@ -57,7 +58,7 @@ async fn a_call_survives_a_whole_migration() {
 #[tokio::test(start_paused = true)]
 async fn a_frozen_update_neither_stalls_nor_undoes_the_next_ones() {
     for polls in 0..5 {
-        let (server, operator) = two_processes().await;
+        let (server, operator) = two_processes(&engine_with_seed(0)).await;
         enter(&operator, Phase::DualWrites).await;
         let first = key(1);
         let add = |points| server.update(&first, move |it| it.total += points);
@@ -78,20 +79,24 @@ async fn a_frozen_update_neither_stalls_nor_undoes_the_next_ones() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_backfill_neither_overwrites_a_write_nor_brings_back_what_was_deleted() {
+async fn a_frozen_backfill_neither_holds_up_nor_undoes_a_write_or_a_delete() {
     for moves in [false, true] {
+        let engine = engine_with_seed(0);
+        let (db, (server, operator)) = (engine.datastore(), two_processes(&engine).await);
+        if moves {
+            begin_moves(&operator).await;
+        } else {
+            enter(&operator, Phase::DualWrites).await;
+        }
         for polls in 0.. {
-            let (server, operator) = two_processes().await;
-            if moves {
-                begin_moves(&operator).await;
-                server.update(&key(3), |_| {}).await.unwrap();
-            } else {
-                enter(&operator, Phase::DualWrites).await;
-            }
+            db.put_all([1, 2, 3].map(|id| (old_key(id), customer(id)))).await.unwrap();
+            db.delete_all([1, 2, 3].map(key)).await.unwrap();
             let mut has_written = false;
             let write = async {
+                let started = tokio::time::Instant::now();
                 server.update(&key(1), |it| it.total = 10).await.unwrap();
                 server.delete(&key(2)).await.unwrap();
+                assert!(started.elapsed() < Duration::from_secs(3), "after {polls} polls");
                 has_written = true;
             };
             frozen(operator.backfill().into_future(), polls, write).await.unwrap();
@@ -101,7 +106,10 @@ async fn a_backfill_neither_overwrites_a_write_nor_brings_back_what_was_deleted(
             }
             let totals = (total(&server, 1).await, total(&server, 2).await);
             assert_eq!(totals, (Some(10), None), "after {polls} polls");
-            assert!(operator.verify().await.unwrap().is_clean(), "after {polls} polls");
+            let new_side = db.get_all([1, 2, 3].map(key)).await.unwrap();
+            let totals = Vec::from_iter(new_side.iter().map(|it| it.as_ref().map(|it| it.total)));
+            assert_eq!(totals, [Some(10), None, Some(3)], "after {polls} polls");
+            assert_eq!(exists(&db, &old_key(3)).await, !moves, "after {polls} polls");
         }
     }
 }

@@ -236,7 +236,7 @@ async fn users_move_in_groups_with_a_status_for_each() {
     migration.enter(Phase::ParallelReads).await.unwrap();
     db.put(&old_key(10), &Customer { points: "many".into(), ..customer(10) }).await.unwrap();
 
-    let summary = group().await.unwrap();
+    let summary = incomplete(group().await);
     assert_eq!((summary.changed, summary.failed), (5, 1));
     assert_eq!(statuses().await, [UserStatus::Moved, UserStatus::Moving, UserStatus::NotStarted]);
     assert_eq!((total(&migration, 9).await, total(&migration, 3).await), (Some(9), Some(3)));
@@ -354,4 +354,20 @@ async fn a_fleet_shares_a_backfill_and_starts_over_after_a_verification_fails() 
         assert_eq!(migration.verify().await.unwrap().problems, 1);
     }
     assert!(engine.count(Rpc::Commit) < 200, "entities share transactions");
+}
+
+#[tokio::test]
+async fn the_first_copy_gives_a_new_kind_its_catalog() {
+    for is_written in [false, true] {
+        let db = db().await;
+        let migration = start::<NewKind>(&db, 2).await;
+        enter(&migration, Phase::DualWrites).await;
+        if is_written {
+            migration.put(&key(1), &client(1, 5)).await.unwrap();
+        }
+        migration.run_to(Phase::NewOnly, QUIET).await.unwrap();
+        let indexes = db.indexes::<Client>().await.unwrap();
+        assert!(!indexes.is_empty(), "{indexes:?}");
+        assert!(indexes.iter().all(|index| index.next_step.is_none()), "{indexes:?}");
+    }
 }

@@ -195,3 +195,14 @@ async fn a_delete_spares_what_was_edited_but_not_what_only_moved() {
     assert_eq!((summary.changed, summary.spared), (1, 1));
     assert_eq!((total(&migration, 1).await, total(&migration, 2).await), (Some(10), None));
 }
+
+#[tokio::test]
+async fn a_delete_refuses_an_absent_filter_on_either_side() {
+    let migration = start::<NewKind>(&db().await, 3).await;
+    let (old_filter, new_filter) = (Customer::fields().user().eq(1), Client::fields().user().eq(1));
+    for (old_filter, new_filter) in [(None, Some(new_filter)), (Some(old_filter), None)] {
+        let query = migration.query(|old| old.filter(old_filter), |new| new.filter(new_filter));
+        assert_eq!(kind_of(query.delete("erase").await), ErrorKind::InvalidQuery);
+    }
+    assert_eq!(total(&migration, 1).await, Some(1));
+}

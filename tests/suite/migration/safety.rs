@@ -54,7 +54,7 @@ async fn a_collision_is_an_error_and_overwrites_nothing() {
     assert_eq!(migration.verify().await.unwrap().problems, 1);
     for phase in [Phase::DualWrites, Phase::ParallelReads] {
         enter_unverified(&db, &migration, phase).await;
-        let summary = migration.backfill().await.unwrap();
+        let summary = incomplete(migration.backfill().await);
         assert_eq!((summary.changed, summary.failed), (7, 1));
         assert_eq!(summary.errors[0].key(), Some(&twin.untyped()));
         assert!(summary.errors[0].to_string().contains("collides"));
@@ -126,7 +126,7 @@ async fn an_entity_that_does_not_decode_or_convert_stays_and_blocks_the_end() {
     assert_eq!((rows.len(), rows.iter().flatten().count()), (9, 7));
     for phase in [Phase::DualWrites, Phase::ParallelReads] {
         enter_unverified(db, &migration, phase).await;
-        let summary = migration.backfill().await.unwrap();
+        let summary = incomplete(migration.backfill().await);
         assert_eq!((summary.changed, summary.failed), (6, 3));
         assert_eq!(migration.verify().await.unwrap().problems, 3);
         for id in [2, 4, 6] {

@@ -237,8 +237,7 @@ impl World {
     }
 
     async fn fill<C: Case>(&self, migration: &Migration<C>) {
-        let summary = self.insist(|| migration.backfill().batch_size(6)).await;
-        assert_eq!(summary.failed, 0, "{summary:?}");
+        self.insist(|| migration.backfill().batch_size(6)).await;
         let verification = self.insist(|| migration.verify()).await;
         assert!(verification.is_clean(), "{verification:?}");
     }
@@ -252,16 +251,7 @@ impl World {
                 self.insist(|| migration.enter(Phase::ParallelReads)).await;
             }
             self.insist(|| migration.roll_back()).await;
-            // A run that was killed may have finished, and then there is nothing left to clear.
-            let was_killed = &Cell::new(false);
-            let clear = || async move {
-                let is_repeat = was_killed.replace(true);
-                match migration.backfill().await {
-                    Err(error) if is_repeat && error.kind() == ErrorKind::Misuse => Ok(()),
-                    cleared => cleared.map(drop),
-                }
-            };
-            self.insist(clear).await;
+            self.insist(|| migration.backfill()).await;
         }
         self.insist(|| migration.enter(Phase::DualWrites)).await;
         self.grow(migration).await;

@@ -101,7 +101,7 @@ async fn a_tenant_that_signs_up_during_the_run_is_not_missed() {
     for polls in 0..12 {
         let (engine, db) = embedded();
         engine.set_latency(std::time::Duration::from_millis(1));
-        let migration = open::<NewKind>(&db.with_timeout(10 * crate::support::MINUTE)).await;
+        let migration = open::<NewKind>(&db).await;
         let late = engine.datastore().namespace("late").unwrap();
         let mut has_run = false;
         let run = async {

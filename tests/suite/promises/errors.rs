@@ -241,10 +241,11 @@ fn every_call_outside_a_runtime_is_an_error() {
         kind_of(block_on(query.count())),
         kind_of(block_on(query.stream().try_next())),
         kind_of(block_on(db.bulk_write((0..3).map(|at| (key(at), account(0)))).into_future())),
-        kind_of(block_on(db.bulk_write([(key(0), account(0))]).ramp(slow).into_future())),
+        kind_of(block_on(db.bulk_insert([(key(0), account(0))]).ramp(slow).into_future())),
         kind_of(block_on(query.delete("all").into_future())),
         kind_of(block_on(db.audit::<Account>().into_future())),
+        kind_of(block_on(db.delete_namespace("acme").into_future())),
     ];
-    assert_eq!(kinds, [ErrorKind::Closed; 16]);
+    assert_eq!(kinds, [ErrorKind::Closed; 17]);
     block_on(db.close());
 }

@@ -106,11 +106,26 @@ async fn a_loose_commit_that_was_refused_may_have_applied_in_part() {
     assert_eq!(total(&db).await, 6);
 
     let (engine, db) = opened().await;
-    engine.inject(Rpc::Commit, Fault::ApplyPrefix { mutations: 1, code: Code::PermissionDenied });
+    engine.inject(Rpc::Commit, Fault::ApplyPrefix { mutations: 1, code: Code::ResourceExhausted });
+    engine.inject(Rpc::Commit, Fault::FailBefore(Code::PermissionDenied));
     let error = db.put_all(entities()).await.unwrap_err();
     assert_eq!((error.kind(), error.outcomes().len()), (ErrorKind::OutcomeUnknown, 3));
     assert!(error.outcomes().iter().all(|it| matches!(it.status, WriteStatus::Unknown(_))));
-    assert_eq!((commits(&engine).len(), total(&db).await), (1, 1));
+    assert_eq!((commits(&engine).len(), total(&db).await), (2, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_loose_commit_whose_caller_was_refused_stored_nothing() {
+    for (code, kind) in [
+        (Code::PermissionDenied, ErrorKind::PermissionDenied),
+        (Code::Unauthenticated, ErrorKind::Unauthenticated),
+    ] {
+        let (engine, db) = opened().await;
+        engine.inject_times(Rpc::Commit, Fault::FailBefore(code), 1_000);
+        let error = db.put_all((1..4).map(|n| (key(n), account(n)))).await.unwrap_err();
+        assert_eq!((error.kind(), error.outcomes().len()), (kind, 3));
+        assert!(error.outcomes().iter().all(|it| matches!(it.status, WriteStatus::NotStored(_))));
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -198,3 +198,29 @@ fn bad_arguments_are_refused() {
     assert_eq!(kind_of(db.replicated::<Setting>("a", 257)), ErrorKind::Config);
     assert_eq!(kind_of(db.replicated::<Session>("a", 8)), ErrorKind::Misuse);
 }
+
+#[tokio::test]
+async fn a_transaction_reads_one_copy_and_others_read_others() {
+    use prost::Message;
+    let (engine, db) = embedded();
+    let setting = db.replicated::<Setting>("site", 64).unwrap();
+    setting.put(&Setting { level: 1 }).await.unwrap();
+    engine.record_calls();
+    let mut all = std::collections::HashSet::new();
+    for _ in 0..8 {
+        let read = async |tx: &typed_datastore::Transaction| {
+            setting.get_in(tx).await?;
+            tokio::try_join!(setting.get_in(tx), setting.get_in(tx))
+        };
+        db.transaction(read).await.unwrap();
+        let mut calls = engine.take_calls();
+        calls.retain(|call| call.rpc() == typed_datastore::Rpc::Lookup);
+        let keys = calls
+            .iter()
+            .flat_map(|it| support::pb::LookupRequest::decode(it.request()).unwrap().keys);
+        let copies = std::collections::HashSet::<_>::from_iter(keys.map(|key| key.encode_to_vec()));
+        assert_eq!(copies.len(), 1);
+        all.extend(copies);
+    }
+    assert!(all.len() > 1);
+}

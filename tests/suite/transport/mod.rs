@@ -4,6 +4,7 @@ mod account;
 mod answers;
 mod connections;
 mod credentials;
+mod entity_groups;
 mod environment;
 mod replies;
 
