@@ -117,7 +117,7 @@ pub(super) async fn commit<'a>(
                 continue;
             }
             if batch.runs().count() == 1 {
-                Box::pin(back_off(&mut batch, &mut retries, &failure)).await;
+                Box::pin(after_lost_race(&mut batch, &mut retries, &failure)).await;
                 continue;
             }
         }
@@ -156,10 +156,13 @@ pub(super) async fn commit<'a>(
     served
 }
 
-/// Waits after a lost race for a marker, and fails the writes whose time runs out.
-async fn back_off(batch: &mut Writes, retries: &mut Retries<'_>, failure: &FailedRequest) {
+/// For a run that may have lost a race for a marker. Unless a condition of its own is at fault, it
+/// backs off for as long as it has time.
+async fn after_lost_race(batch: &mut Writes, retries: &mut Retries<'_>, failure: &FailedRequest) {
     let give_up = |write: &PendingWrite| write.fail(kept_losing(failure.to_error()));
-    if !batch.waiting_for(Box::pin(retries.pause()), give_up).await {
+    if !fail_unmet(batch, failure).await
+        && !batch.waiting_for(Box::pin(retries.pause()), give_up).await
+    {
         batch.items.iter().for_each(give_up);
     }
     batch.drop_answered();

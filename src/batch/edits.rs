@@ -120,13 +120,17 @@ impl Round<'_> {
         write.fail(self.time_up.cloned().unwrap_or_else(timed_out));
     }
 
-    /// The call for a read or a write on behalf of all.
-    fn step(&self, changes: usize) -> Call {
+    /// The call for a read or a write on behalf of all. A new unique value is the last changer's, so
+    /// its handle says whether an expired entity still holds that.
+    fn step(&self, changers: &[usize]) -> Call {
+        let last_changer = &self.sharing[changers.last().copied().unwrap_or(0)];
         let first = self.sharing[0].reply.call();
         let options = || self.sharing.iter().map(|write| &write.reply.call().options);
         let shared = || HandleOptions {
             meters: Meters::union(options().map(|it| &it.meters)),
-            exactly_once: changes >= WRITES_WORTH_A_RECEIPT || options().any(|it| it.exactly_once),
+            include_expired: last_changer.reply.call().options.include_expired,
+            exactly_once: changers.len() >= WRITES_WORTH_A_RECEIPT
+                || options().any(|it| it.exactly_once),
             ..HandleOptions::clone(&first.options)
         };
         Call {
@@ -147,7 +151,7 @@ impl Round<'_> {
         }
         let pending = |key, reply| PendingLookup { key, reply };
         let key = std::iter::once(self.editor.key.clone());
-        let replies = self.editor.lookups.push(&self.step(0), Placement::default(), key, pending);
+        let replies = self.editor.lookups.push(&self.step(&[]), Placement::default(), key, pending);
         let mut results = self.run.waiting_for(replies, |write| self.give_up(write)).await;
         results.pop().flatten().unwrap_or_else(|| Err(Error::runtime_ended()))
     }
@@ -256,7 +260,7 @@ impl Round<'_> {
     async fn write(&self, mutation: Mutation, changers: &[usize]) -> Result<Revision> {
         let pending =
             |mutation, reply| PendingWrite::new(smallvec![mutation], Returning::Revision, reply);
-        let step = self.step(changers.len());
+        let step = self.step(changers);
         let replies =
             self.run.queue.push(&step, Placement::default(), std::iter::once(mutation), pending);
         let give_up = |write: &PendingWrite| {

@@ -101,7 +101,7 @@ struct Question<'a> {
 
 impl WantedKey for Question<'_> {
     fn partition(&self) -> &Partition {
-        self.write.partition()
+        self.key().partition_for(self.write.partition())
     }
 
     fn key(&self) -> &RawKey {

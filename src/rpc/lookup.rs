@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 use foldhash::{HashMap, HashMapExt};
 use futures::future::try_join_all;
 
-use super::call::{HandleOptions, RpcContext};
+use super::call::RpcContext;
 use super::locks::LockTarget;
 use super::reply::{self, EntityResult, LookupReply};
 use super::request::{LookupMask, ReadRequest};
@@ -109,15 +109,15 @@ impl Service {
         Ok(DirectLookup { entities, read_time })
     }
 
-    /// The latest state of any number of keys, each read for the handle that has these options.
+    /// The latest state of any number of keys, each with the meters that it is charged to.
     pub async fn lookup_latest(
         &self,
-        keys: Vec<(&HandleOptions, &RawKey)>,
+        keys: Vec<(&Partition, &RawKey, &Meters)>,
         mask: LookupMask,
         context: &RpcContext,
     ) -> Result<Vec<Option<EntityResult>>> {
         let mut wanted = Vec::with_capacity(keys.len());
-        for (HandleOptions { partition, meters, .. }, key) in keys {
+        for (partition, key, meters) in keys {
             wanted.push(DirectKey { partition, key, meters, answer: None });
         }
         let mut lookups = Vec::new();

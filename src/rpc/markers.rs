@@ -10,6 +10,8 @@
 //!
 //! So nothing here takes a lock, and a plan that is out of date only fails its commit.
 
+use std::sync::Arc;
+
 use foldhash::{HashMap, HashSet};
 
 use super::call::{HandleOptions, RpcContext};
@@ -21,7 +23,7 @@ use super::service::Service;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::description::Model;
 use crate::model::unique::{Unique, marker_properties, owner_of};
-use crate::wire::key::RawKey;
+use crate::wire::key::{RawKey, Tie};
 use crate::wire::partition::Partition;
 use crate::wire::time::Micros;
 
@@ -49,12 +51,23 @@ impl Service {
         new_values: NewValues,
         context: &RpcContext,
     ) -> Vec<Result<Vec<Mutation>>> {
-        let mut plans: Vec<_> =
-            writes.into_iter().map(|write| Plan::new(write, leases, new_values)).collect();
+        // Each namespace has its own values, and so its own plan.
+        let mut plans = Vec::new();
+        let mut counts = Vec::new();
+        for (options, mutations) in writes {
+            let parts = mutations.chunk_by(|a, b| a.key.absolute_home() == b.key.absolute_home());
+            counts.push(parts.clone().count());
+            plans.extend(parts.map(|part| Plan::new((options, part), leases, new_values)));
+        }
         self.read_for(&mut plans, Plan::entities_and_markers, Plan::note_entities, context).await;
         self.read_for(&mut plans, Plan::owners_and_old_markers, Plan::note_owners, context).await;
         let now = leases.now();
-        plans.into_iter().map(|plan| plan?.mutations(now)).collect()
+        let mut planned = plans.into_iter().map(|plan| plan?.placed_mutations(now));
+        let join = |count| {
+            let parts = Vec::from_iter(planned.by_ref().take(count));
+            Ok(parts.into_iter().collect::<Result<Vec<_>>>()?.concat())
+        };
+        counts.into_iter().map(join).collect()
     }
 
     async fn read_for<'a>(
@@ -67,16 +80,21 @@ impl Service {
         let mut questions = Vec::new();
         for slot in plans {
             if let Some(plan) = slot.as_ref().ok().filter(|plan| plan.reads) {
-                questions.push((plan.options, Vec::from_iter(wanted(plan)), slot));
+                questions.push((
+                    plan.partition,
+                    &plan.options.meters,
+                    Vec::from_iter(wanted(plan)),
+                    slot,
+                ));
             }
         }
         let mut keys = Vec::new();
-        for (options, own, _) in &questions {
-            keys.extend(own.iter().map(|key| (*options, key)));
+        for (partition, meters, own, _) in &questions {
+            keys.extend(own.iter().map(|key| (*partition, key, *meters)));
         }
         let found = self.lookup_latest(keys, LookupMask::Whole, context).await;
         let mut found = found.map(Vec::into_iter);
-        for (_, keys, slot) in questions {
+        for (.., keys, slot) in questions {
             let Ok(plan) = slot else { continue };
             let noted = match &mut found {
                 Ok(found) => note(plan, keys.into_iter().zip(found).collect()),
@@ -114,6 +132,7 @@ impl Change<'_> {
 
 struct Plan<'a> {
     options: &'a HandleOptions,
+    partition: &'a Partition,
     mutations: &'a [Mutation],
     changes: Vec<Change<'a>>,
     reads: bool,
@@ -129,7 +148,8 @@ impl<'a> Plan<'a> {
         leases: &'a Leases<'_>,
         new_values: NewValues,
     ) -> Result<Self> {
-        let partition = &*options.partition;
+        let home = &*options.partition;
+        let partition = mutations.first().map_or(home, |first| first.key.partition_for(home));
         let mut changes = Vec::new();
         for mutation in mutations.iter().filter(|mutation| mutation.patch.is_none()) {
             for unique in leases.uniques(mutation) {
@@ -149,6 +169,7 @@ impl<'a> Plan<'a> {
         });
         Ok(Self {
             options,
+            partition,
             mutations,
             changes,
             reads,
@@ -157,17 +178,13 @@ impl<'a> Plan<'a> {
         })
     }
 
-    fn partition(&self) -> &'a Partition {
-        &self.options.partition
-    }
-
     fn found(&self, key: &RawKey) -> Option<&EntityResult> {
         self.found.get(&key.local())?.as_ref()
     }
 
     /// The entity that a marker which was read names.
     fn owner(&self, marker: &RawKey, change: &Change<'_>) -> Option<RawKey> {
-        owner_of(&self.found(marker)?.entity, change.mutation.key.last().kind, self.partition())
+        owner_of(&self.found(marker)?.entity, change.mutation.key.last().kind, self.partition)
     }
 
     fn checked(&self) -> impl Iterator<Item = &'a Mutation> + use<'a> {
@@ -194,7 +211,7 @@ impl<'a> Plan<'a> {
             let message = "the entity has changed since the transaction read it";
             return Err(Error::new(ErrorKind::Contention, message).with_key(&stale.key));
         }
-        let partition = self.partition();
+        let partition = self.partition;
         for change in &mut self.changes {
             let Mutation { key, condition, replaces, .. } = change.mutation;
             let stored = self.found.get(&key.local()).and_then(Option::as_ref);
@@ -221,8 +238,18 @@ impl<'a> Plan<'a> {
         Ok(())
     }
 
+    /// Those for another namespace than the handle's have absolute keys.
+    fn placed_mutations(&self, now: Micros) -> Result<Vec<Mutation>> {
+        let mut planned = self.mutations(now)?;
+        if self.partition.namespace != self.options.partition.namespace {
+            let partition = Arc::new(self.partition.clone());
+            planned.iter_mut().for_each(|it| it.key.tie_to(partition.clone(), Tie::Absolute));
+        }
+        Ok(planned)
+    }
+
     /// Claims come first, so that a value can pass from one entity to another in one commit.
-    fn mutations(self, now: Micros) -> Result<Vec<Mutation>> {
+    fn mutations(&self, now: Micros) -> Result<Vec<Mutation>> {
         let mut planned = Vec::new();
         if self.changes.is_empty() {
             return Ok(planned);
@@ -242,7 +269,7 @@ impl<'a> Plan<'a> {
             {
                 planned.push(delete);
             }
-            planned.push(claim(marker, self.found(marker), key, self.partition()));
+            planned.push(claim(marker, self.found(marker), key, self.partition));
         }
         for change in &self.changes {
             if let Some(marker) = change.released().filter(|marker| !touched.contains(marker))
@@ -269,7 +296,7 @@ impl<'a> Plan<'a> {
             Some(write) => write.properties.as_deref(),
             None => stored.map(|stored| &*stored.entity),
         };
-        if after.and_then(|it| change.unique.held_by(owner, self.partition(), it)) != change.new {
+        if after.and_then(|it| change.unique.held_by(owner, self.partition, it)) != change.new {
             return Ok(None);
         }
         let model = change.mutation.model.filter(|_| !self.options.include_expired);

@@ -183,6 +183,12 @@ impl RawKey {
         self.home.as_deref().filter(|_| self.tie == Tie::Absolute)
     }
 
+    /// Where a call on `handle` finds it. Only an absolute key leads to another namespace.
+    #[inline]
+    pub fn partition_for<'a>(&'a self, handle: &'a Partition) -> &'a Partition {
+        self.absolute_home().filter(|home| home.namespace != handle.namespace).unwrap_or(handle)
+    }
+
     #[inline]
     pub fn tie_to(&mut self, partition: Arc<Partition>, tie: Tie) {
         self.home = Some(partition);

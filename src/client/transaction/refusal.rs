@@ -57,7 +57,9 @@ impl Datastore {
     ) -> Option<Error> {
         let suspects: Vec<_> =
             mutations.iter().filter(|it| failure.may_be_unmet(it.condition)).collect();
-        let keys = suspects.iter().map(|it| (&*self.options, &it.key)).collect();
+        let keys = suspects.iter().map(|it| &it.key);
+        let keys =
+            keys.map(|key| (key.partition_for(self.partition()), key, &context.meters)).collect();
         let found = self.shared.service.lookup_latest(keys, LookupMask::KeysOnly, context).await;
         let mut answers = suspects.into_iter().zip(found.ok()?);
         answers.find_map(|(mutation, found)| unmet_error(mutation, found.as_ref(), failure))

@@ -68,7 +68,8 @@ impl Datastore {
 
     /// Applies all of `writes` or none, in one commit and with no locks held before it.
     ///
-    /// If a version check or an insert fails, so does the commit, with that write's error. The
+    /// If a version check or an insert fails, so does the commit, with that write's error, which
+    /// names its [`key`](crate::Error::key) where a lookup afterwards can tell. The
     /// commit is [exactly once](Self::exactly_once) if either this handle or the one that made
     /// `writes` is, and the meters of both count it.
     pub async fn commit(&self, writes: Writes) -> Result<Committed> {

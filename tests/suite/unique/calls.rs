@@ -291,3 +291,16 @@ async fn taking_over_from_an_expired_owner_deletes_it_unless_it_is_renewed() {
     assert_eq!(db.sweep::<Booking>().await.unwrap().changed, 1);
     assert_eq!(marker_count(&db).await, 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_edit_that_shares_a_commit_goes_by_its_own_handles_view_of_expiry() {
+    let (engine, db) = embedded();
+    let expired = Booking { until: Some(SystemTime::UNIX_EPOCH), ..booking("a") };
+    db.put_all([(key(1), expired), (key(2), booking("b"))]).await.unwrap();
+    engine.set_latency(ms(10));
+    let at = key::<Booking>(2);
+    let all = db.including_expired();
+    let (looked, took) =
+        tokio::join!(all.update(&at, |_| {}), db.update(&at, |it| it.code = Some("a".into())));
+    looked.and(took).unwrap();
+}

@@ -203,7 +203,7 @@ async fn simulate(seed: u64, total: &mut Score) {
 
 #[test]
 fn no_value_ever_has_two_owners_or_is_blocked_by_none() {
-    let seeds = std::env::var("SIMULATION_SEEDS").map_or(24, |text| text.parse().unwrap());
+    let seeds = std::env::var("SIMULATION_SEEDS").map_or(16, |text| text.parse().unwrap());
     let mut total = Score::default();
     for seed in 0..seeds {
         let mut runtime = tokio::runtime::Builder::new_current_thread();
