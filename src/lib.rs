@@ -57,14 +57,16 @@ pub mod __private;
 
 pub use catalog::{IndexForm, IndexState, IndexStatus, NextStep};
 pub use client::{
-    Committed, Datastore, Explanation, Name, Outcome, Query, QueryStream, Transaction, WriteStatus,
-    Writes,
+    Committed, Datastore, Explanation, Name, Outcome, Query, QueryStream, Store, Transaction,
+    WriteStatus, Writes,
 };
 pub use clock::Clock;
 pub use connect::Builder;
 pub use error::{Error, ErrorKind, Result};
 /// Google's credentials, for [`Builder::credentials`].
 pub use google_cloud_auth::credentials;
+#[cfg(feature = "rust_decimal")]
+pub use model::FixedDecimal;
 #[cfg(feature = "serde")]
 pub use model::Json;
 pub use model::{

@@ -19,6 +19,7 @@ pub use crate::model::key::text::is_path_of;
 pub use crate::model::save::draft::Draft;
 pub use crate::model::types::value::recast;
 pub use crate::model::unique::UniqueField;
+pub use crate::model::types::with::{Conversion, With, Wrapper};
 pub use crate::model::variants::{OnlyIn, Variants};
 pub use crate::model::{
     ChildOf, Entity, Form, Key, KeyId, Property, Root, ValueError, ValueReader, ValueWriter,
@@ -26,9 +27,11 @@ pub use crate::model::{
 };
 pub use crate::query::field::Field;
 pub use crate::query::filter::Filter;
-pub use crate::query::markers::{Indexed, Nested, Scoped, Sharded, ShardedAndScoped, Unindexed};
+pub use crate::query::markers::{
+    Arithmetic, Indexed, Nested, Number, Scoped, Sharded, ShardedAndScoped, Text, Unindexed,
+};
 pub use crate::query::prefix::Prefix;
-pub use crate::query::row::{Projection, projected, read_projected};
+pub use crate::query::row::{Projection, projected, read_projected, read_projected_with};
 use crate::wire::key::Id;
 
 pub mod names {

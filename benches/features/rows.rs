@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use futures::future::LocalBoxFuture;
 use typed_datastore::jobs::Phase;
 use typed_datastore::scale::{Cohort, Ramp, Rollover};
-use typed_datastore::{Compressed, Error, Json, Result};
+use typed_datastore::{Compressed, Error, Json, Result, Store};
 
 use crate::world::*;
 
@@ -55,6 +55,9 @@ pub fn all() -> Vec<Row> {
         "page, is_in of 100" => db.query().filter(f.score().is_in((0..100).map(|_| it.number()))).page(50, None).await?,
         "page, 16 shards" => db.query().order(f.at().desc()).page(50, None).await?,
         "page, scoped" => db.query().order(f.at().within(3).desc()).page(50, None).await?,
+        "fetch of 50" => db.query::<Event>().fetch(50).await?,
+        "page, forth twice and back" => forth_and_back(db.query().order(f.score().desc())).await?,
+        "page, the same on 16 shards" => forth_and_back(db.query().order(f.at().desc())).await?,
         "count_up_to 1,000" => db.query().filter(f.user().eq(3)).count_up_to(1000).await?,
         "sum of about 100" => db.query().filter(f.score().lt(100)).sum(f.score()).await?,
         "explain" => db.query().order(f.score().desc()).explain().await?,
@@ -63,10 +66,27 @@ pub fn all() -> Vec<Row> {
         "put, exactly once" => db.exactly_once().put(&it.key(), &it.event()).await?,
         "update" => db.update(&it.key(), |event| event.likes += 1).await?,
         "transform" => db.transform(&it.key(), [f.likes().increment(1)]).await?,
+        "transform, set" => db.transform(&it.key(), [f.likes().set(7)]).await?,
+        "transform_and_get" => db.transform_and_get(&it.key(), [f.likes().increment(1)]).await?,
+        "update, through Store" => Store::update(db, &it.key(), |event| event.likes += 1).await?,
         "create, then delete" => db.delete(db.create(it.event()).await?.key()).await?,
         "unique, create then delete" => db.delete(db.create(Member { email: email(-1) }).await?.key()).await?,
         "unique, get_by" => db.get_by(Member::fields().email(), email(it.number() / 10)).await?,
         "transaction" => db.transaction(async |tx| tx.update(&it.key(), |event| event.likes += 1).await).await?,
+        "transaction, two namespaces" => db.transaction(async |tx| {
+            tx.update(&it.key(), |event| event.likes += 1).await?;
+            tx.after_commit(|| black_box(()));
+            tx.namespace("other")?.update_or_insert(&key(0), || Old { n: 0 }, |old| old.n += 1).await
+        }).await?,
+        "tree of 10, put and delete" => db.delete_tree(&it.tree().await?).await?,
+        "tree of 10, in a transaction" => {
+            let root = it.tree().await?;
+            db.transaction(async |tx| tx.delete_tree(&root).await).await?
+        },
+        "put and get, hook and conversions" => {
+            db.put(&key(0), &Device::new()).await?;
+            db.get(&key::<Device>(0)).await?
+        },
         "atomic commit of 2" => {
             let writes = db.writes();
             writes.put_all([(it.key(), it.event()), (it.key(), it.event())])?;
@@ -111,6 +131,13 @@ pub fn all() -> Vec<Row> {
         "delete by query, a tenth" => db.query().filter(Event::fields().user().eq(3)).delete("delete").await?.changed,
     };
     calls.into_iter().chain(jobs).collect()
+}
+
+async fn forth_and_back(query: typed_datastore::Query<Event>) -> Result<usize> {
+    let query = query.reversible();
+    let first = query.page(50, None).await?;
+    let second = query.page(50, first.next.as_ref()).await?;
+    Ok(query.page(50, second.previous.as_ref()).await?.items.len())
 }
 
 async fn drain(query: typed_datastore::Query<Event>) -> Result<usize> {

@@ -1,10 +1,14 @@
 //! The data that the rows run on.
 
 use std::cell::RefCell;
+use std::net::Ipv4Addr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use typed_datastore::jobs::{ConversionError, Mapping};
-use typed_datastore::{Compressed, Datastore, Entity, Json, Key, Meter, Projection};
+use typed_datastore::{
+    Compressed, Datastore, Entity, FixedDecimal, Json, Key, KeyId, Meter, Projection, Property,
+    Result,
+};
 
 pub const USERS: i64 = 10;
 
@@ -31,6 +35,56 @@ pub struct Score {
 pub struct Document {
     pub body: Compressed<String>,
     pub extra: Json<Vec<u32>>,
+}
+
+#[derive(Entity)]
+#[datastore(parent = Self)]
+pub struct Node {}
+
+#[derive(Entity)]
+#[datastore(before_write = Self::fold)]
+pub struct Device {
+    name: Name,
+    folded: String,
+    #[datastore(with = ip_as_number)]
+    ip: Ipv4Addr,
+    uptime: Duration,
+    price: FixedDecimal<2>,
+}
+
+#[derive(Property)]
+struct Name(String);
+
+impl Device {
+    pub fn new() -> Self {
+        Self {
+            name: Name("Router".into()),
+            folded: String::new(),
+            ip: Ipv4Addr::LOCALHOST,
+            uptime: Duration::from_secs(60),
+            price: rust_decimal::Decimal::new(1250, 2).into(),
+        }
+    }
+
+    fn fold(&mut self) {
+        self.folded = self.name.0.to_lowercase();
+    }
+}
+
+mod ip_as_number {
+    use std::net::Ipv4Addr;
+
+    use typed_datastore::{Form, Property, ValueError, ValueReader, ValueWriter};
+
+    pub const FORM: Form = u32::FORM;
+
+    pub fn write(ip: &Ipv4Addr, out: ValueWriter<'_>) -> Result<(), ValueError> {
+        ip.to_bits().write(out)
+    }
+
+    pub fn read(value: ValueReader<'_>) -> Result<Ipv4Addr, ValueError> {
+        u32::read(value).map(Ipv4Addr::from_bits)
+    }
 }
 
 #[derive(Entity)]
@@ -108,6 +162,14 @@ impl World {
     /// The key of a stored event.
     pub fn key(&self) -> Key<Event> {
         key(self.number() as usize)
+    }
+
+    /// Stores a root with nine children.
+    pub async fn tree(&self) -> Result<Key<Node>> {
+        let root = key::<Node>(0);
+        let children = (0..9).map(|_| root.child(KeyId::random()));
+        self.db.put_all(children.chain([root.clone()]).map(|key| (key, Node {}))).await?;
+        Ok(root)
     }
 
     pub fn event(&self) -> Event {

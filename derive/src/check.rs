@@ -86,7 +86,9 @@ fn variants_agree(model: &Model, errors: &mut Errors) {
         let aliases: Vec<_> = field.aliases.iter().map(syn::LitStr::value).collect();
         let marks =
             [field.unindexed, field.dotted, field.created, field.updated].map(|it| it.is_some());
-        let code = [Some(&field.ty), field.default.as_ref()].map(|it| it.map(ToString::to_string));
+        let module = field.with.as_ref().map(|with| &with.module);
+        let code =
+            [Some(&field.ty), field.default.as_ref(), module].map(|it| it.map(ToString::to_string));
         (
             field.ident.clone(),
             field.property(),
@@ -128,7 +130,8 @@ fn options_agree(field: &Field, errors: &mut Errors) {
     }
     let index = field.index.as_ref().map(|index| index.span);
     let unique = field.unique.as_ref().map(|unique| unique.span);
-    let stored_only = [index, unique, field.created, field.updated, field.expires.map(|it| it.0)];
+    let with = field.with.as_ref().map(|with| with.module.span());
+    let stored_only = [index, unique, with, field.created, field.updated, field.expires.map(|it| it.0)];
     if field.skip
         && let Some(span) = stored_only.into_iter().flatten().next()
     {

@@ -9,6 +9,7 @@ mod expand;
 mod key;
 mod model;
 mod projection;
+mod with;
 
 use model::{Model, Role};
 use proc_macro::TokenStream;

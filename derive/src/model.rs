@@ -9,6 +9,7 @@ use syn::spanned::Spanned;
 use syn::{Data, DeriveInput, Fields, Ident, LitInt, LitStr, Member, Visibility};
 
 use crate::attributes::{self, Case, Errors, each_option, function, has_list, has_value, text};
+use crate::with::With;
 
 const DEFAULT_EXPIRY_SHARDS: u16 = 16;
 
@@ -28,6 +29,7 @@ pub struct Model<'a> {
     pub secret: bool,
     pub validate: Option<TokenStream>,
     pub after_read: Option<TokenStream>,
+    pub before_write: Option<TokenStream>,
     /// The property that names the variant, for [`Shape::Tagged`].
     pub tag: Option<LitStr>,
     pub polymodel: Option<Span>,
@@ -69,7 +71,9 @@ pub struct Field {
     /// The name of its handle.
     pub ident: Ident,
     pub visibility: Visibility,
+    /// The type that is a `Property`. With `with`, that wraps the field's own.
     pub ty: TokenStream,
+    pub with: Option<With>,
     pub name: StoredName,
     pub aliases: Vec<LitStr>,
     pub default: Option<TokenStream>,
@@ -118,6 +122,7 @@ impl<'a> Model<'a> {
             secret: false,
             validate: None,
             after_read: None,
+            before_write: None,
             tag: None,
             polymodel: None,
             integer: None,
@@ -144,7 +149,15 @@ impl<'a> Model<'a> {
             }
         }
         if self.role == Role::Entity {
-            known.extend(["kind", "legacy_kind", "parent", "secret_key", "validate", "after_read"]);
+            known.extend([
+                "kind",
+                "legacy_kind",
+                "parent",
+                "secret_key",
+                "validate",
+                "after_read",
+                "before_write",
+            ]);
             if is_enum {
                 known.push("polymodel");
             }
@@ -165,6 +178,7 @@ impl<'a> Model<'a> {
                 "secret_key" => self.secret = true,
                 "validate" => self.validate = Some(function(meta)?),
                 "after_read" => self.after_read = Some(function(meta)?),
+                "before_write" => self.before_write = Some(function(meta)?),
                 "integer" => self.integer = Some(meta.path.span()),
                 "tag" => self.tag = Some(text(meta)?),
                 _ => self.polymodel = Some(meta.path.span()),
@@ -264,6 +278,7 @@ impl<'a> Model<'a> {
                 "skip",
                 "dotted",
                 "rest",
+                "with",
             ]);
         }
         if self.role == Role::Entity {
@@ -278,6 +293,7 @@ impl<'a> Model<'a> {
                 ty: without_self(field.ty.to_token_stream(), self.input),
                 name: StoredName { text: stored_name(&ident, case), legacy: false },
                 ident,
+                with: None,
                 aliases: Vec::new(),
                 default: None,
                 skip: false,
@@ -358,6 +374,11 @@ impl Field {
             }
             "default" => {
                 self.default = Some(quote_spanned!(span=> ::core::default::Default::default))
+            }
+            "with" => {
+                let (with, wrapped) = With::new(function(meta)?, &self.ident, &self.ty)?;
+                self.with = Some(with);
+                self.ty = wrapped;
             }
             "skip" => self.skip = true,
             "rest" => self.rest = Some(span),

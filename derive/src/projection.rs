@@ -5,7 +5,7 @@ use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{Data, DataStruct, DeriveInput, Fields, TypePath};
 
-use crate::attributes::{Errors, each_option};
+use crate::attributes::{Errors, each_option, has_value};
 use crate::expand::{rules, with_library};
 
 pub fn expand(input: &DeriveInput) -> syn::Result<TokenStream> {
@@ -37,8 +37,17 @@ pub fn expand(input: &DeriveInput) -> syn::Result<TokenStream> {
         let ident = &field.ident;
         let ty = field.ty.to_token_stream();
         let mut is_key = false;
-        each_option(&field.attrs, &["key"], &mut errors, |_, _| {
-            is_key = true;
+        let mut has_module = false;
+        each_option(&field.attrs, &["key", "with"], &mut errors, |option, meta| {
+            match option {
+                "key" => is_key = true,
+                _ if has_value(meta) => {
+                    return Err(
+                        meta.error("a projection uses the model's module: write only `with`")
+                    );
+                }
+                _ => has_module = true,
+            }
             Ok(())
         });
         if is_key {
@@ -46,8 +55,14 @@ pub fn expand(input: &DeriveInput) -> syn::Result<TokenStream> {
             continue;
         }
         let handle = quote_spanned!(ident.span()=> <#model as __td::Entity>::fields().#ident());
-        checks.push(rules::of_type(ty.span(), "projected", &ty));
         properties.push(quote_spanned!(ident.span()=> __td::projected(#handle)));
+        if has_module {
+            values.push(
+                quote_spanned!(ty.span()=> #ident: __td::read_projected_with(#handle, __entity)?),
+            );
+            continue;
+        }
+        checks.push(rules::of_type(ty.span(), "projected", &ty));
         values.push(quote_spanned!(ty.span()=> #ident: __td::read_projected::<_, #ty, _>(#handle, __entity)?));
     }
     errors.finish()?;

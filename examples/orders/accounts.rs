@@ -8,7 +8,7 @@ use axum::extract::{FromRequestParts, Path, State};
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use serde::{Deserialize, Serialize};
-use typed_datastore::{Datastore, Entity, Error, Key, Writes};
+use typed_datastore::{Datastore, Entity, Error, Key, Store};
 
 use crate::problem::Problem;
 
@@ -42,9 +42,9 @@ pub struct Granted {
     token: String,
 }
 
-fn log_in(writes: &Writes, user: Key<User>, now: SystemTime) -> Result<Granted, Error> {
+async fn log_in(store: &impl Store, user: Key<User>, now: SystemTime) -> Result<Granted, Error> {
     let token = uuid::Uuid::new_v4().to_string();
-    writes.insert(&Key::digest(&token), Login { user, until: now + LOGIN_LIFE })?;
+    store.put(&Key::digest(&token), &Login { user, until: now + LOGIN_LIFE }).await?;
     Ok(Granted { token })
 }
 
@@ -54,22 +54,17 @@ pub async fn sign_up(
     Json(user): Json<User>,
 ) -> Result<(StatusCode, Json<Granted>), Problem> {
     let db = db.namespace(&tenant)?;
-    let address = Key::digest(&user.email.to_lowercase());
-
     // If the address is taken, none of the three is stored.
-    let writes = db.writes();
-    let user = writes.create(user).await?;
-    writes.insert(&address, Email { user: user.clone() })?;
-    let granted = log_in(&writes, user, db.clock().now())?;
-    db.commit(writes).await?;
-    Ok((StatusCode::CREATED, Json(granted)))
+    let granted = db.transaction(async |tx| {
+        let key = tx.create(user.clone()).await?;
+        tx.insert(&Key::digest(&user.email.to_lowercase()), Email { user: key.clone() })?;
+        log_in(tx, key, db.clock().now()).await
+    });
+    Ok((StatusCode::CREATED, Json(granted.await?)))
 }
 
 pub async fn renew(Caller { db, user }: Caller) -> Result<(StatusCode, Json<Granted>), Problem> {
-    let writes = db.writes();
-    let granted = log_in(&writes, user, db.clock().now())?;
-    db.commit(writes).await?;
-    Ok((StatusCode::CREATED, Json(granted)))
+    Ok((StatusCode::CREATED, Json(log_in(&db, user, db.clock().now()).await?)))
 }
 
 /// A user who is logged in, and a handle on their tenant.

@@ -58,7 +58,7 @@ pub struct Basket {
 pub async fn place(
     Caller { db, user }: Caller,
     Json(Basket { lines }): Json<Basket>,
-) -> Result<(StatusCode, Json<KeyId>), Problem> {
+) -> Result<(StatusCode, Json<Key<Order>>), Problem> {
     if !(1..=MAX_LINES).contains(&lines.len()) {
         return Err(Problem::new(StatusCode::BAD_REQUEST, "an order has 1 to 100 lines"));
     }
@@ -78,7 +78,7 @@ pub async fn place(
         }
         Ok::<_, Problem>(order)
     });
-    Ok((StatusCode::CREATED, Json(order.await?.key_id())))
+    Ok((StatusCode::CREATED, Json(order.await?)))
 }
 
 #[derive(Serialize)]
@@ -96,17 +96,16 @@ fn tagged<T>(version: Version, body: T) -> Tagged<T> {
 
 pub async fn show(
     Caller { db, .. }: Caller,
-    Path((_, id)): Path<(String, i64)>,
+    Path((_, key)): Path<(String, Key<Order>)>,
 ) -> Result<Tagged<Details>, Problem> {
-    let key = Key::from_id(id)?;
     let lines = db.query::<Line>().ancestor(&key).order(Line::fields().key().asc());
-    let (order, lines) = tokio::try_join!(db.get(&key), lines.page(MAX_LINES, None))?;
-    let order: Stored<Order> = order.ok_or(Problem::new(StatusCode::NOT_FOUND, "no such order"))?;
+    let (order, lines) = tokio::try_join!(db.get(&key), lines.fetch(MAX_LINES))?;
+    let order = order.ok_or(Problem::new(StatusCode::NOT_FOUND, "no such order"))?;
 
-    let counter = db.counter(&format!("views of order {id}"))?.with_shards(4)?;
+    let counter = db.counter(&format!("views of order {key}"))?.with_shards(4)?;
     counter.add(1).await?;
     let views = counter.total().await?;
-    Ok(tagged(order.version(), Details { order, lines: lines.items, views }))
+    Ok(tagged(order.version(), Details { order, lines, views }))
 }
 
 #[derive(Deserialize)]
@@ -116,14 +115,13 @@ pub struct Change {
 
 pub async fn change(
     Caller { db, .. }: Caller,
-    Path((_, id)): Path<(String, i64)>,
+    Path((_, key)): Path<(String, Key<Order>)>,
     headers: HeaderMap,
     Json(Change { status }): Json<Change>,
 ) -> Result<Tagged<Stored<Order>>, Problem> {
     let tag = headers.get(header::IF_MATCH).and_then(|tag| tag.to_str().ok());
     let tag = tag.ok_or(Problem::new(StatusCode::PRECONDITION_REQUIRED, "send If-Match"))?;
-    let (key, version) = (Key::<Order>::from_id(id)?, tag.trim_matches('"').parse()?);
-    let order = db.update_if(&key, version, |order| order.status = status).await?;
+    let order = db.update_if(&key, tag.trim_matches('"').parse()?, |it| it.status = status).await?;
     Ok(tagged(order.version(), order))
 }
 
@@ -137,7 +135,8 @@ type Orders = Result<Json<Page<Stored<Order>>>, Problem>;
 
 impl Paging {
     async fn of(self, query: typed_datastore::Query<Order>) -> Orders {
-        Ok(Json(query.page(self.size.unwrap_or(20).clamp(1, MAX_PAGE), self.page.as_ref()).await?))
+        let size = self.size.unwrap_or(20).clamp(1, MAX_PAGE);
+        Ok(Json(query.reversible().page(size, self.page.as_ref()).await?))
     }
 }
 

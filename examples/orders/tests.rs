@@ -154,7 +154,11 @@ async fn an_order_is_stored_with_all_its_lines_or_not_at_all() {
         );
         assert_eq!(shown["views"], views);
     }
-    assert_eq!(ada.get("orders/7").await, Err(StatusCode::NOT_FOUND));
+    let listed = ada.get("feed").await.unwrap();
+    assert_eq!(format!("orders/{}", listed["items"][1]["id"].as_str().unwrap()), order);
+    let missing = typed_datastore::key!(crate::orders::Order, 7);
+    assert_eq!(ada.get(&format!("orders/{missing}")).await, Err(StatusCode::NOT_FOUND));
+    assert_eq!(ada.get("orders/7").await, Err(StatusCode::BAD_REQUEST));
 }
 
 #[tokio::test]
@@ -188,6 +192,11 @@ async fn lists_are_filtered_sorted_and_paged_by_the_indexes_in_the_file() {
     assert_eq!(ada.totals("feed?").await, [20, 10, 50, 30]);
     assert_eq!(ada.totals("me/orders?").await, [40, 10, 30]);
     assert_eq!(bob.totals("me/orders?").await, [20, 50]);
+
+    let first = ada.get("me/orders?size=2").await.unwrap();
+    let follow = |token: &Value| format!("me/orders?size=2&page={}", token.as_str().unwrap());
+    let second = ada.get(&follow(&first["next"])).await.unwrap();
+    assert_eq!(ada.get(&follow(&second["previous"])).await.unwrap()["items"], first["items"]);
 
     // The file has no index that these queries do not use.
     let file = Indexes::from_yaml(std::fs::read(INDEX_FILE).unwrap()).unwrap();

@@ -32,8 +32,9 @@ impl ReadsFirst {
 }
 
 pub(super) fn placed(writes: &[PendingWrite]) -> Vec<Placed<'_>> {
-    let each =
-        writes.iter().flat_map(|write| write.mutations.iter().map(|it| (write.partition(), it)));
+    let each = writes
+        .iter()
+        .flat_map(|write| write.mutations.iter().map(|it| it.placed(write.partition())));
     each.collect()
 }
 

@@ -178,11 +178,13 @@ impl Datastore {
         if let Err(refusal) = edit(&mut stored.value, version) {
             return Ok(Err(refusal));
         }
-        let properties = self.encode_edit(&stored)?.map(|properties| {
-            stored.rewritten(self.origin_of(properties), Revision::default());
-            stored.origin.entity.clone()
-        });
-        Ok(Ok((stored, properties)))
+        let Some(properties) = self.encode_edit(&stored)? else {
+            stored.unchanged();
+            return Ok(Ok((stored, None)));
+        };
+        stored.rewritten(self.origin_of(properties), Revision::default());
+        let properties = stored.origin.entity.clone();
+        Ok(Ok((stored, Some(properties))))
     }
 
     /// The properties of a value that was read, if it has been edited.

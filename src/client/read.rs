@@ -95,15 +95,19 @@ impl Datastore {
         rows: &'a [R],
         references: impl FnMut(&'a R) -> I,
     ) -> BoxFuture<'a, Result<HashMap<Key<U>, Stored<U>>>> {
+        by_key(self.get_all(self.without_repeats(rows.iter().flat_map(references))))
+    }
+
+    pub(super) fn without_repeats<'k, T>(
+        &self,
+        keys: impl Iterator<Item = &'k Key<T>>,
+    ) -> Vec<&'k Key<T>> {
         let mut seen = foldhash::HashSet::default();
         // A key from another namespace can equal one from this, and must not pass as its repeat.
-        let is_wanted = |key: &&'a Key<U>| {
+        let is_wanted = |key: &&'k Key<T>| {
             seen.insert(*key) || key.raw.require_usable(self.partition()).is_err()
         };
-        let found = self.get_all(rows.iter().flat_map(references).filter(is_wanted));
-        Box::pin(async {
-            Ok(found.await?.into_iter().flatten().map(|it| (it.key.clone(), it)).collect())
-        })
+        keys.filter(is_wanted).collect()
     }
 
     /// The entity as it is stored in this handle's view, expired or not.
@@ -195,6 +199,15 @@ impl Datastore {
             self.partition(),
         )
     }
+}
+
+/// The entities that a `get_all` finds, by their keys.
+pub(super) fn by_key<T: Entity>(
+    found: BoxFuture<'_, Result<Vec<Option<Stored<T>>>>>,
+) -> BoxFuture<'_, Result<HashMap<Key<T>, Stored<T>>>> {
+    Box::pin(async {
+        Ok(found.await?.into_iter().flatten().map(|it| (it.key.clone(), it)).collect())
+    })
 }
 
 fn with_first(error: Error, keys: &[&RawKey]) -> Error {

@@ -16,6 +16,7 @@ use super::fault::{Fault, Faults};
 use super::observe::Call;
 use super::service::{Billing, ServeMode};
 use super::status::{Code, Status};
+use crate::query::index::Indexes;
 use crate::transport::{Delivery, Rpc, RpcFailure, Transport};
 
 type AttemptResult = Result<Bytes, (Delivery, Status)>;
@@ -54,6 +55,12 @@ impl Transport for Engine {
     async fn call(&self, rpc: Rpc, request: Bytes, deadline: Instant) -> Result<Bytes, RpcFailure> {
         let outcome = self.attempt(rpc, request, deadline).await;
         outcome.map_err(|(delivery, status)| status.into_failure(delivery))
+    }
+
+    fn expect_indexes(&self, indexes: &dyn Fn() -> Indexes) {
+        let needed = indexes().into_iter().collect();
+        // Only the page that needs a missing index is refused, as on the hosted service.
+        let _ = self.0.service.lock().indexes.check_query(needed);
     }
 }
 

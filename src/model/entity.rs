@@ -75,6 +75,9 @@ pub struct Schema<T> {
     pub variant_expires: Option<fn(EntityReader<'_>) -> bool>,
     pub validate: Option<Validate<T>>,
     pub after_read: Option<fn(&mut T)>,
+    pub before_write: Option<fn(&mut T)>,
+    /// A copy for `before_write`, if one that was encoded and read back would lack `skip` fields.
+    pub clone: fn(&T) -> Option<T>,
     /// Copies the `created` and `updated` times that were written into the value.
     pub restamp: Option<fn(&mut T, EntityReader<'_>)>,
     /// Swaps the `skip` fields of two values of one variant.
@@ -94,6 +97,8 @@ impl<T> Schema<T> {
         variant_expires: None,
         validate: None,
         after_read: None,
+        before_write: None,
+        clone: |_| None,
         restamp: None,
         swap_skipped: None,
     };

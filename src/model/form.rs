@@ -26,6 +26,8 @@ pub struct Form {
     pub(crate) tag: Option<&'static str>,
     /// Whether the stored bytes sort unlike the values.
     pub(crate) is_opaque: bool,
+    /// For an integer that counts small units: how many of its digits lie after the point.
+    pub(crate) scale: u32,
     /// Whether indexing it indexes timestamps that no attribute of their own asked for.
     holds_time: bool,
     /// Whether it holds a struct that is not marked `shared`.
@@ -59,6 +61,7 @@ impl Form {
             secret_key: None,
             tag: None,
             is_opaque: false,
+            scale: 0,
             holds_time: matches!(base, Base::Time),
             holds_unshared: false,
             holds_struct: false,
@@ -88,6 +91,12 @@ impl Form {
     #[doc(hidden)]
     pub const fn of_names(variants: &'static Variants) -> Self {
         Self { variants: Some(variants), ..Self::of(Base::Text) }
+    }
+
+    pub(crate) const fn scaled(scale: u32) -> Self {
+        let reason = "a scale is at most 18, as the value is stored as an `i64`";
+        let form = Self { scale, ..Self::of(Base::Integer) };
+        if scale > 18 { form.unstorable(reason) } else { form }
     }
 
     pub(crate) const fn optional(self) -> Self {

@@ -26,6 +26,8 @@ pub use property::{Property, ValueError};
 pub use save::draft::{Converted, Writable};
 pub use stored::{Stored, Version};
 pub use types::compressed::{Compressed, Compressible};
+#[cfg(feature = "rust_decimal")]
+pub use types::decimal::FixedDecimal;
 #[cfg(feature = "serde")]
 pub use types::json::Json;
 pub use types::record::{Indexing, Record};

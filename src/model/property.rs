@@ -36,7 +36,9 @@ use crate::wire::protobuf::Malformed;
 /// that is how a save tells what changed, and whose undeclared properties are whose.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be stored in a Datastore property",
-    note = "derive or implement `Property` for it, or mark the field `#[datastore(skip)]`"
+    note = "for a type of your own, derive or implement `Property`",
+    note = "for a type of another crate, give the field `#[datastore(with = module)]`",
+    note = "to leave the field out, give it `#[datastore(skip)]`"
 )]
 pub trait Property: Sized {
     /// How the type is stored.

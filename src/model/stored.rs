@@ -115,8 +115,24 @@ impl<T: Entity> Stored<T> {
         self.show_written();
     }
 
-    /// Shows what the last write added: the `created` and `updated` times, and what `after_read` does.
+    /// For an edit that left nothing to write, which may be because `before_write` undid it.
+    pub(crate) fn unchanged(&mut self) {
+        if T::SCHEMA.before_write.is_some() {
+            self.show_written();
+        }
+    }
+
+    /// Shows what the last write added: the `created` and `updated` times, and what the hooks do.
     fn show_written(&mut self) {
+        let Origin { entity, partition } = &self.origin;
+        if T::SCHEMA.before_write.is_some()
+            && let Ok(mut written) = T::read_fields(ReadContext::new(partition).entity(entity))
+        {
+            if let Some(swap_skipped) = T::SCHEMA.swap_skipped {
+                swap_skipped(&mut self.value, &mut written);
+            }
+            self.value = written;
+        }
         if let Some(restamp) = T::SCHEMA.restamp {
             restamp(
                 &mut self.value,

@@ -66,7 +66,7 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
         Aggregate::new(Aggregation::Sum(self.path.clone()))
     }
 
-    /// The mean of this field, which is `None` over no values.
+    /// The mean of this field, which is `None` over no values. That of `Duration`s is in seconds.
     pub fn avg(&self) -> Aggregate<E, Option<f64>>
     where
         I: PlainIndex,
@@ -85,7 +85,7 @@ pub trait Aggregates<E> {
     fn aggregations(&self) -> Vec<Aggregation>;
 
     #[doc(hidden)]
-    fn read(results: &mut dyn Iterator<Item = Value>) -> Result<Self::Output>;
+    fn read(&self, results: &mut dyn Iterator<Item = Value>) -> Result<Self::Output>;
 }
 
 impl<E, O: Property> Aggregates<E> for Aggregate<E, O> {
@@ -95,12 +95,15 @@ impl<E, O: Property> Aggregates<E> for Aggregate<E, O> {
         vec![self.aggregation.clone()]
     }
 
-    fn read(results: &mut dyn Iterator<Item = Value>) -> Result<O> {
+    fn read(&self, results: &mut dyn Iterator<Item = Value>) -> Result<O> {
         let wants_float = O::FORM.base == Base::Float;
+        let field = self.aggregation.field().and_then(FieldPath::info);
+        let units_in_one = field.map_or(1.0, |field| 10f64.powi(field.form.scale as i32));
         match results.next().unwrap_or_default() {
-            Value::Integer(integer) if wants_float => Value::Double(integer as f64).to(),
+            Value::Integer(units) if wants_float => Value::Double(units as f64 / units_in_one).to(),
+            Value::Double(units) if wants_float => Value::Double(units / units_in_one).to(),
             // The service turns to doubles when a sum of integers overflows, and those are rounded.
-            Value::Double(_) if !wants_float => Err(Error::new(
+            Value::Double(_) => Err(Error::new(
                 ErrorKind::Decode,
                 "a sum of integers passed the range of `i64`, or took in a double",
             )),
@@ -118,8 +121,8 @@ macro_rules! tuples {
                 vec![$(self.$at.aggregation.clone()),*]
             }
 
-            fn read(results: &mut dyn Iterator<Item = Value>) -> Result<Self::Output> {
-                Ok(($(Aggregate::<E, $member>::read(results)?,)*))
+            fn read(&self, results: &mut dyn Iterator<Item = Value>) -> Result<Self::Output> {
+                Ok(($(self.$at.read(results)?,)*))
             }
         }
     )*};

@@ -8,7 +8,9 @@ use std::sync::OnceLock;
 
 use super::filter::{Comparison, Filter, IndexChoice, Node, Order, Target, Test, VariantSet};
 use super::index::Direction;
-use super::markers::{HasScope, InScope, Indexed, List, Nested, Operand, PlainIndex, Queryable};
+use super::markers::{
+    HasScope, InScope, Indexed, List, Nested, Operand, PlainIndex, Queryable, Text,
+};
 use super::path::{FieldPath, Writers};
 use super::prefix::Prefix;
 use crate::error::Result;
@@ -88,7 +90,7 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
         I: Queryable,
     {
         require!(ranged, V);
-        self.compare(Comparison::Lt, value.value())
+        self.compare(Comparison::Lt, Operand::value(value))
     }
 
     /// Matches values up to and including `value`.
@@ -97,7 +99,7 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
         I: Queryable,
     {
         require!(ranged, V);
-        self.compare(Comparison::Le, value.value())
+        self.compare(Comparison::Le, Operand::value(value))
     }
 
     /// Matches values greater than `value`.
@@ -106,7 +108,7 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
         I: Queryable,
     {
         require!(ranged, V);
-        self.compare(Comparison::Gt, value.value())
+        self.compare(Comparison::Gt, Operand::value(value))
     }
 
     /// Matches values from `value` up.
@@ -115,7 +117,7 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
         I: Queryable,
     {
         require!(ranged, V);
-        self.compare(Comparison::Ge, value.value())
+        self.compare(Comparison::Ge, Operand::value(value))
     }
 
     /// Matches values other than `value`.
@@ -147,10 +149,10 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
     }
 
     /// Matches strings that start with `prefix`.
-    pub fn starts_with<'a>(&self, prefix: &'a str) -> Filter<E>
+    pub fn starts_with(&self, prefix: &str) -> Filter<E>
     where
         I: Queryable,
-        &'a str: Operand<V>,
+        V: Text,
     {
         let from = self.compare(Comparison::Ge, Ok(prefix.into()));
         match successor(prefix) {
@@ -289,7 +291,7 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
     where
         I: HasScope,
     {
-        Field { scope: Some(scope.value()), ..self.retyped() }
+        Field { scope: Some(Operand::value(scope)), ..self.retyped() }
     }
 
     /// Vouches that a `shared` model's float field holds no integers, such as Node writes for
@@ -335,7 +337,7 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
 
     /// The values, but for NaN, which nothing equals.
     fn operands(&self, values: impl IntoIterator<Item = impl Operand<V>>) -> Result<Vec<Value>> {
-        let operands = values.into_iter().map(|value| self.operand(value.value()));
+        let operands = values.into_iter().map(|value| self.operand(Operand::value(value)));
         operands.filter(|operand| !operand.as_ref().is_ok_and(is_nan)).collect()
     }
 

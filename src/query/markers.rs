@@ -2,11 +2,19 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::marker::PhantomData;
+use std::time::Duration;
+
+#[cfg(feature = "rust_decimal")]
+use rust_decimal::Decimal;
 
 use super::prefix::Prefix;
 use crate::error::Result;
+#[cfg(feature = "rust_decimal")]
+use crate::model::FixedDecimal;
 use crate::model::codec::write::WriteContext;
 use crate::model::entity::Index;
+pub use crate::model::types::with::With;
+use crate::model::types::with::{Conversion, Plain};
 use crate::model::{Property, Value, ValueError};
 use crate::wire::partition::Partition;
 
@@ -88,28 +96,28 @@ impl<S> HasScope for ShardedAndScoped<S> {
 #[diagnostic::on_unimplemented(
     message = "a field of type `{V}` cannot be compared with `{Self}`",
     label = "this should be a `{V}`",
-    note = "for a list, use `contains`"
+    note = "a list is searched with `contains`, or with `any(|it| it.field().eq(..))` if it holds \
+            structs; a struct is compared through its fields"
 )]
-pub trait Operand<V> {
+pub trait Operand<V>: Sized {
+    // These take no `self`, or every type would seem to have them, as any can be that of a `With`.
     #[doc(hidden)]
-    fn value(self) -> Result<Value>;
+    fn value(operand: Self) -> Result<Value>;
 
     /// Unlike a [`Value`], this keeps all that the type writes.
     #[doc(hidden)]
-    fn encoded(self) -> Result<Vec<u8>, ValueError>;
+    fn encoded(operand: Self) -> Result<Vec<u8>, ValueError>;
 }
 
 macro_rules! operands {
     ($([$($generics:tt)*] $operand:ty => $field:ty: |$it:ident| $property:expr;)*) => {$(
         #[diagnostic::do_not_recommend]
         impl<$($generics)*> Operand<$field> for $operand {
-            fn value(self) -> Result<Value> {
-                let $it = self;
+            fn value($it: Self) -> Result<Value> {
                 Value::of($property)
             }
 
-            fn encoded(self) -> Result<Vec<u8>, ValueError> {
-                let $it = self;
+            fn encoded($it: Self) -> Result<Vec<u8>, ValueError> {
                 WriteContext::for_merge(&Partition::default()).value($property, Index::Yes)
             }
         }
@@ -124,7 +132,26 @@ operands! {
     [] &str => String: |it| &it.to_owned();
     [] &str => Option<String>: |it| &it.to_owned();
     [] &[u8] => Vec<u8>: |it| &it.to_vec();
+    [T, C: Conversion<T>] T => With<T, C>: |it| &Plain::<With<T, C>>(&it);
+    [T, C: Conversion<T>] &T => With<T, C>: |it| &Plain::<With<T, C>>(it);
+    [T, C: Conversion<T>] T => Option<With<T, C>>: |it| &Plain::<With<T, C>>(&it);
+    [T, C: Conversion<T>] &T => Option<With<T, C>>: |it| &Plain::<With<T, C>>(it);
+    [T, C: Conversion<T>] Option<T> => Option<With<T, C>>: |it| &Plain::<Option<With<T, C>>>(&it);
+    [T, C: Conversion<T>] Vec<T> => Vec<With<T, C>>: |it| &Plain::<Vec<With<T, C>>>(&it);
 }
+
+#[cfg(feature = "rust_decimal")]
+operands! {
+    [const SCALE: u32] Decimal => FixedDecimal<SCALE>: |it| &FixedDecimal::<SCALE>(it);
+    [const SCALE: u32] Decimal => Option<FixedDecimal<SCALE>>: |it| &FixedDecimal::<SCALE>(it);
+}
+
+/// A field type that is stored as the string that it holds.
+#[diagnostic::on_unimplemented(message = "`{Self}` is not a string, or a newtype of one")]
+pub trait Text {}
+
+impl Text for String {}
+impl<T: Text> Text for Option<T> {}
 
 /// A field type that is stored as an array.
 #[diagnostic::on_unimplemented(message = "`{Self}` is not a list or a set", note = "use `eq`")]
@@ -152,7 +179,8 @@ impl<L: List> List for Option<L> {
 /// A field type that can be summed and averaged.
 #[diagnostic::on_unimplemented(message = "`{Self}` is not a number")]
 pub trait Number {
-    /// `i64` for integers, and `f64` for floats.
+    /// `i64` for integers and `f64` for floats, also inside a newtype. A duration or a decimal has
+    /// a sum of its own type.
     type Sum: Property;
 }
 
@@ -166,6 +194,12 @@ macro_rules! numbers {
 
 numbers!(i64: i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize);
 numbers!(f64: f32, f64);
+numbers!(Duration: Duration);
+
+#[cfg(feature = "rust_decimal")]
+impl<const SCALE: u32> Number for FixedDecimal<SCALE> {
+    type Sum = Self;
+}
 
 impl<N: Number> Number for Option<N> {
     type Sum = N::Sum;
@@ -180,6 +214,8 @@ pub trait Arithmetic {}
 
 impl Arithmetic for i64 {}
 impl Arithmetic for f64 {}
+#[cfg(feature = "rust_decimal")]
+impl<const SCALE: u32> Arithmetic for FixedDecimal<SCALE> {}
 impl<A: Arithmetic> Arithmetic for Option<A> {}
 
 /// A field type with fields of its own.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::KEY;
-use super::field::Field;
+use super::field::{Field, require};
 use super::markers::PlainIndex;
 use super::plan::Select;
 use crate::error::{ErrorKind, Result};
@@ -11,8 +11,10 @@ use crate::model::Value;
 use crate::model::codec::read::{EntityReader, ReadContext};
 use crate::model::codec::write::WriteContext;
 use crate::model::entity::FieldInfo;
+use crate::model::form::rules;
 use crate::model::stored::Revision;
 use crate::model::types::value::recast;
+use crate::model::types::with::Wrapper;
 use crate::model::{Entity, Key, Property, Stored, ValueError};
 use crate::wire::key::RawKey;
 use crate::wire::partition::Partition;
@@ -154,6 +156,15 @@ pub fn projected<E, V, I: PlainIndex>(field: Field<E, V, I>) -> &'static FieldIn
 
 fn info_of<E, V, I>(field: &Field<E, V, I>) -> &'static FieldInfo {
     field.path.info().unwrap_or(const { &FieldInfo::indexed(KEY, Value::FORM) })
+}
+
+#[doc(hidden)]
+pub fn read_projected_with<E, W: Wrapper, I>(
+    field: Field<E, W, I>,
+    entity: EntityReader<'_>,
+) -> Result<W::Plain, ValueError> {
+    require!(projected, W);
+    read_projected(field, entity).map(W::into_plain)
 }
 
 #[doc(hidden)]

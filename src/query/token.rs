@@ -24,18 +24,24 @@ const MAX_TEXT: usize = 1 << 20;
 pub struct Page<R> {
     /// The rows, in the query's order.
     pub items: Vec<R>,
-    /// The token for the next page. It is `None` exactly when no row followed.
+    /// The token for the next page. It is `None` exactly when no row followed, except that a page
+    /// that was reached by going back always leads on to where it came from.
     pub next: Option<PageToken>,
+    /// The token for the page before, if the query is [`reversible`](crate::Query::reversible) and
+    /// this is not the first page.
+    #[cfg_attr(feature = "serde", serde(default))]
+    pub previous: Option<PageToken>,
 }
 
 impl<R> Page<R> {
     /// A page that no query gave, for a test double to return.
     pub fn new(items: Vec<R>, next: Option<PageToken>) -> Self {
-        Self { items, next }
+        Self { items, next, previous: None }
     }
     /// The same page with each row converted, say into what a handler returns.
     pub fn map<U>(self, convert: impl FnMut(R) -> U) -> Page<U> {
-        Page { items: self.items.into_iter().map(convert).collect(), next: self.next }
+        let Self { items, next, previous } = self;
+        Page { items: items.into_iter().map(convert).collect(), next, previous }
     }
 }
 
@@ -58,6 +64,56 @@ pub(crate) struct Position {
     /// Where the last row stands, if the client merges the rows. None up to there is shown again.
     #[prost(bytes = "bytes", tag = "3")]
     pub last_order: Bytes,
+    /// Which way it leads. It is unset until a position is first turned round.
+    #[prost(bool, optional, tag = "4")]
+    pub is_backward: Option<bool>,
+    /// The parts that have no rows this way, since none of them lay behind it when it was turned.
+    #[prost(uint32, repeated, tag = "5")]
+    pub finished: Vec<u32>,
+    /// The `last_order` from before it was turned, for as long as it has not moved.
+    #[prost(bytes = "bytes", tag = "6")]
+    pub order_behind: Bytes,
+}
+
+/// Which way a page is read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Travel {
+    Forward,
+    Backward,
+}
+
+impl Position {
+    pub fn travel(&self) -> Travel {
+        if self.is_backward() { Travel::Backward } else { Travel::Forward }
+    }
+
+    /// Whether no row can lie behind it.
+    pub fn is_at_start(&self) -> bool {
+        self.cursors.is_empty() && self.finished.is_empty()
+    }
+
+    pub fn has_finished(&self, part: usize) -> bool {
+        self.finished.iter().any(|finished| *finished as usize == part)
+    }
+
+    /// The start of the rows, for going the other way.
+    pub fn other_end(&self) -> Self {
+        Self { is_backward: Some(!self.is_backward()), ..Self::default() }
+    }
+
+    /// The same place among the rows of a query with so many parts, facing the other way.
+    pub fn turned(&self, parts: usize) -> Self {
+        let is_unread = |part: &usize| {
+            self.cursors.get(*part).is_none_or(Bytes::is_empty) && !self.has_finished(*part)
+        };
+        Self {
+            cursors: self.cursors.clone(),
+            finished: (0..parts).filter(is_unread).map(|part| part as u32).collect(),
+            last_order: self.order_behind.clone(),
+            order_behind: self.last_order.clone(),
+            ..self.other_end()
+        }
+    }
 }
 
 fn checksum(fingerprint: &[u8], position: &[u8]) -> Vec<u8> {

@@ -26,7 +26,7 @@ impl<E: Entity, P: Property, I, V: Operand<P>> UniqueFields<V> for Field<E, P, I
     type Entity = E;
 
     fn with_values(self, value: V) -> FieldValues {
-        vec![(self.path.name.into_owned(), value.value())]
+        vec![(self.path.name.into_owned(), Operand::value(value))]
     }
 }
 

@@ -167,6 +167,7 @@ impl<'a> Leases<'a> {
     pub fn apply(&self, partition: &Partition, mutation: &mut Mutation) -> Result<()> {
         let (Some(source), Some(lease)) = (self.source, self.find(mutation)) else { return Ok(()) };
         let key = &mutation.key;
+        let partition = key.partition_for(partition);
         let duties = &lease.as_ref().map_err(|error| error.clone().with_key(key))?.duties;
         if let Some(patch) = &mutation.patch {
             if patch.concerns(duties) {

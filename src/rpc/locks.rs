@@ -22,7 +22,7 @@ const MAX_REMEMBERED: usize = 4096;
 /// Stands for a key. Two keys with one hash only wait for each other.
 #[inline]
 pub(crate) fn key_hash(partition: &Partition, key: &RawKey) -> u64 {
-    FixedState::default().hash_one((partition.namespace.as_bytes(), key.path()))
+    FixedState::default().hash_one((key.partition_for(partition).namespace.as_bytes(), key.path()))
 }
 
 /// What a transaction's read locks, as a hash.
@@ -46,6 +46,7 @@ impl LockTarget {
     /// The locks that a write to `key` may meet.
     pub fn met_by(partition: &Partition, key: &RawKey) -> [Self; 3] {
         let kind = key.last().kind;
+        let partition = key.partition_for(partition);
         [Self::entity(partition, key), Self::kind(partition, kind), Self::kind(partition, "")]
     }
 }

@@ -24,6 +24,7 @@ const STRATEGY: u32 = 10;
 
 #[derive(Clone)]
 pub(crate) struct Mutation {
+    /// It is in the namespace of its call, except that a transaction's can be absolute.
     pub key: RawKey,
     pub condition: Condition,
     /// The entity's properties, or `None` to delete it.
@@ -125,7 +126,12 @@ impl Mutation {
     #[inline]
     pub fn operation<'a>(&'a self, partition: &'a Partition) -> Operation<'a> {
         let action = self.properties.as_deref().map_or(Action::Delete, Action::Write);
-        Operation { partition, key: &self.key, action }
+        Operation { partition: self.key.partition_for(partition), key: &self.key, action }
+    }
+
+    /// With where it goes, in a call on `partition`.
+    pub fn placed<'a>(&'a self, partition: &'a Partition) -> (&'a Partition, &'a Self) {
+        (self.key.partition_for(partition), self)
     }
 
     pub fn cost(&self) -> Cost {
@@ -140,6 +146,7 @@ impl Mutation {
 
     /// Appends it to a `CommitRequest`.
     pub fn put(&self, partition: &Partition, out: &mut Vec<u8>) {
+        let partition = self.key.partition_for(partition);
         let key_len = self.key.len_in(partition);
         let (operation, len) = match (&self.properties, self.condition) {
             (None, _) => (DELETE, key_len),

@@ -18,6 +18,7 @@ use super::locks::Locks;
 use super::request::Request;
 use super::retry::{Retrier, Retries, RetryPolicy, after};
 use super::trouble::Trouble;
+use crate::query::index::Indexes;
 use crate::status::Code;
 use crate::tasks::{Tasks, in_task};
 use crate::traffic::Traffic;
@@ -56,6 +57,11 @@ pub(crate) struct Service {
 }
 
 impl Service {
+    /// See [`Transport::expect_indexes`].
+    pub fn expect_indexes(&self, indexes: impl Fn() -> Indexes) {
+        self.transport.expect_indexes(&indexes);
+    }
+
     pub fn new(
         transport: Arc<dyn Transport>,
         backend: Backend,

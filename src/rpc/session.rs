@@ -18,6 +18,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::pb;
 use crate::pb::transaction_options::Mode;
 use crate::tasks::Spawned;
+use crate::wire::partition::Partition;
 use crate::wire::time::Micros;
 
 #[derive(Clone, Default)]
@@ -94,7 +95,8 @@ struct SessionState {
     snapshot_time: Option<Micros>,
     /// Whether it has read a secret key, which the service may name in any later failure.
     secret: bool,
-    written_kinds: HashSet<String>,
+    /// The queries that would miss its writes.
+    written_kinds: HashSet<LockTarget>,
 }
 
 enum Progress {
@@ -107,7 +109,7 @@ impl SessionState {
     /// Fails if the transaction can take no more reads.
     fn check_open(&self) -> Result<()> {
         if self.ended {
-            return Err(Error::misuse("this query's transaction has ended"));
+            return Err(Error::misuse("this transaction has ended"));
         }
         self.lost.clone().map_or(Ok(()), Err)
     }
@@ -163,17 +165,19 @@ impl Session {
         self.state.lock().lost.clone()
     }
 
-    pub fn note_write(&self, kind: &str) {
-        let kinds = &mut self.state.lock().written_kinds;
-        if !kinds.contains(kind) {
-            kinds.insert(kind.to_owned());
+    /// Refuses a write that comes after its end.
+    pub fn note_write(&self, partition: &Partition, kind: &str) -> Result<()> {
+        let mut state = self.state.lock();
+        if state.ended {
+            return state.check_open();
         }
+        state.written_kinds.extend([kind, ""].map(|kind| LockTarget::kind(partition, kind)));
+        Ok(())
     }
 
     /// Refuses a query that would miss this transaction's writes. The empty kind is every kind.
-    pub fn check_unwritten(&self, kind: &str) -> Result<()> {
-        let kinds = &self.state.lock().written_kinds;
-        if kinds.contains(kind) || (kind.is_empty() && !kinds.is_empty()) {
+    pub fn check_unwritten(&self, partition: &Partition, kind: &str) -> Result<()> {
+        if self.state.lock().written_kinds.contains(&LockTarget::kind(partition, kind)) {
             return Err(Error::misuse(
                 "a query cannot see what its transaction has written to this kind: query first, \
                  then write",

@@ -71,6 +71,20 @@ impl<F: PieceKind, T: Entity> Entity for Piece<F, T> {
             }),
             None => None,
         },
+        before_write: match T::SCHEMA.before_write {
+            Some(_) => Some(|piece| {
+                if let Some(before_write) = T::SCHEMA.before_write {
+                    before_write(&mut piece.value);
+                }
+            }),
+            None => None,
+        },
+        clone: |piece| Some(Self::new(piece.width, (T::SCHEMA.clone)(&piece.value)?)),
+        swap_skipped: Some(|one, other| {
+            if let Some(swap_skipped) = T::SCHEMA.swap_skipped {
+                swap_skipped(&mut one.value, &mut other.value);
+            }
+        }),
         restamp: match T::SCHEMA.restamp {
             Some(_) => Some(|piece, written| {
                 if let Some(restamp) = T::SCHEMA.restamp {

@@ -9,6 +9,8 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use tokio::time::Instant;
 
+use crate::query::index::Indexes;
+
 use crate::status::Code;
 
 pub(crate) use credentials::CredentialsSource;
@@ -93,4 +95,7 @@ impl RpcFailure {
 pub(crate) trait Transport: Send + Sync + 'static {
     /// Makes one attempt, and returns by `deadline`. The bytes are protobuf messages, unframed.
     async fn call(&self, rpc: Rpc, request: Bytes, deadline: Instant) -> Result<Bytes, RpcFailure>;
+
+    /// Tells a backend that records indexes of those that a query's other pages or forms will need.
+    fn expect_indexes(&self, _: &dyn Fn() -> Indexes) {}
 }

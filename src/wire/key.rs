@@ -189,6 +189,11 @@ impl RawKey {
         self.absolute_home().filter(|home| home.namespace != handle.namespace).unwrap_or(handle)
     }
 
+    /// Whether its path goes on from that of `ancestor`.
+    pub fn is_below(&self, ancestor: &Self) -> bool {
+        self.path.len() > ancestor.path.len() && self.path.starts_with(&ancestor.path)
+    }
+
     #[inline]
     pub fn tie_to(&mut self, partition: Arc<Partition>, tie: Tie) {
         self.home = Some(partition);

@@ -455,8 +455,12 @@ async fn stored_values_and_pages_go_straight_into_json() {
 
     let page = db.query::<Shop>().page(1, None).await.unwrap();
     let (token, twin) = (page.next.clone().unwrap(), key.to_string());
-    let shop = json!({ "id": "9007199254740993", "at": { "latitude": 1.5, "longitude": 2.5 }, "twin": twin });
-    assert_eq!(to_value(&page).unwrap(), json!({ "items": [shop], "next": token.to_string() }));
+    let shop = json!({ "id": twin, "at": { "latitude": 1.5, "longitude": 2.5 }, "twin": twin });
+    assert_eq!(
+        to_value(&page).unwrap(),
+        json!({ "items": [shop], "next": token.to_string(), "previous": null })
+    );
+    assert_eq!(from_value::<Key<Shop>>(json!(page.items[0])["id"].take()).unwrap(), key);
     assert_eq!(to_value(version).unwrap(), json!(version.to_string()));
 
     let sent = (key, version, token, at);

@@ -149,9 +149,7 @@ fn info(target: &ImplTarget, field: &Field) -> TokenStream {
     let dotted = field.dotted.is_some();
     let form = rules::form_of(&field.ty);
     let ty = &field.ty;
-    let default = field
-        .default
-        .as_ref()
+    let default = default_of(field)
         .map(|default| quote!(|| { let __default: #ty = #default(); __td::recast(&__default) }));
     let default = optional(default);
     let only_in = optional(variants::only_in(target, field));
@@ -167,6 +165,15 @@ fn info(target: &ImplTarget, field: &Field) -> TokenStream {
             only_in: #only_in,
         }
     }
+}
+
+/// A function that returns the field's default as a `Property`.
+fn default_of(field @ Field { ty, .. }: &Field) -> Option<TokenStream> {
+    let default = field.default.as_ref()?;
+    Some(match field.with {
+        Some(_) => quote!((|| <#ty as __td::Wrapper>::from_plain(#default()))),
+        None => default.clone(),
+    })
 }
 
 fn write_variant(target: &ImplTarget, variant: &Variant) -> TokenStream {
@@ -187,7 +194,8 @@ fn write_variant(target: &ImplTarget, variant: &Variant) -> TokenStream {
         let value = format_ident!("__field{}", target.position(field));
         let info = target.info(field);
         bindings.push(quote!(#member: #value));
-        writes.push(quote!(__out.field::<#ty>(#info, #value)?;));
+        let method = if field.with.is_some() { quote!(field_with) } else { quote!(field) };
+        writes.push(quote!(__out.#method::<#ty>(#info, #value)?;));
     }
     if let Some(Field { member, ty, .. }) = variant.fields.iter().find(|it| it.rest.is_some()) {
         let declared = declared(target, variant);
@@ -221,8 +229,9 @@ fn read_variant(target: &ImplTarget, variant: &Variant) -> TokenStream {
         }
         let info = target.info(field);
         let position = target.position(field);
-        let default = optional(default.clone());
-        quote!(#member: __entity.field::<#ty>(#info, __found[#position], #default)?)
+        let default = optional(default_of(field));
+        let method = if field.with.is_some() { quote!(field_with) } else { quote!(field) };
+        quote!(#member: __entity.#method::<#ty>(#info, __found[#position], #default)?)
     });
     let path = path_of(variant);
     quote!(#path { #(#values),* })

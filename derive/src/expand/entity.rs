@@ -1,7 +1,8 @@
 //! Emits what makes a type a model.
 
 use proc_macro2::TokenStream;
-use quote::quote;
+use quote::{quote, quote_spanned};
+use syn::spanned::Spanned;
 
 use super::{ImplTarget, optional, path_of};
 use crate::model::Field;
@@ -73,6 +74,12 @@ fn schema(target: &ImplTarget) -> TokenStream {
             |validate| quote!(|__value| #validate(__value).map_err(::core::convert::Into::into)),
         ));
     let after_read = optional(model.after_read.clone());
+    let before_write = optional(model.before_write.clone());
+    let has_skipped = model.variants.iter().flat_map(|it| &it.fields).any(|field| field.skip);
+    let clone =
+        optional(model.before_write.as_ref().filter(|_| has_skipped).map(
+            |hook| quote_spanned!(hook.span()=> <Self as ::core::clone::Clone>::clone(__value)),
+        ));
     let restamp = optional(restamp(target));
     let swap_skipped = optional(swap_skipped(target));
     quote! {
@@ -87,6 +94,8 @@ fn schema(target: &ImplTarget) -> TokenStream {
             variant_expires: #variant_expires,
             validate: #validate,
             after_read: #after_read,
+            before_write: #before_write,
+            clone: |__value| #clone,
             restamp: #restamp,
             swap_skipped: #swap_skipped,
         }
@@ -152,10 +161,13 @@ fn restamp(target: &ImplTarget) -> Option<TokenStream> {
             let path = path_of(variant);
             let member = &field.member;
             let info = target.info(field);
+            let ty = &field.ty;
+            let refresh =
+                if field.with.is_some() { quote!(refresh_with::<#ty>) } else { quote!(refresh) };
             copies.push(quote! {
                 #[allow(irrefutable_let_patterns)]
                 if let #path { #member: __time, .. } = __value {
-                    __entity.refresh(#info, __time);
+                    __entity.#refresh(#info, __time);
                 }
             });
         }

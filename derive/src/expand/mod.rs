@@ -3,6 +3,7 @@
 mod codec;
 mod entity;
 mod handles;
+mod newtype;
 pub mod rules;
 mod variants;
 
@@ -34,6 +35,10 @@ pub fn model(model: &Model) -> TokenStream {
     if matches!(model.shape, Shape::Struct | Shape::Tagged) {
         items.extend([codec::fields(&target), handles::expand(&target)]);
     }
+    if model.shape == Shape::Newtype {
+        items.extend(newtype::markers(&target));
+    }
+    items.extend(target.fields.iter().filter_map(|field| Some(field.with.as_ref()?.expand())));
     if model.role == Role::Entity {
         items.push(entity::expand(&target));
     }

@@ -80,7 +80,7 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     pub async fn aggregate<A: Aggregates<T>>(&self, aggregates: A) -> Result<A::Output> {
         let call = self.db.call("aggregate", &self.spec.kind);
         let results = self.run_aggregations(&aggregates.aggregations(), &call).await;
-        call.end(results.and_then(|results| A::read(&mut results.into_iter())))
+        call.end(results.and_then(|results| aggregates.read(&mut results.into_iter())))
     }
 
     /// The composite indexes that [`aggregate`](Self::aggregate) needs for these aggregations.
@@ -97,6 +97,7 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
 
     fn for_aggregations(&self, aggregations: &[Aggregation]) -> Self {
         let mut query = self.clone();
+        query.spec.is_reversible = false;
         query.spec.drop_needless_orders(aggregations);
         query
     }

@@ -20,8 +20,8 @@ use crate::rpc::session::View;
 /// A query on the model `T`, whose rows are `R`s.
 ///
 /// It is a plain value that owns its handle. Nothing is sent until [`page`](Self::page),
-/// [`stream`](Self::stream), [`first`](Self::first) or an aggregation runs it, and it can be run
-/// again. There is no offset and no way to fetch everything at once.
+/// [`fetch`](Self::fetch), [`stream`](Self::stream), [`first`](Self::first) or an aggregation runs
+/// it, and it can be run again. There is no offset and no way to fetch everything at once.
 ///
 /// ```
 /// use typed_datastore::{Datastore, Entity};
@@ -130,6 +130,28 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
         self
     }
 
+    /// Gives each page a token for the [`previous`](crate::Page::previous) one.
+    ///
+    /// Going back sorts by descending key, which needs a composite index unless the order is a
+    /// sharded one. It rules out a limit, `distinct`, and an order or a range on a list.
+    ///
+    /// ```
+    /// # use typed_datastore::{Datastore, Entity};
+    /// # #[derive(Entity, Debug, PartialEq)] struct Task { #[datastore(index)] points: i64 }
+    /// # #[tokio::main] async fn main() -> typed_datastore::Result<()> {
+    /// # let db = Datastore::in_memory();
+    /// # db.create_all((0..5).map(|points| Task { points })).await?;
+    /// let tasks = db.query::<Task>().order(Task::fields().points().desc()).reversible();
+    /// let first = tasks.page(2, None).await?;
+    /// let second = tasks.page(2, first.next.as_ref()).await?;
+    /// assert_eq!(tasks.page(2, second.previous.as_ref()).await?.items, first.items);
+    /// # Ok(()) }
+    /// ```
+    pub fn reversible(mut self) -> Self {
+        self.spec.is_reversible = true;
+        self
+    }
+
     /// Includes entities whose `expires` time has passed. Keys, projections and aggregations
     /// cannot see that time, so on such a model they need this.
     pub fn including_expired(self) -> Self {
@@ -199,7 +221,7 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
         self.db.check_usable()?;
         self.db.check_no_escape()?;
         if let View::Transaction(session) = &self.db.options.view {
-            session.check_unwritten(&self.spec.kind)?;
+            session.check_unwritten(self.db.partition(), &self.spec.kind)?;
         }
         let sees_expiry = matches!(select, Select::Entities | Select::CheckedEntities)
             && self.spec.distinct.is_empty();

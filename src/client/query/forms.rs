@@ -259,6 +259,7 @@ impl<'a> FormSearch<'a> {
             select => select,
         };
         let checked = |(spec, plan): (Spec, Plan)| {
+            self.runner.db.shared.service.expect_indexes(|| plan.indexes());
             let mut indexes = plan.queries(1).into_iter().flat_map(|it| indexes_read(&it));
             match indexes.find(|index| !ready.allows(index)) {
                 Some(index) => Err(ready.not_ready(&spec.kind, &index)),

@@ -75,13 +75,13 @@ impl SortedMerge {
             Some(_) => want,
             None => (2 * want / self.parts.len().max(1)).max(FIRST_FETCH_SIZE),
         };
-        if let ([first, _, ..], View::Latest, None) =
-            (&mut self.parts[..], &self.view, &plan.shards)
-            && first.last_order.is_empty()
-            && !first.cursor.is_done
+        if let ([_, _, ..], View::Latest, None) = (&self.parts[..], &self.view, &plan.shards)
+            && self.parts.iter().all(|part| part.last_order.is_empty())
+            && let Some(number) = self.parts.iter().position(|part| !part.cursor.is_done)
         {
+            let first = &mut self.parts[number];
             first.fetch_size = share.min(want);
-            first.fetch(0, plan, runner, &self.view, call).await?;
+            first.fetch(number, plan, runner, &self.view, call).await?;
             self.view = self.view.pinned(first.cursor.read_time);
         }
         self.release();

@@ -3,6 +3,7 @@
 mod aggregate;
 mod builder;
 mod cursor;
+mod descendants;
 mod explain;
 mod forms;
 mod merge;
@@ -13,6 +14,7 @@ mod reader;
 mod stream;
 
 pub use builder::Query;
+pub(super) use descendants::Descendants;
 pub use explain::Explanation;
 pub use metadata::Name;
 pub use stream::QueryStream;

@@ -8,9 +8,10 @@ use super::reader::Reader;
 use crate::error::{Error, Result};
 use crate::model::Entity;
 use crate::query::plan::Select;
-use crate::query::token::{Position, TokenSeal};
+use crate::query::token::{Position, TokenSeal, Travel, invalid_token};
 use crate::query::{Page, PageToken, Row};
 use crate::rpc::call::Call;
+use crate::rpc::reply::EntityResult;
 
 const MAX_PAGE: usize = 10_000;
 /// About the most bytes in a page of a job, which holds one for each of its ranges.
@@ -33,7 +34,7 @@ fn unencrypted_secret() -> Error {
 
 impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     /// Up to `size` rows (1 to 10,000), from the start or from where an earlier page's
-    /// [`next`](Page::next) points.
+    /// [`next`](Page::next) or [`previous`](Page::previous) points.
     ///
     /// It reads one more row than that, to know whether any follows. A row that does not decode
     /// fails the page; [`fallible`](Self::fallible) goes on past it. Where a token could show a
@@ -56,15 +57,37 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     /// The first row, if there is one.
     pub async fn first(&self) -> Result<Option<R>> {
         let call = self.db.call("first", &self.spec.kind);
-        let call = &call;
-        let first = |form: QueryForm<'_>| {
+        Ok(call.end(self.read_first(1, &call).await)?.pop())
+    }
+
+    /// The first `most` rows (up to 10,000), or all if there are fewer.
+    ///
+    /// Unlike a [`page`](Self::page), it reads no more than those, and does not say whether any follows.
+    pub async fn fetch(&self, most: usize) -> Result<Vec<R>> {
+        let call = self.db.call("fetch", &self.spec.kind);
+        call.end(self.read_first(most, &call).await)
+    }
+
+    async fn read_first(&self, most: usize, call: &Call) -> Result<Vec<R>> {
+        if most > MAX_PAGE {
+            return Err(Error::invalid_query(format!(
+                "`fetch` returns up to {MAX_PAGE} rows, not {most}: for more, use `stream`"
+            )));
+        }
+        let read = |form: QueryForm<'_>| {
             let mut reader = Reader::new(form.runner, form.plan, &Position::default());
             async move {
-                let rows = reader.next(1, call).await?;
-                rows.first().map(|fetched| fetched.decode(reader.constants(), &self.db)).transpose()
+                let mut items = Vec::new();
+                while items.len() < most && !reader.is_done() {
+                    let want = most - items.len();
+                    for fetched in reader.next(want, call).await?.iter().take(want) {
+                        items.push(fetched.decode(reader.constants(), &self.db)?);
+                    }
+                }
+                Ok(items)
             }
         };
-        call.end(self.in_ready_form(R::select(), call, first).await)
+        self.in_ready_form(R::select(), call, read).await
     }
 
     /// A token with any content that passes this query's check, which is no secret.
@@ -114,14 +137,62 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
             return Err(unencrypted_secret());
         }
         let fingerprint = plan.fingerprint(self.db.partition());
-        let mut position =
+        let start =
             token.map(|token| seal.open(&fingerprint, token)).transpose()?.unwrap_or_default();
-        let mut reader = Reader::new(runner, plan, &position);
+        let is_reversible = plan.backward.is_some();
+        if is_reversible {
+            self.db.shared.service.expect_indexes(|| plan.indexes());
+        }
+        let plan = match start.travel() {
+            Travel::Forward => plan,
+            Travel::Backward => *plan.backward.ok_or_else(invalid_token)?,
+        };
+        let parts = plan.parts.len();
+        let is_sharded = plan.shards.is_some();
+        let mut reader = Reader::new(runner, plan, &start);
         if let Some(bytes) = max_bytes {
             reader = reader.within_bytes(bytes);
         }
+        let ReadPage { mut items, first, end } =
+            self.read_rows(reader, start.clone(), size, max_bytes, call).await?;
+
+        let token_at = |position: Position, entity: &[u8]| {
+            if is_exposed && self.spec.is_at_secret(entity)? {
+                return Err(unencrypted_secret());
+            }
+            seal.seal(&fingerprint, &position)
+        };
+        let onward = end.map(|(position, entity)| token_at(position, &entity)).transpose()?;
+        let back = match first {
+            _ if !is_reversible || start.is_at_start() => None,
+            // All the rows lie the other way.
+            None => Some(seal.seal(&fingerprint, &start.other_end())?),
+            Some(row) if is_sharded => {
+                let position = Position { cursors: vec![row.cursor], ..start.other_end() };
+                Some(token_at(position, &row.entity)?)
+            }
+            Some(row) => Some(token_at(start.turned(parts), &row.entity)?),
+        };
+        Ok(match start.travel() {
+            Travel::Forward => Page { items, next: onward, previous: back },
+            Travel::Backward => {
+                items.reverse();
+                Page { items, next: back, previous: onward }
+            }
+        })
+    }
+
+    async fn read_rows(
+        &self,
+        mut reader: Reader,
+        mut position: Position,
+        size: usize,
+        max_bytes: Option<usize>,
+        call: &Call,
+    ) -> Result<ReadPage<R>> {
         let mut items = Vec::new();
         let mut bytes = 0;
+        let mut first = None;
         let mut last_entity = Bytes::new();
         let has_room =
             |rows: usize, bytes: usize| rows < size && max_bytes.is_none_or(|most| bytes < most);
@@ -129,17 +200,15 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
             let want = if has_room(items.len(), bytes) { size + 1 - items.len() } else { 1 };
             let rows = reader.next(want, call).await?;
             if rows.is_empty() {
-                return Ok(Page { items, next: None });
+                return Ok(ReadPage { items, first, end: None });
             }
             for fetched in rows {
                 if !has_room(items.len(), bytes) {
-                    if is_exposed && self.spec.is_at_secret(&last_entity)? {
-                        return Err(unencrypted_secret());
-                    }
-                    return Ok(Page { items, next: Some(seal.seal(&fingerprint, &position)?) });
+                    return Ok(ReadPage { items, first, end: Some((position, last_entity)) });
                 }
                 items.push(fetched.decode(reader.constants(), &self.db)?);
                 bytes += fetched.row.entity.len();
+                first.get_or_insert_with(|| fetched.row.clone());
                 if !has_room(items.len(), bytes) {
                     last_entity = fetched.row.entity.clone();
                 }
@@ -147,4 +216,12 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
             }
         }
     }
+}
+
+/// The rows of a page, in the order in which they were read.
+struct ReadPage<R> {
+    items: Vec<R>,
+    first: Option<EntityResult>,
+    /// The position after the last row, and its entity, if another row follows.
+    end: Option<(Position, Bytes)>,
 }

@@ -50,6 +50,7 @@ impl FetchedRow {
             set_cursor(position, part, cursor)?;
         }
         position.last_order = step.order;
+        position.order_behind = Bytes::new();
         position.rows = position.rows.saturating_add(1);
         Ok(())
     }
@@ -215,7 +216,11 @@ impl RowSource {
         let Some(range) = &plan.shards else {
             let cursor_of = |part: usize| position.cursors.get(part).cloned().unwrap_or_default();
             let parts = plan.parts.iter().cloned().enumerate();
-            let cursors = parts.map(|(at, part)| QueryCursor::new(part, cursor_of(at)));
+            let cursors = parts.map(|(at, part)| {
+                let mut cursor = QueryCursor::new(part, cursor_of(at));
+                cursor.is_done = position.has_finished(at);
+                cursor
+            });
             return Ok(SortedMerge::new(cursors, view));
         };
         let mut range = range.clone();

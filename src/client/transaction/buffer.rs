@@ -26,6 +26,8 @@ pub(super) struct Buffer {
     read: HashMap<RawKey, Option<Version>>,
     /// Drawn when it is first needed.
     pub random: Option<u32>,
+    /// Whether a commit has taken its entries, so that a later one would be lost.
+    is_taken: bool,
 }
 
 #[derive(Clone)]
@@ -82,7 +84,19 @@ pub(super) enum Pending {
     Deleted,
 }
 
+pub(super) fn transaction_ended() -> Error {
+    Error::misuse("this transaction has ended")
+}
+
 impl Buffer {
+    pub fn take_entries(&mut self) -> Vec<BufferedWrite> {
+        std::mem::replace(self, Self { is_taken: true, ..Self::default() }).entries
+    }
+
+    /// Whether the transaction has read the key, and nothing was stored.
+    pub fn was_absent(&self, key: &RawKey) -> bool {
+        self.read.get(&key.local()) == Some(&None)
+    }
     pub fn note_read(&mut self, key: &RawKey, version: Option<Version>) {
         self.read.insert(key.local(), version);
     }
@@ -127,6 +141,9 @@ impl Buffer {
         mut new: Mutation,
         insert_condition: Option<InsertCondition>,
     ) -> Result<&mut BufferedWrite> {
+        if self.is_taken {
+            return Err(transaction_ended());
+        }
         new.key = new.key.local();
         if let (Condition::At(version), Some(read)) = (new.condition, self.read.get(&new.key)) {
             if *read != Some(version) {

@@ -68,8 +68,14 @@ impl Datastore {
         mutations: Vec<Mutation>,
     ) -> Result<Vec<Revision>, AttemptFailure> {
         let Some(id) = id else {
-            return self
-                .commit_atomic(call, mutations)
+            // The queue takes a write of one entity to be in the namespace of its call.
+            let db = match &mutations[..] {
+                [only] => self.at_home_of(&only.key),
+                _ => self.clone(),
+            };
+            let call = Call { options: db.options.clone(), ..call.clone() };
+            return db
+                .commit_atomic(&call, mutations)
                 .await
                 .map(|written| written.into_iter().map(|written| written.revision).collect())
                 .map_err(AttemptFailure::Final);
@@ -112,7 +118,7 @@ impl Datastore {
     }
 
     fn placed<'a>(&'a self, mutations: &'a [Mutation]) -> Vec<Placed<'a>> {
-        mutations.iter().map(|mutation| (&**self.partition(), mutation)).collect()
+        mutations.iter().map(|mutation| mutation.placed(self.partition())).collect()
     }
 
     async fn keep_indexes(

@@ -3,9 +3,11 @@
 mod buffer;
 mod commit;
 mod get_by;
+mod edits;
 mod reads;
 mod refusal;
 mod run;
+mod scope;
 mod staged;
 mod transforms;
 mod unlocked;

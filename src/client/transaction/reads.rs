@@ -1,30 +1,44 @@
 //! What a transaction's closure is given.
 
+use std::collections::{BTreeSet, HashMap};
+use std::fmt;
 use std::ops::Deref;
+use std::sync::Arc;
 
 use futures::future::BoxFuture;
 
 use super::Writes;
 use super::buffer::Pending;
+use super::scope::Scope;
 use crate::client::Query;
+use crate::client::read::by_key;
 use crate::error::Result;
 use crate::model::description::Model;
 use crate::model::stored::Revision;
 use crate::model::{AsKey, Entity, Key, Kind, Record, Stored};
-use crate::rpc::mutation::Condition;
+use crate::wire::key::RawKey;
 
 /// One attempt at a transaction; see [`Datastore::transaction`](crate::Datastore::transaction).
 ///
 /// Its reads see one state of the database. Its writes are those of [`Writes`], and are sent when
 /// the closure returns `Ok`.
-#[derive(Debug)]
-pub struct Transaction(pub(super) Writes);
+pub struct Transaction {
+    /// Those to its namespace.
+    pub(super) writes: Arc<Writes>,
+    pub(super) scope: Arc<Scope>,
+}
+
+impl fmt::Debug for Transaction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Transaction").field(&self.writes).finish()
+    }
+}
 
 impl Deref for Transaction {
     type Target = Writes;
 
     fn deref(&self) -> &Writes {
-        &self.0
+        &self.writes
     }
 }
 
@@ -42,21 +56,14 @@ impl Transaction {
         Box::pin(self.read("get_all", keys.into_iter().map(|key| key.as_key().clone()).collect()))
     }
 
-    /// Reads the entity, edits it and saves it, or fails with [`NotFound`](crate::ErrorKind::NotFound).
-    ///
-    /// The result has its `updated` time at once. It gets its new [version](Stored::version) when
-    /// the transaction commits, unless the entity is written again before that. Until then it has
-    /// one that no conditional write accepts.
-    pub async fn update<T: Entity>(
-        &self,
-        key: &Key<T>,
-        edit: impl FnOnce(&mut T),
-    ) -> Result<Stored<T>> {
-        let mut stored =
-            self.get(key).await?.ok_or_else(|| Condition::Present.unmet().with_key(&key.raw))?;
-        edit(&mut stored);
-        self.save_if_edited(&mut stored)?;
-        Ok(stored)
+    /// The entities that `rows` refer to, as in
+    /// [`Datastore::get_referenced`](crate::Datastore::get_referenced).
+    pub fn get_referenced<'a, R, U: Entity, I: IntoIterator<Item = &'a Key<U>>>(
+        &'a self,
+        rows: &'a [R],
+        references: impl FnMut(&'a R) -> I,
+    ) -> BoxFuture<'a, Result<HashMap<Key<U>, Stored<U>>>> {
+        by_key(self.get_all(self.db.without_repeats(rows.iter().flat_map(references))))
     }
 
     /// A query in this transaction. It cannot see the transaction's writes, so running one on a
@@ -73,6 +80,25 @@ impl Transaction {
     /// A random number that is the same throughout this attempt.
     pub(crate) fn random(&self) -> u32 {
         *self.buffer.lock().random.get_or_insert_with(|| fastrand::u32(..))
+    }
+
+    /// The descendants of `root` as this transaction's writes leave them, given the stored ones.
+    pub(in crate::client) fn as_written_below(
+        &self,
+        root: &RawKey,
+        stored: Vec<Key<Record>>,
+    ) -> BTreeSet<Key<Record>> {
+        let mut keys = BTreeSet::from_iter(stored);
+        for mutation in self.buffer.lock().entries.iter().map(|entry| &entry.mutation) {
+            if mutation.key.is_below(root) {
+                let key = Key::from_raw(mutation.key.clone());
+                match mutation.properties {
+                    Some(_) => keys.insert(key),
+                    None => keys.remove(&key),
+                };
+            }
+        }
+        keys
     }
 
     async fn read<T: Entity>(

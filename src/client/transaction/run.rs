@@ -8,8 +8,8 @@ use tokio::time::timeout_at;
 use tracing::Instrument;
 
 use super::Transaction;
-use super::buffer::RevisionReceivers;
 use super::commit::{AttemptFailure, roll_back};
+use super::scope::PreparedCommit;
 use super::watchdog::{Watchdog, closure_timeout};
 use crate::client::Datastore;
 use crate::error::{Error, Result};
@@ -124,21 +124,16 @@ impl Datastore {
         let run = IN_CLOSURE.scope((), body(&tx)).instrument(call.span.clone());
         let outcome = timeout_at(call.deadline, run).await;
         let outcome = match outcome {
-            Ok(Ok(value)) => {
-                let mut entries = tx.take_entries();
-                let receivers = RevisionReceivers::of(&entries);
-                let mutations = async {
-                    tx.resolve_transforms(&mut entries, call).await?;
-                    tx.finish(entries, call).await
-                };
-                mutations.await.map(|mutations| Ok((value, mutations, receivers)))
-            }
+            Ok(Ok(value)) => tx.prepare_commit(call).await.map(|commit| Ok((value, commit))),
             Ok(Err(refusal)) => Ok(Err(refusal)),
             Err(_) => Err(closure_timeout()),
         };
 
         let outcome = match outcome {
-            Ok(Ok(done)) => self.wait_for_dropped(call, session, &done.1).await.map(|()| Ok(done)),
+            Ok(Ok((value, commit))) => {
+                let waited = self.wait_for_dropped(call, session, &commit.mutations).await;
+                waited.map(|()| Ok((value, commit)))
+            }
             outcome => outcome,
         };
 
@@ -147,14 +142,14 @@ impl Datastore {
             previous_id.clone_from(id);
         }
         let uncommitted = match (session.lost(), outcome) {
-            (None, Ok(Ok((value, mutations, receivers)))) => {
-                let receivers = receivers.in_order_of(&mutations);
+            (None, Ok(Ok((value, PreparedCommit { mutations, receivers })))) => {
                 let revisions = self.commit_transaction(call, session, id, mutations).await?;
                 for (receiver, revision) in receivers.into_iter().zip(revisions) {
                     if let Some(receiver) = receiver {
                         receiver.get_or_init(|| revision);
                     }
                 }
+                tx.run_callbacks();
                 return Ok(Ok(value));
             }
             // Whatever the closure made of that error, it did not see one state of the database.
@@ -198,10 +193,11 @@ impl Datastore {
             _ => None,
         };
         let mode = Mode::ReadOnly(ReadOnly { read_time });
-        let (_open, tx) = self.read_only().begin(&call, mode, service.dropped.so_far());
+        let (open, tx) = self.read_only().begin(&call, mode, service.dropped.so_far());
         let run = IN_CLOSURE.scope((), body(&tx)).instrument(call.span.clone());
         let outcome = timeout_at(call.deadline, run).await;
-        call.end(outcome.map_err(|_| closure_timeout()))?
+        drop(open);
+        call.end(outcome.map_err(|_| closure_timeout()))?.inspect(|_| tx.run_callbacks())
     }
 
     fn begin(&self, call: &Call, mode: Mode, dropped: DroppedSoFar) -> (OpenSession, Transaction) {
@@ -210,6 +206,6 @@ impl Datastore {
             options.view = View::Transaction(session.clone());
             options.outlives_close = true;
         });
-        (OpenSession(session), Transaction(db.writes()))
+        (OpenSession(session), Transaction::new(&db))
     }
 }

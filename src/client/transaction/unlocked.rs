@@ -71,11 +71,15 @@ impl UsersConditions {
     }
 
     async fn check(self, db: &Datastore, call: &Call) -> Result<()> {
-        let (keys, conditions): (Vec<_>, Vec<_>) = self.0.into_iter().unzip();
-        let found = db.look_up(call, &keys, &View::Latest).await?;
-        for ((key, condition), found) in keys.iter().zip(conditions).zip(found) {
-            if !condition.holds_for(found?.map(|found| found.revision().version)) {
-                return Err(condition.unmet().with_key(key));
+        for together in self.0.chunk_by(|a, b| a.0.absolute_home() == b.0.absolute_home()) {
+            let (keys, conditions): (Vec<_>, Vec<_>) = together.iter().cloned().unzip();
+            let db = db.at_home_of(&keys[0]);
+            let call = Call { options: db.options.clone(), ..call.clone() };
+            let found = db.look_up(&call, &keys, &View::Latest).await?;
+            for ((key, condition), found) in keys.iter().zip(conditions).zip(found) {
+                if !condition.holds_for(found?.map(|found| found.revision().version)) {
+                    return Err(condition.unmet().with_key(key));
+                }
             }
         }
         Ok(())

@@ -159,10 +159,14 @@ impl Writes {
     }
 
     async fn create_below<T: Entity>(&self, parent: Option<&RawKey>, value: T) -> Result<Key<T>> {
-        let call = self.db.call("allocate_ids", T::KIND);
-        let key = call.end(self.db.new_key(&call, parent).await)?;
+        let key = self.new_key(parent).await?;
         self.add(self.db.prepare_write(&key.raw, &Draft::bare(&value), Condition::Absent)?, None)?;
         Ok(key)
+    }
+
+    pub(super) async fn new_key<T: Entity>(&self, parent: Option<&RawKey>) -> Result<Key<T>> {
+        let call = self.db.call("allocate_ids", T::KIND);
+        call.end(self.db.new_key(&call, parent).await)
     }
 
     /// Adds an entity whose key must be free.
@@ -208,7 +212,10 @@ impl Writes {
         let db = &self.db;
         db.check_not_read_only()?;
         let key = &stored.key.raw;
-        let Some(properties) = db.encode_edit(stored)? else { return Ok(()) };
+        let Some(properties) = db.encode_edit(stored)? else {
+            stored.unchanged();
+            return Ok(());
+        };
         let condition = self.buffer.lock().condition(key, stored.version(), None)?;
         let origin = db.origin_of(properties.clone());
         let mutation = Mutation::write(key, condition, properties);
@@ -277,7 +284,7 @@ impl Writes {
     ) -> Result<MappedMutexGuard<'_, BufferedWrite>> {
         self.db.check_not_read_only()?;
         if let View::Transaction(session) = &self.db.options.view {
-            session.note_write(mutation.key.last().kind);
+            session.note_write(self.db.partition(), mutation.key.last().kind)?;
         }
         MutexGuard::try_map_or_err(self.buffer.lock(), |buffer| {
             buffer.add(mutation, insert_condition)
@@ -286,7 +293,7 @@ impl Writes {
     }
 
     pub(super) fn take_entries(&self) -> Vec<BufferedWrite> {
-        std::mem::take(&mut *self.buffer.lock()).entries
+        self.buffer.lock().take_entries()
     }
 
     /// The mutations for `entries`, in which inserts replace the entities that have expired.

@@ -143,8 +143,13 @@ impl<M: Mapping> Migration<M> {
     }
 
     pub(super) fn value_of(&self, old: &Stored<M::Old>) -> Result<M::New> {
-        let value = self.mapping.to_new(old);
-        value.map_err(|reason| unconverted(ErrorKind::Decode, "to_new", reason, old.key()))
+        let failed = |reason| unconverted(ErrorKind::Decode, "to_new", reason, old.key());
+        let mut value = self.mapping.to_new(old).map_err(failed)?;
+        // So that it reads the same before and after it has moved.
+        if let Some(before_write) = M::New::SCHEMA.before_write {
+            before_write(&mut value);
+        }
+        Ok(value)
     }
 
     /// What an old entity becomes, with its undeclared properties.

@@ -53,8 +53,8 @@ impl<M: Mapping> MigrationQuery<M> {
         size: usize,
         token: Option<&PageToken>,
     ) -> Result<Page<KeyAndValue<M::New>>> {
-        let Page { items, next } = self.fallible_page(size, token).await?;
-        Ok(Page { items: items.into_iter().collect::<Result<_>>()?, next })
+        let Page { items, next, previous } = self.fallible_page(size, token).await?;
+        Ok(Page { items: items.into_iter().collect::<Result<_>>()?, next, previous })
     }
 
     /// Like [`page`](Self::page), but a row that does not decode or convert fails only itself.
@@ -137,7 +137,9 @@ impl<M: Mapping> MigrationQuery<M> {
             Err(error) => error.key().is_none_or(is_own),
         });
         let items = found.map(|found| found.and_then(&row)).collect();
-        Ok(Page { items, next: page.next.map(|next| wrap_token(seal, side, &next)).transpose()? })
+        let wrap =
+            |token: Option<PageToken>| token.map(|it| wrap_token(seal, side, &it)).transpose();
+        Ok(Page { items, next: wrap(page.next)?, previous: wrap(page.previous)? })
     }
 }
 

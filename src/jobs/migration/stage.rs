@@ -85,6 +85,7 @@ impl<M: Mapping> Migration<M> {
         let mut new = found.ok_or_else(missing)?;
         edit(&mut new);
         if new.draft().encode_if_edited(&key.raw, self.db.partition(), self.db.clock())?.is_none() {
+            new.unchanged();
             return Ok((Staged::default(), new.into_inner()));
         }
         let edited = self.preview(key, new.draft())?;

@@ -205,7 +205,8 @@ fn orders(query: &pb::Query, branches: &[Branch]) -> Result<Vec<Column>> {
     for order in &query.order {
         let source = ColumnSource::named(name_of(&order.property));
         let decided = columns.iter().any(|column| column.source == ColumnSource::Key);
-        if !decided && !is_constant(&source, branches) {
+        // The key's order stays, since it says which way a cursor points.
+        if !decided && (source == ColumnSource::Key || !is_constant(&source, branches)) {
             columns.push(Column { source, descending: order.direction() == Direction::Descending });
         }
     }

@@ -303,6 +303,14 @@ impl<'a> ValueReader<'a> {
         }
     }
 
+    /// A count of some small unit. A double is refused, since it would be of whole ones.
+    pub(crate) fn units(self) -> Result<i64, ValueError> {
+        match self.raw.data {
+            Data::Integer(units) => Ok(units),
+            _ => Err(self.mismatch("an integer")),
+        }
+    }
+
     /// Visits an array's elements. Null counts as empty, and a single value as a list of one.
     #[inline]
     pub(crate) fn list(

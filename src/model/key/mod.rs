@@ -9,7 +9,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::marker::PhantomData;
 
-use super::{ChildOf, Entity, KeyId, Record, Root, ValueError, names};
+use super::{ChildOf, Entity, KeyId, Record, Root, Stored, ValueError, names};
 use crate::error::{Error, ErrorKind, Result};
 use crate::wire::key::{Element, Id, RawKey, Tie};
 use crate::wire::partition::Partition;
@@ -242,7 +242,7 @@ impl<T> fmt::Debug for Key<T> {
     }
 }
 
-/// A key or a reference to one, as the `_all` calls take them.
+/// A key, a [`Stored`] entity, or a reference to either, as the `_all` calls take them.
 pub trait AsKey {
     /// The model that the key is for.
     type Entity: Entity;
@@ -256,6 +256,14 @@ impl<T: Entity> AsKey for Key<T> {
 
     fn as_key(&self) -> &Self {
         self
+    }
+}
+
+impl<T: Entity> AsKey for Stored<T> {
+    type Entity = T;
+
+    fn as_key(&self) -> &Key<T> {
+        self.key()
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::mem::discriminant;
 
+use super::computed::computed;
 use super::draft::encode_base;
 use super::stored_fields::StoredProperties;
 use crate::error::{ErrorKind, Result};
@@ -36,8 +37,8 @@ pub enum Flaw {
     Missing,
     /// A property is stored under an alias, and its own name does not hold the same.
     OldName,
-    /// The model's `after_read` changes an indexed field, so queries go by another value than reads
-    /// give.
+    /// The model's `after_read` or `before_write` changes an indexed field, so queries go by a value
+    /// that is out of date.
     StaleIndex,
     /// It has the companion of an index that the model does not declare. That costs storage and
     /// writes until [`drop_index`](crate::Datastore::drop_index) removes it.
@@ -92,8 +93,10 @@ impl<T: Entity> Stored<T> {
         let declared = &encode_base::<T>(&self.origin, &JsonTypes::default())?;
         let mut finder = FlawFinder { flaws: Flaws::new(), shared: T::SCHEMA.shared };
         finder.entity(entity, declared, "", Visibility::Visible)?;
-        let encode = || WriteContext::for_merge(partition).entity(&self.value, declared.len());
-        let as_read = T::SCHEMA.after_read.map(|_| encode()).transpose()?;
+        let encode = |value| WriteContext::for_merge(partition).entity(value, declared.len());
+        let computed = computed(&self.value, partition)?;
+        let hooked = computed.as_ref().or(T::SCHEMA.after_read.map(|_| &self.value));
+        let as_read = hooked.map(encode).transpose()?;
         if let Some(as_read) = &as_read {
             finder.stale_indexes(declared, as_read)?;
         }
@@ -202,7 +205,7 @@ impl FlawFinder {
         Ok(())
     }
 
-    /// Notes the indexed properties that `after_read` has changed.
+    /// Notes the indexed properties that the model's hooks have changed.
     fn stale_indexes(&mut self, declared: &[u8], as_read: &[u8]) -> Result<(), ValueError> {
         let properties = |entity| raw::properties(entity).collect::<Result<BTreeSet<_>, _>>();
         for (name, value) in properties(declared)?.symmetric_difference(&properties(as_read)?) {

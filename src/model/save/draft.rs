@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::computed::computed;
 use super::merge::{Additions, merge};
 use super::origins::Encodings;
 use crate::clock::Clock;
@@ -24,7 +25,8 @@ use crate::wire::time::Micros;
     message = "`{Self}` cannot be put",
     note = "a bare value of a `shared` model would erase what other languages stored: use \
             `insert`, `update`, or `save` with the `Stored` value",
-    note = "any other type needs `#[derive(Entity)]`"
+    note = "in generic code, add the bound `{Self}: Writable<Entity = {Self}>`",
+    note = "a type that is no model needs `#[derive(Entity)]`"
 )]
 pub trait Writable {
     /// The model.
@@ -136,7 +138,14 @@ impl<'a, T: Entity> Draft<'a, T> {
         partition: &Arc<Partition>,
         clock: &Clock,
     ) -> Result<Encoded> {
-        self.finish(self.compare(key, partition)?, key, partition, clock)
+        let computed = self.computed(key, partition)?;
+        let draft = Draft { value: computed.as_ref().unwrap_or(self.value), ..*self };
+        draft.finish(draft.compare(key, partition)?, key, partition, clock)
+    }
+
+    #[inline]
+    fn computed(&self, key: &RawKey, partition: &Arc<Partition>) -> Result<Option<T>> {
+        computed(self.value, partition).map_err(|it| it.into_error(ErrorKind::InvalidValue, key))
     }
 
     /// What a read would give after it was written, but with no version.
@@ -157,9 +166,11 @@ impl<'a, T: Entity> Draft<'a, T> {
         partition: &Arc<Partition>,
         clock: &Clock,
     ) -> Result<Option<Encoded>> {
-        match self.compare(key, partition)? {
+        let computed = self.computed(key, partition)?;
+        let draft = Draft { value: computed.as_ref().unwrap_or(self.value), ..*self };
+        match draft.compare(key, partition)? {
             Some(MergeInputs { base, new, .. }) if base == new => Ok(None),
-            inputs => self.finish(inputs, key, partition, clock).map(Some),
+            inputs => draft.finish(inputs, key, partition, clock).map(Some),
         }
     }
 
@@ -257,10 +268,13 @@ pub(crate) fn difference<T: Entity>(
     one: &T,
     other: &T,
     key: &RawKey,
-    partition: &Partition,
+    partition: &Arc<Partition>,
 ) -> Result<Option<String>> {
     let encode = |value| {
-        let encoded = WriteContext::for_merge(partition).entity(value, 48 * T::FIELDS.len());
+        let encoded = computed(value, partition).and_then(|computed| {
+            let value = computed.as_ref().unwrap_or(value);
+            WriteContext::for_merge(partition).entity(value, 48 * T::FIELDS.len())
+        });
         encoded.map_err(|error| error.into_error(ErrorKind::InvalidValue, key))
     };
     let one = encode(one)?;

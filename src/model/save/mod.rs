@@ -1,6 +1,7 @@
 //! Turns a value into the properties that a write sends, keeping what the model does not declare.
 
 pub(crate) mod audit;
+mod computed;
 pub(crate) mod draft;
 mod json;
 mod matching;

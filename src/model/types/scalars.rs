@@ -1,7 +1,7 @@
 //! The field types that hold a single value.
 
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use uuid::Uuid;
 
@@ -142,6 +142,20 @@ impl Property for SystemTime {
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn read(value: ValueReader<'_>) -> Result<Self, ValueError> {
         value.time()?.to_system().ok_or_else(|| out_of_range("this platform's SystemTime"))
+    }
+}
+
+/// Stored as an integer of nanoseconds, as Go does. That holds 292 years.
+impl Property for Duration {
+    const FORM: Form = Form::scaled(9);
+
+    fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError> {
+        let too_long = |_| ValueError::custom("a duration can be up to 292 years");
+        i64::try_from(self.as_nanos()).map_err(too_long)?.write(out)
+    }
+
+    fn read(value: ValueReader<'_>) -> Result<Self, ValueError> {
+        u64::try_from(value.units()?).map(Self::from_nanos).map_err(|_| out_of_range("a Duration"))
     }
 }
 

@@ -18,6 +18,15 @@ pub enum Direction {
     Descending,
 }
 
+impl Direction {
+    pub(crate) fn reversed(self) -> Self {
+        match self {
+            Self::Ascending => Self::Descending,
+            Self::Descending => Self::Ascending,
+        }
+    }
+}
+
 /// An index over several properties. It displays as its entry in `index.yaml`.
 ///
 /// ```

@@ -14,6 +14,7 @@ use crate::pb;
 use crate::pb::composite_filter::Operator as Join;
 use crate::pb::property_filter::Operator;
 use crate::pb::value::ValueType;
+use crate::query::KEY;
 use crate::query::filter::{Comparison, IndexChoice, Target, Test};
 use crate::query::index::Direction;
 use crate::query::path::FieldPath;
@@ -27,6 +28,8 @@ pub(crate) struct Range {
     /// The one prefix of a scoped index. A sharded index has one for each shard.
     pub scope: Option<String>,
     pub direction: Direction,
+    /// It breaks no ties, but the service reverses a cursor only if the key is the last order.
+    pub(super) key_order: Option<Direction>,
     pub(super) target: Target,
     /// Whether it holds only values that pass the tests on its field.
     pub(super) is_exact: bool,
@@ -86,6 +89,7 @@ impl Range {
             target: target.clone(),
             scope,
             direction,
+            key_order: None,
             is_exact: true,
             lower: String::new(),
             upper: END.to_string(),
@@ -149,9 +153,13 @@ impl Range {
         };
         let bounds =
             [bound(Operator::GreaterThan, &self.lower), bound(Operator::LessThan, &self.upper)];
+        let by_key = self.key_order.map(|direction| messages::order(KEY, direction));
         pb::Query {
             filter: messages::join(Join::And, query.filter.iter().cloned().chain(bounds)),
-            order: vec![messages::order(&self.property, self.direction)],
+            order: [messages::order(&self.property, self.direction)]
+                .into_iter()
+                .chain(by_key)
+                .collect(),
             ..query.clone()
         }
     }

@@ -18,6 +18,7 @@ mod operand;
 mod parts;
 mod presence;
 mod retarget;
+mod reversal;
 pub(crate) mod row_order;
 mod split;
 mod tree;
@@ -56,6 +57,7 @@ pub(crate) struct Spec {
     pub orders: Vec<(Target, Direction)>,
     pub distinct: Vec<FieldPath>,
     pub limit: Option<u64>,
+    pub is_reversible: bool,
 }
 
 /// What a query needs of each entity.
@@ -91,13 +93,30 @@ pub(crate) struct Plan {
     /// Projected properties that an equality fixes, which the service refuses to project.
     pub constants: Vec<u8>,
     pub limit: Option<u64>,
+    /// For a reversible query: the same parts, with every order reversed.
+    pub backward: Option<Box<Self>>,
 }
 
 impl Spec {
     pub fn plan(&self, select: Select, partition: &Partition) -> Result<Plan> {
+        if self.is_reversible {
+            self.plan_both_ways(select, partition)
+        } else {
+            self.plan_one_way(select, partition, None)
+        }
+    }
+
+    /// `key_order` is to follow the order of a scoped index.
+    fn plan_one_way(
+        &self,
+        select: Select,
+        partition: &Partition,
+        key_order: Option<Direction>,
+    ) -> Result<Plan> {
         let mut branches = branches::branches(&self.filters, partition)?;
-        let range = Range::of(&branches, &self.orders, partition)?;
-        if let Some(range) = &range {
+        let mut range = Range::of(&branches, &self.orders, partition)?;
+        if let Some(range) = &mut range {
+            range.key_order = key_order.filter(|_| !range.is_sharded());
             self.check_beside_companion(range, &branches)?;
             if range.is_empty() {
                 branches.clear();
@@ -239,7 +258,9 @@ impl Plan {
 
     /// The composite indexes that reading its rows needs.
     pub fn indexes(&self) -> Indexes {
-        self.queries(1).iter().flat_map(|query| needed_indexes(query, &[])).collect()
+        let queries =
+            [self].into_iter().chain(self.backward.as_deref()).flat_map(|it| it.queries(1));
+        queries.flat_map(|query| needed_indexes(&query, &[])).collect()
     }
 
     /// What a page token must match. It leaves out the limit, which may change between pages.

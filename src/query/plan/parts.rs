@@ -84,6 +84,7 @@ impl PartBuilder<'_> {
             is_in_key_order,
             constants,
             limit: self.spec.limit,
+            backward: None,
         })
     }
 
@@ -104,7 +105,8 @@ impl PartBuilder<'_> {
             Some(range) => 2 + usize::from(range.is_sharded()),
             None => usize::from(filter.has_range()),
         };
-        split(filter, Overhead { orders: group.columns().count() + 1, filters: added })
+        let key_orders = self.range.iter().filter(|range| range.key_order.is_some()).count();
+        split(filter, Overhead { orders: group.columns().count() + 1 + key_orders, filters: added })
     }
 
     fn ancestor(&self) -> Result<Tree> {
@@ -177,7 +179,9 @@ impl PartBuilder<'_> {
         // The service projects no property that has an equality, and Google's emulator cannot page
         // a projection of one that would come after the key in the index.
         let sorts = |name: &str| order.iter().any(|(sorted, _)| *sorted == name);
-        let by_key = sorts(KEY) || filter.has_range_on(KEY);
+        let by_key = sorts(KEY)
+            || filter.has_range_on(KEY)
+            || self.range.as_ref().is_some_and(|range| range.key_order.is_some());
         let is_projectable =
             |name: &&str| !filter.has_equality_on(name) && (!by_key || sorts(name));
         match (&self.range, &self.select) {

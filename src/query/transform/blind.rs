@@ -52,6 +52,8 @@ fn has_no_say<E: Entity>() -> bool {
         expires,
         validate,
         after_read,
+        before_write,
+        clone: _,
         secret: _,
         is_root: _,
         parents: _,
@@ -62,7 +64,9 @@ fn has_no_say<E: Entity>() -> bool {
         swap_skipped: _,
     } = E::SCHEMA;
     // Other languages store numbers as either type, and give values meanings that an edit keeps.
-    !shared && expires.is_none() && validate.is_none() && after_read.is_none()
+    // A `with` module has no say here: it sees one field, whose operands go through it.
+    let has_hook = validate.is_some() || after_read.is_some() || before_write.is_some();
+    !shared && expires.is_none() && !has_hook
 }
 
 /// Whether a top-level field can be overwritten with no knowledge of the stored entity.

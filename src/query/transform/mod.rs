@@ -165,7 +165,7 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
     }
 
     fn arithmetic(&self, change: NumberChange, operand: impl Operand<V>) -> Transform<E> {
-        let amount = operand.value().and_then(|operand| match operand {
+        let amount = Operand::value(operand).and_then(|operand| match operand {
             Value::Integer(integer) => Ok(Amount::Integer(integer)),
             Value::Double(double) => Ok(Amount::Double(double)),
             _ => Err(self.refusal("cannot be incremented by `None`, or raised or lowered to it")),
@@ -186,7 +186,7 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
     }
 
     fn encode<T>(&self, operand: impl Operand<T>) -> Result<Vec<u8>> {
-        operand.encoded().map_err(|error| {
+        Operand::encoded(operand).map_err(|error| {
             error.in_property(self.path.name.as_bytes()).into_keyless_error(ErrorKind::InvalidValue)
         })
     }
