@@ -18,8 +18,8 @@ pub use crate::model::key::secret::SecretKind;
 pub use crate::model::key::text::is_path_of;
 pub use crate::model::save::draft::Draft;
 pub use crate::model::types::value::recast;
-pub use crate::model::unique::UniqueField;
 pub use crate::model::types::with::{Conversion, With, Wrapper};
+pub use crate::model::unique::UniqueField;
 pub use crate::model::variants::{OnlyIn, Variants};
 pub use crate::model::{
     ChildOf, Entity, Form, Key, KeyId, Property, Root, ValueError, ValueReader, ValueWriter,

@@ -131,7 +131,8 @@ fn options_agree(field: &Field, errors: &mut Errors) {
     let index = field.index.as_ref().map(|index| index.span);
     let unique = field.unique.as_ref().map(|unique| unique.span);
     let with = field.with.as_ref().map(|with| with.module.span());
-    let stored_only = [index, unique, with, field.created, field.updated, field.expires.map(|it| it.0)];
+    let stored_only =
+        [index, unique, with, field.created, field.updated, field.expires.map(|it| it.0)];
     if field.skip
         && let Some(span) = stored_only.into_iter().flatten().next()
     {

@@ -136,7 +136,9 @@ impl Datastore {
             BulkOperation::Insert(key, value) => {
                 self.prepare_write(&key.raw, &Draft::bare(value), Condition::Absent)
             }
-            BulkOperation::Delete(key) => self.prepare_delete::<V::Entity>(&key.raw, Condition::None),
+            BulkOperation::Delete(key) => {
+                self.prepare_delete::<V::Entity>(&key.raw, Condition::None)
+            }
         }
     }
 

@@ -22,8 +22,8 @@ mod submit;
 mod time;
 mod transaction;
 mod transform;
-mod unique;
 mod tree;
+mod unique;
 mod write;
 
 pub(crate) use catalogs::Notice;

@@ -1,5 +1,6 @@
 //! Lists the keys below an entity.
 
+use super::cursor::Runner;
 use super::reader::Reader;
 use crate::client::Datastore;
 use crate::error::Result;
@@ -19,7 +20,15 @@ pub(in crate::client) struct Descendants {
 
 impl Descendants {
     pub fn of<T>(root: &Key<T>, db: &Datastore) -> Result<Self> {
-        let (runner, plan) = db.query::<Record>().ancestor(root).runner(Select::Keys)?;
+        let plan = db.query::<Record>().ancestor(root).plan(Select::Keys)?;
+        let runner = Runner {
+            db: db.clone(),
+            secret: root.raw.secret,
+            names_secret: false,
+            is_expired: Datastore::is_expired::<Record>,
+            as_read: None,
+            basis: None,
+        };
         let reader = Reader::new(runner, plan, &Position::default());
         Ok(Self { db: db.clone(), root: root.raw.clone(), reader })
     }

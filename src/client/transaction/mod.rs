@@ -2,8 +2,8 @@
 
 mod buffer;
 mod commit;
-mod get_by;
 mod edits;
+mod get_by;
 mod reads;
 mod refusal;
 mod run;
