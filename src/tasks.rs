@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
+use futures::FutureExt;
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
@@ -52,10 +53,8 @@ impl Tasks {
         task: impl Future<Output = T> + Send + 'static,
     ) -> Spawned<T> {
         let running = self.enter();
-        let counted = async move {
-            let _running = running;
-            task.await
-        };
+        // An async block would hold the task twice.
+        let counted = task.inspect(move |_| drop(running));
         Spawned(Handle::try_current().ok().map(|runtime| runtime.spawn(counted)))
     }
 

@@ -22,6 +22,7 @@ mod rows;
 mod server;
 
 use std::path::PathBuf;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use googleapis_tonic_google_datastore_v1::google::datastore::v1 as pb;
@@ -30,7 +31,9 @@ use crate::hand_written::HandWritten;
 use crate::library::Library;
 use crate::measure::{Bench, Sample, measure};
 use crate::rows::{ROWS, Row};
-use crate::server::Server;
+
+/// The argument that makes this program run one row once, followed by the client's name.
+const CLIENT: &str = "--client=";
 
 type Measure = fn(&Bench, &Row) -> Sample;
 
@@ -63,20 +66,26 @@ fn main() {
 
     let cores = core_affinity::get_core_ids().expect("the list of cores");
     let cores = [cores[0], cores[cores.len() - 1]];
-    let bench = Bench { server: Server::start(cores[1]), cores, run_time };
-    if !core_affinity::set_for_current(cores[0]) || cores[0] == cores[1] {
+    if cores[0] == cores[1] {
         println!("Warning: the client and the server do not have a core each.");
     }
+    let start = || Bench::start(cores, run_time);
 
+    if let Some(client) = option(CLIENT) {
+        let (_, measure) = CLIENTS.iter().find(|(name, _)| *name == client).expect("a client");
+        let row = ROWS.iter().find(|row| row.name == filters[0]).expect("a row");
+        return println!("{}", serde_json::to_string(&measure(&start(), row)).unwrap());
+    }
     if option("--bulk").is_some() {
-        return bulk::compare(&bench.server);
+        return bulk::compare(&start().server);
     }
     println!("Medians of {rounds} interleaved runs of {run_time:?}.\n");
     report::heading(CLIENTS.iter().map(|(name, _)| *name));
     for row in &rows {
-        report::line(row, &interleave(rounds, CLIENTS, |(_, measure)| measure(&bench, row)));
+        report::line(row, &interleave(rounds, CLIENTS, |(name, _)| in_own_process(name, row)));
     }
     if let Some(installed) = option("--peers=").map(PathBuf::from) {
+        let bench = start();
         println!();
         report::peers_heading(peers::PEERS.iter().map(|peer| peer.name));
         for row in rows.iter().filter(|row| peers::can_run(row)) {
@@ -84,6 +93,14 @@ fn main() {
             report::peers_line(row, &interleave(rounds, peers::PEERS, run));
         }
     }
+}
+
+/// A process that has run other rows has a grown heap, which spares it page faults.
+fn in_own_process(client: &str, row: &Row) -> Sample {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args(std::env::args().find(|arg| arg == "--bench"));
+    command.arg(format!("{CLIENT}{client}")).arg(row.name).stderr(Stdio::inherit());
+    serde_json::from_slice(&command.output().unwrap().stdout).expect("a sample")
 }
 
 /// The median sample of each contender. They take turns, so that drift falls on all alike.

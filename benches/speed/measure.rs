@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use core_affinity::CoreId;
 use cpu_time::ProcessTime;
 use futures::future::try_join_all;
+use serde::{Deserialize, Serialize};
 use tokio::runtime::{Builder, Handle, Runtime};
 
 use crate::client::Client;
@@ -25,7 +26,16 @@ pub struct Bench {
     pub run_time: Duration,
 }
 
-#[derive(Clone, Copy, Default)]
+impl Bench {
+    /// Starts the server, and keeps this thread to the client's core.
+    pub fn start(cores: [CoreId; 2], run_time: Duration) -> Self {
+        let server = Server::start(cores[1]);
+        core_affinity::set_for_current(cores[0]);
+        Self { server, cores, run_time }
+    }
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Sample {
     /// Of the whole process, kernel time included.
     pub cpu_micros_per_entity: f64,
@@ -49,7 +59,7 @@ impl Sample {
 
 fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
-    values.get(values.len() / 2).copied().unwrap_or(f64::NAN)
+    values.get(values.len() / 2).copied().unwrap_or_default()
 }
 
 fn micros(time: Duration) -> f64 {

@@ -250,8 +250,9 @@ async fn attempt(
     };
     let result = batch.waiting_for(pin!(sent), give_up).await;
 
-    let operations = batch.items.iter().flat_map(PendingWrite::operations);
-    let hashes = operations.map(|it| key_hash(it.partition, it.key));
+    // Nobody can have held a lock on an entity with a fresh ID.
+    let writes = batch.items.iter().filter(|write| write.returning != Returning::Created);
+    let hashes = writes.flat_map(PendingWrite::operations).map(|it| key_hash(it.partition, it.key));
     let code = result.as_ref().err().map(|failure| failure.code);
     let least_slow = if code == Some(Code::DeadlineExceeded) { Duration::ZERO } else { SLOW };
     if code == Some(Code::Aborted) || start.elapsed() > least_slow.max(SLOW_FACTOR * batch.latency)

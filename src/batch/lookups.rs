@@ -1,15 +1,12 @@
 //! Looks up a batch of keys.
 
-use std::pin::pin;
-
-use futures::future::join_all;
 use tokio::time::Instant;
 
 use super::in_flight::Served;
 use super::queue::BatchItem;
 use super::replies::Reply;
 use super::rpc_batch::RpcBatch;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::rpc::call::{Length, RpcContext};
 use crate::rpc::lookup::WantedKey;
 use crate::rpc::reply::EntityResult;
@@ -87,29 +84,10 @@ impl BatchItem for PendingLookup {
     }
 
     async fn serve(batch: RpcBatch<Self>) -> Served {
-        let give_up = |lookup: &Self| lookup.fail(Error::timeout("while it was being read"));
-        batch.waiting_for(pin!(serve_all(&batch)), give_up).await
+        let service = &batch.queue.service;
+        let send = |lookups| look_up(service, lookups, batch.deadline);
+        batch.serve_together("while it was being read", send).await
     }
-}
-
-async fn serve_all(batch: &RpcBatch<PendingLookup>) -> Served {
-    let service = &batch.queue.service;
-    let Err(error) = look_up(service, &batch.items, batch.deadline).await else {
-        return Served::Answered;
-    };
-    let calls = batch.items.chunk_by(|a, b| a.reply.same_call(&b.reply));
-    if error.kind() != ErrorKind::Rejected || calls.clone().nth(1).is_none() {
-        fail_all(&batch.items, &error);
-        return Served::Unanswered;
-    }
-    // Only the call whose key was at fault should fail.
-    let each_alone = calls.map(|lookups| async {
-        if let Err(error) = look_up(service, lookups, batch.deadline).await {
-            fail_all(lookups, &error);
-        }
-    });
-    join_all(each_alone).await;
-    Served::Answered
 }
 
 async fn look_up(service: &Service, lookups: &[PendingLookup], deadline: Instant) -> Result<()> {
@@ -124,8 +102,4 @@ async fn look_up(service: &Service, lookups: &[PendingLookup], deadline: Instant
     };
     let mut wanted = Vec::from_iter(lookups);
     service.lookup(&mut wanted, LookupMask::Whole, &View::Latest, context_of).await.map(drop)
-}
-
-fn fail_all(lookups: &[PendingLookup], error: &Error) {
-    lookups.iter().for_each(|lookup| lookup.fail(error.clone()));
 }

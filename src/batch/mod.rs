@@ -1,6 +1,6 @@
 //! Shares RPCs among concurrent calls.
 //!
-//! A client has one [`BatchQueue`] for lookups and one for writes. A write takes this path:
+//! A client has one [`BatchQueue`] for lookups, one for IDs and one for writes. A write takes this path:
 //!
 //! 1. It takes its place in the line for each of its keys (`key_order`). If the queue holds too many
 //!    bytes, it waits there unencoded until there is room (`backpressure`, `reservation`).
@@ -18,7 +18,7 @@
 //! (`edits`). That read and that write are queued as *steps*, which wait for nothing. Other work
 //! that must read before it writes is queued whole, as a `procedure`, and sends steps too.
 //!
-//! A lookup has no line for its key and no bound on bytes, and ends in `lookups`.
+//! A lookup has no line for its key and no bound on bytes, and ends in `lookups`. So it is with `ids`.
 //!
 //! These hold throughout:
 //! - One client's writes to a key apply in the order in which they were first polled.
@@ -37,6 +37,7 @@ mod backpressure;
 mod commit;
 pub(crate) mod editor;
 mod edits;
+pub(crate) mod ids;
 mod in_flight;
 mod inquiry;
 mod key_order;

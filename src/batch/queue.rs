@@ -129,6 +129,11 @@ impl<I: BatchItem> BatchQueue<I> {
         self.is_crowded.load(Relaxed)
     }
 
+    /// Whether no item is waiting to leave.
+    pub fn is_empty(&self) -> bool {
+        self.inspect(|waiting| waiting.count() == 0)
+    }
+
     /// Queues an item for each of a call's `parts`.
     #[inline]
     pub fn push<P>(

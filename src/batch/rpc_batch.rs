@@ -1,13 +1,18 @@
 //! Items that travel together, each with a deadline of its own.
 
 use std::collections::BTreeMap;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::TryFutureExt;
+use futures::future::join_all;
 use tokio::time::{Instant, timeout_at};
 
+use super::in_flight::Served;
 use super::queue::{BatchItem, BatchQueue};
 use super::waiting::Taken;
+use crate::error::{Error, ErrorKind, Result};
 use crate::rpc::call::{Call, RpcContext};
 use crate::rpc::service::Service;
 
@@ -121,6 +126,29 @@ impl<I: BatchItem> RpcBatch<I> {
             sorted.entry(group).or_default().extend(items.by_ref().take(length));
         }
         sorted.into_values().map(|items| self.part(items)).collect()
+    }
+
+    /// Serves items that may be sent twice. `send` answers those that it is given, or fails.
+    pub(super) async fn serve_together<'a, F: Future<Output = Result<()>>>(
+        &'a self,
+        when: &'static str,
+        send: impl Fn(&'a [I]) -> F,
+    ) -> Served {
+        let fail_all =
+            |items: &[I], error: &Error| items.iter().for_each(|it| it.fail(error.clone()));
+        let serve = async {
+            let Err(error) = send(&self.items).await else { return Served::Answered };
+            let calls = self.items.chunk_by(|a, b| a.reply().same_call(b.reply()));
+            if error.kind() != ErrorKind::Rejected || calls.clone().nth(1).is_none() {
+                fail_all(&self.items, &error);
+                return Served::Unanswered;
+            }
+            // Only the call whose key was at fault should fail.
+            let alone = |items| send(items).inspect_err(move |error| fail_all(items, error));
+            join_all(calls.map(alone)).await;
+            Served::Answered
+        };
+        self.waiting_for(pin!(serve), |item| item.fail(Error::timeout(when))).await
     }
 
     /// Waits for `work`, which ends by the batch's deadline. Meanwhile `give_up` answers each item

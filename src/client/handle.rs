@@ -12,6 +12,7 @@ use super::catalogs::{Catalogs, Notice};
 use super::ids::IdPools;
 use super::internal::Locals;
 use crate::batch::BatchQueue;
+use crate::batch::ids::PendingId;
 use crate::batch::lookups::PendingLookup;
 use crate::batch::writes::PendingWrite;
 use crate::clock::Clock;
@@ -61,6 +62,7 @@ pub struct Datastore {
 pub(super) struct Client {
     pub service: Arc<Service>,
     pub lookups: Arc<BatchQueue<PendingLookup>>,
+    pub allocations: Arc<BatchQueue<PendingId>>,
     pub writes: Arc<BatchQueue<PendingWrite>>,
     pub ids: IdPools,
 
@@ -138,6 +140,7 @@ impl Datastore {
         let service = Arc::new(service);
         let shared = Client {
             lookups: BatchQueue::new(service.clone()),
+            allocations: BatchQueue::new(service.clone()),
             writes: BatchQueue::new(service.clone()),
             service,
             ids: IdPools::default(),

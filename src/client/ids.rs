@@ -3,28 +3,22 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::timeout_at;
 
 use super::Datastore;
+use crate::batch::ids::{IDS_PER_RPC, PendingId};
+use crate::batch::{BatchQueue, Placement};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{AsKey, ChildOf, Entity, Key, Kind, Record, Root};
-use crate::pb;
 use crate::rpc::call::{Call, RpcContext};
-use crate::rpc::reply;
 use crate::rpc::request::{IncompleteKey, Request};
-use crate::rpc::service::Service;
-use crate::traffic::Cost;
 use crate::transport::Rpc;
 use crate::wire::key::{Element, Id, RawKey, Tie};
-use crate::wire::protobuf::Malformed;
 
-const IDS_PER_RPC: usize = 500;
-const PARALLEL_RPCS: usize = 16;
-/// How many IDs a pool fetches at first. That doubles each time, up to four RPCs.
-const FIRST_FETCH_SIZE: usize = 8;
+/// How many more IDs than are wanted a pool fetches at first. That doubles each time, up to four RPCs.
+const FIRST_SPARES: usize = 8;
 const MAX_FETCH_SIZE: usize = 4 * IDS_PER_RPC;
 /// Past this many, the pools that nobody is using are dropped. Unused IDs cost nothing.
 const MAX_POOLS: usize = 1024;
@@ -35,7 +29,7 @@ const MAX_POOLS: usize = 1024;
 pub(super) struct IdPools(Mutex<HashMap<IncompleteKey, Arc<IdPool>>>);
 
 struct IdPool {
-    key: IncompleteKey,
+    key: Arc<IncompleteKey>,
     state: Mutex<PoolState>,
 }
 
@@ -60,36 +54,37 @@ impl IdPools {
         if pools.len() >= MAX_POOLS && pools.len().is_power_of_two() {
             pools.retain(|_, pool| Arc::strong_count(pool) > 1);
         }
-        let pool = Arc::new(IdPool { key: key.clone(), state: Mutex::default() });
+        let pool = Arc::new(IdPool { key: Arc::new(key.clone()), state: Mutex::default() });
         pools.insert(key, pool.clone());
         pool
     }
 }
 
 impl IdPool {
-    async fn take(self: &Arc<Self>, service: &Arc<Service>, call: &Call) -> Result<i64> {
+    async fn take(self: &Arc<Self>, db: &Datastore, call: &Call) -> Result<i64> {
         loop {
             let (id, is_low) = {
                 let mut state = self.state.lock();
                 (state.ids.pop(), state.ids.len() < state.fetch_size / 2)
             };
             let Some(id) = id else {
-                Box::pin(self.wait_for_fetch(service, call)).await?;
+                Box::pin(self.wait_for_fetch(db, call)).await?;
                 continue;
             };
             if is_low {
-                self.fetch(service, || service.background(&call.context()));
+                let deadline = || db.shared.service.background(&call.context()).deadline;
+                self.fetch(db, || Call { deadline: deadline(), ..call.clone() });
             }
             return Ok(id);
         }
     }
 
     /// A fetch that ran on another caller's time is no reason to fail.
-    async fn wait_for_fetch(self: &Arc<Self>, service: &Arc<Service>, call: &Call) -> Result<()> {
+    async fn wait_for_fetch(self: &Arc<Self>, db: &Datastore, call: &Call) -> Result<()> {
         let mut is_own = false;
-        let mut fetch = self.fetch(service, || {
+        let mut fetch = self.fetch(db, || {
             is_own = true;
-            call.context()
+            call.clone()
         });
         let ended = async { while fetch.changed().await.is_ok() {} };
         if is_own {
@@ -102,11 +97,7 @@ impl IdPool {
     }
 
     /// Starts a fetch unless one is under way. It runs in a task, so it waits for no caller.
-    fn fetch(
-        self: &Arc<Self>,
-        service: &Arc<Service>,
-        context: impl FnOnce() -> RpcContext,
-    ) -> Fetch {
+    fn fetch(self: &Arc<Self>, db: &Datastore, call: impl FnOnce() -> Call) -> Fetch {
         let mut state = self.state.lock();
         if let Some(fetch) = state.fetch.as_ref().filter(|fetch| fetch.has_changed().is_ok()) {
             return fetch.clone();
@@ -114,58 +105,47 @@ impl IdPool {
         let (failure, fetch) = watch::channel(Some(Error::runtime_ended()));
         state.fetch = Some(fetch.clone());
         drop(state);
-        let context = context().in_task();
-        let (pool, task_service) = (self.clone(), service.clone());
-        service.tasks.spawn(async move {
-            failure.send_replace(pool.fill(&task_service, &context).await.err());
+        let call = call();
+        let pool = self.clone();
+        let queue = db.shared.allocations.clone();
+        db.shared.service.tasks.spawn(async move {
+            failure.send_replace(pool.fill(&queue, &call).await.err());
         });
         fetch
     }
 
-    async fn fill(self: &Arc<Self>, service: &Service, context: &RpcContext) -> Result<()> {
-        // Everyone who holds the pool is about to want one.
-        let wanted = FIRST_FETCH_SIZE + Arc::strong_count(self) - 1;
+    async fn fill(self: &Arc<Self>, queue: &Arc<BatchQueue<PendingId>>, call: &Call) -> Result<()> {
+        // Where many pools fill at once, as for the children of many parents, most are used once.
+        let spares = if queue.is_empty() { FIRST_SPARES } else { 0 };
+        // Everyone who holds the pool, other than the map and this task, is about to want one.
+        let wanted = spares + Arc::strong_count(self).saturating_sub(2).max(1);
         let count = {
             let mut state = self.state.lock();
             state.fetch_size = (state.fetch_size * 2).max(wanted).min(MAX_FETCH_SIZE);
             state.fetch_size
         };
-        let ids = allocate(service, &self.key, count, || context.clone()).await?;
+        let ids = allocate(queue, &self.key, count, call).await?;
         self.state.lock().ids.extend(ids);
         Ok(())
     }
 }
 
-/// `context` is called as each RPC starts.
 async fn allocate(
-    service: &Service,
-    key: &IncompleteKey,
+    queue: &Arc<BatchQueue<PendingId>>,
+    key: &Arc<IncompleteKey>,
     count: usize,
-    context: impl Fn() -> RpcContext,
+    call: &Call,
 ) -> Result<Vec<i64>> {
-    futures::stream::iter((0..count).step_by(IDS_PER_RPC))
-        .map(|start| allocate_once(service, key, IDS_PER_RPC.min(count - start), context()))
-        .buffered(PARALLEL_RPCS)
-        .try_concat()
-        .await
-}
-
-/// A repeat only wastes IDs, so it is retried like a read.
-async fn allocate_once(
-    service: &Service,
-    key: &IncompleteKey,
-    count: usize,
-    context: RpcContext,
-) -> Result<Vec<i64>> {
-    let request = Request::allocate_ids(&service.root, key, count);
-    let reply: pb::AllocateIdsResponse = reply::decode(service.repeat(request, &context).await?)?;
-    context.meters.charge(Cost { small_operations: count as u64, ..Cost::NOTHING });
-    let id_of = |key: pb::Key| match key.path.last()?.id_type {
-        Some(pb::key::path_element::IdType::Id(id)) => Some(id),
-        _ => None,
-    };
-    let ids: Vec<_> = reply.keys.into_iter().filter_map(id_of).collect();
-    if ids.len() == count { Ok(ids) } else { Err(Malformed.into()) }
+    let pending = |_, reply| PendingId { key: key.clone(), reply };
+    let mut ids = Vec::new();
+    // In parts, so that the memory for a mistaken count is not asked for at once.
+    while ids.len() < count {
+        let part = 0..(count - ids.len()).min(16 * IDS_PER_RPC);
+        for id in queue.push(call, Placement::default(), part, pending).await {
+            ids.push(id.unwrap_or_else(|| Err(Error::runtime_ended()))?);
+        }
+    }
+    Ok(ids)
 }
 
 impl Datastore {
@@ -241,9 +221,8 @@ impl Datastore {
         kind: &str,
         count: usize,
     ) -> Result<Vec<Key<T>>> {
-        let service = &self.shared.service;
-        let context = || RpcContext::of([call], service.renewed_deadline(call, Rpc::AllocateIds));
-        let ids = allocate(service, &self.incomplete_key(parent, kind)?, count, context).await?;
+        let key = Arc::new(self.incomplete_key(parent, kind)?);
+        let ids = allocate(&self.shared.allocations, &key, count, call).await?;
         Ok(ids.into_iter().map(|id| self.numbered(parent, kind, id)).collect())
     }
 
@@ -253,9 +232,8 @@ impl Datastore {
         call: &Call,
         parent: Option<&RawKey>,
     ) -> Result<Key<T>> {
-        let service = &self.shared.service;
         let pool = self.shared.ids.pool(self.incomplete_key(parent, T::KIND)?);
-        Ok(self.numbered(parent, T::KIND, pool.take(service, call).await?))
+        Ok(self.numbered(parent, T::KIND, pool.take(self, call).await?))
     }
 
     fn incomplete_key(&self, parent: Option<&RawKey>, kind: &str) -> Result<IncompleteKey> {
@@ -265,6 +243,7 @@ impl Datastore {
         }
         Ok(IncompleteKey::new(self.partition(), parent, kind))
     }
+
     fn numbered<T: Entity>(&self, parent: Option<&RawKey>, kind: &str, id: i64) -> Key<T> {
         let mut key = RawKey::new(parent, Element { kind, id: Id::Number(id) });
         key.tie_to(self.partition().clone(), Tie::Guard);

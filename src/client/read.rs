@@ -148,9 +148,13 @@ impl Datastore {
         keys: &[&RawKey],
         view: &View,
     ) -> Result<Results<LookupResult>> {
-        let chunks: Vec<_> =
-            keys.chunks(KEYS_PER_LOOKUP).map(|keys| self.look_up_chunk(call, keys, view)).collect();
-        let found = futures::stream::iter(chunks).buffered(PARALLEL_LOOKUPS).try_concat().await?;
+        let found = if (1..=KEYS_PER_LOOKUP).contains(&keys.len()) {
+            self.look_up_chunk(call, keys, view).await?
+        } else {
+            let chunks = keys.chunks(KEYS_PER_LOOKUP);
+            let lookups = Vec::from_iter(chunks.map(|keys| self.look_up_chunk(call, keys, view)));
+            futures::stream::iter(lookups).buffered(PARALLEL_LOOKUPS).try_concat().await?
+        };
         Ok(found.into_iter().map(|found| Some(Ok(found))).collect())
     }
 

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use prost::Message;
-use prost::encoding::{WireType, encode_key, encode_varint};
+use prost::encoding::{WireType, encode_key, encode_varint, encoded_len_varint, key_len, message};
 use prost_types::Timestamp;
 
 use crate::pb;
@@ -36,7 +36,7 @@ pub(super) fn put(field: u32, bytes: &[u8], out: &mut Vec<u8>) {
 
 /// Appends an entity's key, which alone is a keys-only entity.
 pub(super) fn put_key(key: &pb::Key, out: &mut Vec<u8>) {
-    prost::encoding::message::encode(field::ENTITY_KEY, key, out);
+    message::encode(field::ENTITY_KEY, key, out);
 }
 
 /// Appends an entity's properties, so that equal ones give equal bytes.
@@ -50,6 +50,15 @@ pub(super) fn put_properties(properties: &Properties, out: &mut Vec<u8>) {
         put_value(field::MAP_VALUE, value, &mut entry);
         put(field::ENTITY_PROPERTIES, &entry, out);
     }
+}
+
+/// Appends a property that is no array or embedded entity.
+pub(super) fn put_plain_property(name: &str, value: &pb::Value, out: &mut Vec<u8>) {
+    let name_len = key_len(field::MAP_KEY) + encoded_len_varint(name.len() as u64) + name.len();
+    encode_key(field::ENTITY_PROPERTIES, WireType::LengthDelimited, out);
+    encode_varint((name_len + message::encoded_len(field::MAP_VALUE, value)) as u64, out);
+    put(field::MAP_KEY, name.as_bytes(), out);
+    message::encode(field::MAP_VALUE, value, out);
 }
 
 fn put_value(field: u32, value: &pb::Value, out: &mut Vec<u8>) {
@@ -68,16 +77,16 @@ fn put_value(field: u32, value: &pb::Value, out: &mut Vec<u8>) {
             }
             field::VALUE_ARRAY
         }
-        _ => return prost::encoding::message::encode(field, value, out),
+        _ => return message::encode(field, value, out),
     };
     put(field, &with_field(inner_field, &inner, &pb::Value { value_type: None, ..*value }), out);
 }
 
 /// The bytes of `rest`, with one more field.
 pub(super) fn with_field(field: u32, bytes: &[u8], rest: &impl Message) -> Vec<u8> {
-    let mut out = Vec::with_capacity(bytes.len() + 64);
+    let mut out = Vec::with_capacity(bytes.len() + rest.encoded_len() + 8);
     put(field, bytes, &mut out);
-    out.extend_from_slice(&rest.encode_to_vec());
+    rest.encode_raw(&mut out);
     out
 }
 

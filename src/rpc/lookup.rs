@@ -68,15 +68,17 @@ impl Service {
             let reply: LookupReply = reply::decode(self.read(request, view, &context).await?)?;
             read_time = reply.read_time;
             view.note_read_time(read_time);
-            let answers = positions.match_up(reply, keys)?;
-            if answers.is_empty() {
+            let firsts = positions.match_up(&reply, keys)?;
+            if firsts.is_empty() {
                 let stalls = stalls.get_or_insert_with(|| self.retrier.start(context.deadline));
                 if !stalls.pause().await {
                     return Err(Error::timeout("while the service kept deferring its keys"));
                 }
             }
             let Positions { repeats, .. } = positions;
-            for (first, found) in answers {
+            let mut entities = reply.found.into_iter();
+            for first in firsts {
+                let found = entities.next();
                 let repeats = repeats.get(&first).map_or(&[][..], Vec::as_slice);
                 if !context.meters.is_empty() {
                     let readers = repeats.iter().chain([&first]);
@@ -164,22 +166,21 @@ struct Positions<'a> {
 }
 
 impl Positions<'_> {
-    /// Pairs the results, which come in any order, with the positions that asked for them.
+    /// The positions that asked for the results, which come in any order: first for those found,
+    /// then for those missing.
     fn match_up<K: WantedKey>(
         &self,
-        reply: LookupReply,
+        reply: &LookupReply,
         keys: &[K],
-    ) -> Result<Vec<(usize, Option<EntityResult>)>, Malformed> {
-        let mut answers = Vec::with_capacity(reply.found.len() + reply.missing.len());
+    ) -> Result<Vec<usize>, Malformed> {
+        let mut positions = Vec::with_capacity(reply.found.len() + reply.missing.len());
         let mut next = 0;
-        for (results, exist) in [(reply.found, true), (reply.missing, false)] {
-            for result in results {
-                let at = self.position_of(&result, keys, next)?;
-                answers.push((at, exist.then_some(result)));
-                next = at + 1;
-            }
+        for result in reply.found.iter().chain(&reply.missing) {
+            let at = self.position_of(result, keys, next)?;
+            positions.push(at);
+            next = at + 1;
         }
-        Ok(answers)
+        Ok(positions)
     }
 
     /// Results mostly come in the order asked, and then `guess` saves parsing the key.

@@ -72,6 +72,14 @@ pub(crate) fn decode<R: ParseReply>(reply: Bytes) -> Result<R> {
     Ok(R::parse(&reply)?)
 }
 
+/// At the first `row` of a reply, makes room for as many as it would hold if all were alike.
+#[inline]
+fn reserve_for<T>(rows: &mut Vec<T>, row: &[u8], reply: &[u8]) {
+    if rows.is_empty() {
+        rows.reserve_exact((reply.len() / (row.len() + 2)).min(1000));
+    }
+}
+
 /// The ID of the transaction that an `rpc` began.
 pub(super) fn transaction_id(rpc: Rpc, reply: &[u8]) -> Result<&[u8], Malformed> {
     use field::transaction::{OF_BEGIN, OF_READ};
@@ -106,7 +114,7 @@ impl EntityResult {
         if self.fills_reply { self.entity.clone() } else { Bytes::copy_from_slice(&self.entity) }
     }
 
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn parse_in(reply: &Bytes, message: &[u8]) -> Result<Self, Malformed> {
         use field::entity_result::*;
         let mut entity = &[][..];
@@ -151,6 +159,7 @@ impl ParseReply for LookupReply {
         for field in Fields(reply) {
             match field? {
                 (FOUND, Payload::Bytes(row)) => {
+                    reserve_for(&mut parsed.found, row, reply);
                     parsed.found.push(EntityResult::parse_in(reply, row)?)
                 }
                 (MISSING, Payload::Bytes(row)) => {
@@ -205,7 +214,10 @@ impl ParseReply for QueryBatch {
         let mut parsed = Self::default();
         for field in Fields(batch) {
             match field? {
-                (ROW, Payload::Bytes(row)) => parsed.rows.push(EntityResult::parse_in(batch, row)?),
+                (ROW, Payload::Bytes(row)) => {
+                    reserve_for(&mut parsed.rows, row, batch);
+                    parsed.rows.push(EntityResult::parse_in(batch, row)?)
+                }
                 (END_CURSOR, Payload::Bytes(cursor)) => parsed.end_cursor = batch.slice_ref(cursor),
                 (MORE, Payload::Varint(more)) => parsed.more = more as i32,
                 (READ_TIME, Payload::Bytes(time)) => parsed.read_time = Some(Micros::decode(time)?),
@@ -228,8 +240,10 @@ impl ParseReply for CommitReply {
         use field::commit::*;
         let mut parsed = Self::default();
         for result in Fields(reply).repeated(RESULT) {
+            let result = result?;
+            reserve_for(&mut parsed.revisions, result, reply);
             let mut revision = Revision::default();
-            for field in Fields(result?) {
+            for field in Fields(result) {
                 match field? {
                     (VERSION, Payload::Varint(version)) => {
                         revision.version = Version(version as i64)

@@ -116,11 +116,14 @@ impl Request {
         request.finish()
     }
 
-    pub fn allocate_ids(database: &Partition, key: &IncompleteKey, count: usize) -> Self {
-        let mut request =
-            RequestBuffer::new(Rpc::AllocateIds, database, count * (key.message.len() + 3));
-        request.kind.secret = key.secret;
-        for _ in 0..count {
+    pub fn allocate_ids<'a>(
+        database: &Partition,
+        keys: impl Iterator<Item = &'a IncompleteKey> + Clone,
+    ) -> Self {
+        let size = keys.clone().map(IncompleteKey::size).sum();
+        let mut request = RequestBuffer::new(Rpc::AllocateIds, database, size);
+        for key in keys {
+            request.kind.secret |= key.secret;
             request.bytes.put_bytes(IDS_KEY, &key.message);
         }
         request.finish()
@@ -148,6 +151,11 @@ impl IncompleteKey {
             message: crate::wire::key::encode_incomplete(partition, parent, kind),
             secret: parent.is_some_and(|parent| parent.secret),
         }
+    }
+
+    /// In a request.
+    pub fn size(&self) -> usize {
+        self.message.len() + 3
     }
 }
 

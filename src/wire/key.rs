@@ -8,7 +8,8 @@ use std::sync::Arc;
 use super::hash;
 use super::partition::Partition;
 use super::protobuf::{
-    Fields, LENGTH_DELIMITED, Malformed, Payload, Put, bytes_len, short_tag, varint_len,
+    Fields, LENGTH_DELIMITED, Malformed, Payload, Put, VARINT_OVERRUN, bytes_len, short_tag,
+    varint_len,
 };
 use crate::error::{Error, ErrorKind, Result};
 
@@ -151,7 +152,8 @@ pub(crate) struct RawKey {
 impl RawKey {
     pub fn new(parent: Option<&Self>, element: Element<'_>) -> Self {
         let above = parent.map_or(&[][..], |parent| &parent.path);
-        let mut path = Vec::with_capacity(above.len() + bytes_len(ELEMENT, element.len()));
+        let len = above.len() + bytes_len(ELEMENT, element.len());
+        let mut path = Vec::with_capacity(len + VARINT_OVERRUN);
         path.extend_from_slice(above);
         element.put(&mut path);
         Self {

@@ -40,15 +40,9 @@ pub(crate) struct Fields<'a>(pub &'a [u8]);
 
 impl<'a> Fields<'a> {
     /// The payloads of a repeated message field.
-    pub fn repeated(
-        self,
-        number: u32,
-    ) -> impl Iterator<Item = Result<&'a [u8], Malformed>> + Clone {
-        self.filter_map(move |field| match field {
-            Ok((found, Payload::Bytes(bytes))) if found == number => Some(Ok(bytes)),
-            Ok((found, _)) if found != number => None,
-            _ => Some(Err(Malformed)),
-        })
+    #[inline]
+    pub fn repeated(self, number: u32) -> Repeated<'a> {
+        Repeated { fields: self, number }
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
@@ -106,6 +100,48 @@ impl<'a> Iterator for Fields<'a> {
     }
 }
 
+/// See [`Fields::repeated`]. It is no `filter_map`, as that would not be inlined.
+#[derive(Debug, Clone)]
+pub(crate) struct Repeated<'a> {
+    fields: Fields<'a>,
+    number: u32,
+}
+
+impl<'a> Iterator for Repeated<'a> {
+    type Item = Result<&'a [u8], Malformed>;
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn next(&mut self) -> Option<Self::Item> {
+        if let Some((payload, rest)) = split_short(self.number, self.fields.0) {
+            self.fields.0 = rest;
+            return Some(Ok(payload));
+        }
+        loop {
+            match self.fields.next()? {
+                Ok((found, Payload::Bytes(bytes))) if found == self.number => {
+                    return Some(Ok(bytes));
+                }
+                Ok((found, _)) if found != self.number => {}
+                _ => return Some(Err(Malformed)),
+            }
+        }
+    }
+}
+
+/// The payload and what follows, if `bytes` start with field `number`, and its tag and length take a
+/// byte each. Most do.
+#[cfg_attr(not(debug_assertions), inline(always))]
+pub(super) fn split_short(number: u32, bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    match bytes {
+        [tag, len @ ..0x80, rest @ ..]
+            if number < 16 && *tag == short_tag(number, LENGTH_DELIMITED) =>
+        {
+            rest.split_at_checked(usize::from(*len))
+        }
+        _ => None,
+    }
+}
+
 /// The bit of each byte of a varint that says that another follows.
 const MORE: u64 = 0x8080_8080_8080_8080;
 
@@ -115,7 +151,7 @@ pub(crate) fn long_varint(bytes: &[u8]) -> Result<(u64, &[u8]), Malformed> {
     // IDs, versions and times take at most eight bytes. Those are decoded as one word, with no
     // loop: cut off what follows the last byte, then close the gaps between the groups of seven
     // bits.
-    if let Some(word) = bytes.first_chunk().map(|word| u64::from_le_bytes(*word))
+    if let Some(word) = first_word(bytes)
         && let ends @ 1.. = !word & MORE
     {
         let mut value = word & !MORE & (ends ^ (ends - 1));
@@ -134,6 +170,17 @@ pub(crate) fn long_varint(bytes: &[u8]) -> Result<(u64, &[u8]), Malformed> {
     Err(Malformed)
 }
 
+/// The first eight bytes. Where there are only four to seven, the rest end no varint.
+#[cfg_attr(not(debug_assertions), inline(always))]
+fn first_word(bytes: &[u8]) -> Option<u64> {
+    if let Some(word) = bytes.first_chunk() {
+        return Some(u64::from_le_bytes(*word));
+    }
+    let low = u64::from(u32::from_le_bytes(*bytes.first_chunk()?));
+    let high = u64::from(u32::from_le_bytes(*bytes.last_chunk()?));
+    Some(low | high << (8 * (bytes.len() - 4)) | MORE << (8 * bytes.len()))
+}
+
 #[cfg_attr(not(debug_assertions), inline(always))]
 pub(crate) const fn varint_len(value: u64) -> usize {
     if value < 0x80 { 1 } else { (70 - value.leading_zeros() as usize) / 7 }
@@ -144,6 +191,9 @@ pub(crate) const fn varint_len(value: u64) -> usize {
 pub(crate) const fn bytes_len(number: u32, len: usize) -> usize {
     varint_len((number as u64) << 3) + varint_len(len as u64) + len
 }
+
+/// How far past its end a long varint is written, before that is cut back.
+pub(crate) const VARINT_OVERRUN: usize = 16;
 
 /// Appending fields to a message.
 pub(crate) trait Put {

@@ -1,6 +1,9 @@
 //! The service's `Entity` and `Value` messages, read in place and written straight to bytes.
 
-use super::protobuf::{Fields, Malformed, Opened, Payload, Put, bytes_len, varint_len};
+use super::protobuf::{
+    Fields, LENGTH_DELIMITED, Malformed, Opened, Payload, Put, Repeated, bytes_len, split_short,
+    varint_len,
+};
 
 // The fields of an `Entity` message, of an entry in its map of properties, and of an `ArrayValue`.
 pub(crate) const ENTITY_KEY: u32 = 1;
@@ -27,6 +30,8 @@ const EXCLUDED: u32 = 19;
 const NOTES: u32 = 100;
 const ALIAS: u32 = 101;
 const TYPE_TAG: u32 = 102;
+const STRING_TAG: [u8; 2] = [(STRING << 3 | LENGTH_DELIMITED) as u8, (STRING >> 4) as u8];
+const EXCLUDED_FLAG: [u8; 3] = [(EXCLUDED << 3) as u8, (EXCLUDED >> 4) as u8, 1];
 /// The notes of a value from a `rest` field, encoded. They come last, after the value as it was read.
 const UNDECLARED_NOTE: [u8; 3] =
     [(NOTES << 3) as u8 | 0x80, (NOTES >> 4) as u8, note::UNDECLARED as u8];
@@ -170,7 +175,19 @@ impl<'a> Raw<'a> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Malformed> {
         let mut raw = Self { data: Data::Unknown, flags: Flags::default(), notes: 0, bytes };
-        for field in Fields(bytes) {
+        let mut rest = bytes;
+        // The commonest value by far is a short string.
+        if let Some([len @ ..0x80, after @ ..]) = bytes.strip_prefix(&STRING_TAG)
+            && let Some((text, after)) = after.split_at_checked(usize::from(*len))
+        {
+            raw.data = Data::Text(text);
+            rest = after;
+        }
+        if *rest == EXCLUDED_FLAG {
+            raw.flags.excluded = true;
+            rest = &[];
+        }
+        for field in Fields(rest) {
             match field? {
                 (STRING, Payload::Bytes(bytes)) => raw.data = Data::Text(bytes),
                 (EXCLUDED, Payload::Varint(flag)) => raw.flags.excluded = flag != 0,
@@ -240,11 +257,28 @@ impl<'a> Raw<'a> {
 
 /// An entity's property names and encoded values.
 #[cfg_attr(not(debug_assertions), inline(always))]
-pub(crate) fn properties(entity: &[u8]) -> impl Iterator<Item = Result<(&[u8], &[u8]), Malformed>> {
-    Fields(entity).repeated(ENTITY_PROPERTY).map(|entry| name_and_value(entry?))
+pub(crate) fn properties(entity: &[u8]) -> Properties<'_> {
+    Properties(Fields(entity).repeated(ENTITY_PROPERTY))
 }
 
-#[cfg_attr(not(debug_assertions), inline(always))]
+#[derive(Clone)]
+pub(crate) struct Properties<'a>(Repeated<'a>);
+
+impl<'a> Iterator for Properties<'a> {
+    type Item = Result<(&'a [u8], &'a [u8]), Malformed>;
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn next(&mut self) -> Option<Self::Item> {
+        let Ok(entry) = self.0.next()? else { return Some(Err(Malformed)) };
+        if let Some((name, rest)) = split_short(PROPERTY_NAME, entry)
+            && let Some((value, [])) = split_short(PROPERTY_VALUE, rest)
+        {
+            return Some(Ok((name, value)));
+        }
+        Some(name_and_value(entry))
+    }
+}
+
 fn name_and_value(entry: &[u8]) -> Result<(&[u8], &[u8]), Malformed> {
     let mut name = &[][..];
     let mut value = &[][..];
@@ -283,7 +317,12 @@ pub(crate) fn key_of(entity: &[u8]) -> Result<Option<&[u8]>, Malformed> {
 
 #[inline]
 pub(crate) fn elements(array: &[u8]) -> impl Iterator<Item = Result<Raw<'_>, Malformed>> {
-    Fields(array).repeated(ARRAY_ELEMENT).map(|element| Raw::parse(element?))
+    encoded_elements(array).map(|element| Raw::parse(element?))
+}
+
+#[inline]
+pub(crate) fn encoded_elements(array: &[u8]) -> Repeated<'_> {
+    Fields(array).repeated(ARRAY_ELEMENT)
 }
 
 /// Where a value goes: under a name in an entity, or at the end of an array.

@@ -231,6 +231,22 @@ async fn create_takes_one_round_trip_once_its_pool_is_warm() {
     assert!(engine.count(Rpc::AllocateIds) < 20);
 }
 
+#[tokio::test]
+async fn children_of_many_parents_share_their_allocations() {
+    #[derive(Entity)]
+    #[datastore(parent = Note)]
+    struct Remark {}
+    let (engine, db) = embedded();
+    let parents = Vec::from_iter((1..=2000).map(|id| Key::<Note>::from_id(id).unwrap()));
+    let creates = parents.iter().map(|parent| db.create_child(parent, Remark {}));
+    let created = futures::future::try_join_all(creates).await.unwrap();
+    assert!(engine.count(Rpc::AllocateIds) <= 40, "{}", engine.count(Rpc::AllocateIds));
+    for (parent, child) in parents.iter().zip(&created) {
+        assert_eq!(child.key().parent::<Note>().as_ref(), Some(parent));
+    }
+    assert_eq!(db.query::<Remark>().count().await.unwrap(), 2000);
+}
+
 /// Each of these has a natural signature that compiles, but not inside a spawned task.
 #[tokio::test(flavor = "multi_thread")]
 async fn every_call_can_be_made_from_a_spawned_task() {

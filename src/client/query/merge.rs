@@ -16,7 +16,7 @@ use crate::rpc::reply::EntityResult;
 use crate::rpc::session::View;
 use crate::wire::protobuf::Malformed;
 
-/// The fewest whole entities to ask a part for.
+/// The fewest rows to ask a part for.
 const FIRST_FETCH_SIZE: usize = 8;
 
 /// A row of one of the parts.
@@ -69,11 +69,13 @@ impl SortedMerge {
         want: usize,
         call: &Call,
     ) -> Result<()> {
-        // Whole entities are billed, so each part starts with twice its fair share. A shard is
-        // asked for all, since its rows are small and free, and any may hold all the winners.
+        // Each part starts with about twice its fair share. Keys spread evenly over shards, so with
+        // a few rows more a shard hardly ever needs a second round trip.
+        let twice_fair = 2 * want / self.parts.len().max(1);
         let share = match plan.shards {
-            Some(_) => want,
-            None => (2 * want / self.parts.len().max(1)).max(FIRST_FETCH_SIZE),
+            Some(_) if self.parts.iter().any(|part| part.fetch_size > 0) => want,
+            Some(_) => twice_fair + FIRST_FETCH_SIZE,
+            None => twice_fair.max(FIRST_FETCH_SIZE),
         };
         if let ([_, _, ..], View::Latest, None) = (&self.parts[..], &self.view, &plan.shards)
             && self.parts.iter().all(|part| part.last_order.is_empty())

@@ -7,7 +7,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::error::{Error, ErrorKind};
 use crate::rpc::service::Service;
@@ -37,9 +37,11 @@ impl Watchdog {
         let task = service.tasks.spawn({
             let watched = watched.clone();
             async move {
-                while timeout_at(deadline, sleep(CHECK_EVERY)).await.is_ok() {
+                while Instant::now() + CHECK_EVERY <= deadline {
+                    sleep(CHECK_EVERY).await;
                     check(&watched);
                 }
+                sleep_until(deadline).await;
                 give_up(&watched, closure_timeout());
             }
         });

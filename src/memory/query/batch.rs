@@ -1,7 +1,6 @@
 //! One batch of a query's results.
 
-use std::collections::HashSet;
-
+use foldhash::HashSet;
 use prost::Message;
 
 use super::plan::{RowShape, ScanPlan};
@@ -40,7 +39,7 @@ pub(in crate::memory) fn read_batch(
     let mut last_skipped = None;
     // An entity that is sorted on an array has several positions. As in the service, it is returned
     // once in a batch, and may be returned again in a later one.
-    let mut seen = HashSet::new();
+    let mut seen = HashSet::default();
     let more = loop {
         let skipping = batch.skipped < plan.offset;
         if !skipping && batch.returned >= plan.limit {
@@ -60,9 +59,7 @@ pub(in crate::memory) fn read_batch(
         };
         last = Some(row.cursor_position);
         let projected = project(plan, &row);
-        if plan.columns.len() > 1
-            && !seen.insert((std::ptr::from_ref(row.record), projected.clone()))
-        {
+        if rows.may_repeat && !seen.insert((std::ptr::from_ref(row.record), projected.clone())) {
             continue;
         }
         if skipping {
@@ -105,12 +102,14 @@ pub(in crate::memory) fn read_batch(
 fn project(plan: &ScanPlan, row: &IndexRow<'_>) -> Option<Vec<u8>> {
     let RowShape::Projection(projected) = &plan.shape else { return None };
     let columns = plan.split(row.position).filter(|(column, _)| projected.contains(&column.source));
-    let properties = columns.map(|(column, bytes)| {
+    let mut entity = Vec::with_capacity(row.record.key_only().len() + 2 * row.position.len());
+    entity.extend_from_slice(row.record.key_only());
+    for (column, bytes) in columns {
         let value_type = read_value(bytes, column);
         let value = pb::Value { meaning: INDEX_VALUE, exclude_from_indexes: false, value_type };
-        (column.source.name().to_owned(), value)
-    });
-    Some(row.record.with_properties(&properties.collect()))
+        wire::put_plain_property(column.source.name(), &value, &mut entity);
+    }
+    Some(entity)
 }
 
 fn result(

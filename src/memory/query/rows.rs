@@ -23,6 +23,7 @@ pub(in crate::memory) fn with_rows<T>(
     let table = plan.kind.as_ref().and_then(|kind| tables.get(kind));
     let no_names = BTreeSet::new();
     let repeated = table.map_or(&no_names, |table| &table.repeated);
+    let may_repeat = plan.columns.iter().any(|column| repeated.contains(column.source.name()));
     let scans: Vec<_> =
         plan.branches.iter().map(|branch| BranchScan::new(plan, branch, repeated)).collect();
     let tables = tables.range_mut::<str, _>(kinds(plan.kind.as_deref())).map(|(_, table)| {
@@ -41,6 +42,7 @@ pub(in crate::memory) fn with_rows<T>(
         last: None,
         finished: false,
         scanned: 0,
+        may_repeat,
     };
     rows.seek(plan.span.start.clone());
     read(&mut rows)
@@ -66,6 +68,8 @@ pub(in crate::memory) struct Rows<'a> {
     last: Option<&'a [u8]>,
     finished: bool,
     pub scanned: u64,
+    /// Whether an entity may have several positions.
+    pub may_repeat: bool,
 }
 
 struct IndexRun<'a> {

@@ -147,7 +147,9 @@ impl EngineService {
     ) -> Result<(T, u64), Unserved> {
         let store = self.stores.entry(database.clone()).or_default();
         let (result, scanned, ranges) = with_rows(plan, store, database, view.time, |rows| {
-            (read(rows), rows.scanned, rows.read_ranges())
+            let result = read(rows);
+            let ranges = view.tracked_in.map(|_| rows.read_ranges());
+            (result, rows.scanned, ranges.unwrap_or_default())
         });
         self.track_reads(view, database, Reads { ranges, ..Reads::default() })?;
         Ok((result, scanned))

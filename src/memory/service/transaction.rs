@@ -94,7 +94,7 @@ pub(super) struct ReadView {
     /// The ID of the transaction that the read began; empty if it began none.
     pub begun: Vec<u8>,
     /// The transaction whose commit depends on what is read.
-    tracked_in: Option<TransactionId>,
+    pub tracked_in: Option<TransactionId>,
 }
 
 impl EngineService {

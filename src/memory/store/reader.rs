@@ -74,7 +74,7 @@ impl<'a> SortKeyReader<'a> {
     }
 
     fn text(&mut self) -> Option<Vec<u8>> {
-        let mut text = Vec::new();
+        let mut text = Vec::with_capacity(self.rest.len().min(64));
         loop {
             match self.byte()? {
                 0 => match self.byte()? {

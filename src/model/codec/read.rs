@@ -320,14 +320,17 @@ impl<'a> ValueReader<'a> {
         let nesting = self.deeper()?;
         match self.raw.data {
             Data::Null => Ok(()),
-            Data::Array(array) => raw::elements(array).enumerate().try_for_each(|(at, raw)| {
-                let mut raw = raw?;
-                // NDB takes a meaning on the array to be that of each element.
-                if self.raw.flags.meaning == meaning::ZLIB {
-                    raw.flags.meaning = meaning::ZLIB;
+            Data::Array(array) => {
+                for (at, element) in raw::encoded_elements(array).enumerate() {
+                    let mut raw = Raw::parse(element?)?;
+                    // NDB takes a meaning on the array to be that of each element.
+                    if self.raw.flags.meaning == meaning::ZLIB {
+                        raw.flags.meaning = meaning::ZLIB;
+                    }
+                    visit(Self { raw, nesting, ..self }).map_err(|error| error.in_element(at))?;
                 }
-                visit(Self { raw, nesting, ..self }).map_err(|error| error.in_element(at))
-            }),
+                Ok(())
+            }
             _ => visit(Self { nesting, ..self }),
         }
     }

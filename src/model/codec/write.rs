@@ -302,7 +302,8 @@ impl ValueWriter<'_> {
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn scalar(self, data: Data<'_>) -> Result<(), ValueError> {
-        if self.context.for_merge {
+        let has_notes = || self.notes != 0 || self.index == Index::No || !self.aliases.is_empty();
+        if self.context.for_merge && has_notes() {
             self.noted_scalar(data);
         } else {
             let flags = self.flags();

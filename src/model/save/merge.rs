@@ -173,8 +173,18 @@ impl ThreeWayMerge<'_> {
 
         for property in raw::properties(new) {
             let (name, new) = property?;
+            let base = base.take_encoded(name);
+            // Most fields are unedited, and are stored just as the model writes them.
+            if base == Some(new)
+                && precedent.is_none()
+                && !enclosing.newly_indexed
+                && stored.take_if_same(name, new)
+            {
+                Slot::Property(name).copy(&mut self.out, new);
+                continue;
+            }
             let mut new = Raw::parse(new)?;
-            let base = base.take(name)?;
+            let base = base.map(Raw::parse).transpose()?;
             let stored_field = stored.take_field(name, base.unwrap_or(new))?;
             if new.notes & note::UNDECLARED != 0 {
                 let unedited = base.is_some_and(|base| base.bytes == new.bytes);

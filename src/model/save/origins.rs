@@ -119,7 +119,11 @@ type Properties<'a> = Vec<(&'a [u8], Raw<'a>)>;
 /// The properties of `entity` that hold a struct, and are not the same in `other`.
 fn changed_structs<'a>(entity: &'a [u8], other: &[u8]) -> Result<Properties<'a>, ValueError> {
     let mut properties = Vec::new();
+    let mut in_step = raw::properties(other);
     for property in raw::properties(entity) {
+        if in_step.next() == Some(property) {
+            continue;
+        }
         let (name, value) = property?;
         let value = Raw::parse(value)?;
         if holds_struct(value) {

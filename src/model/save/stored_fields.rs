@@ -17,6 +17,7 @@ pub(crate) struct StoredProperties<'a> {
 }
 
 struct StoredProperty<'a> {
+    rank: u64,
     name: &'a [u8],
     value: &'a [u8],
     times_taken: usize,
@@ -40,19 +41,34 @@ impl<'a> StoredProperties<'a> {
         let mut sorted = Vec::with_capacity(if entity.is_empty() { 0 } else { 16 });
         for property in raw::properties(entity) {
             let (name, value) = property?;
-            sorted.push(StoredProperty { name, value, times_taken: 0 });
+            sorted.push(StoredProperty { rank: rank_of(name), name, value, times_taken: 0 });
         }
-        // By length first, which settles most comparisons without looking at the bytes.
-        sorted.sort_unstable_by_key(|it| (it.name.len(), it.name));
+        sorted.sort_unstable_by_key(|it| (it.rank, it.name));
         Ok(Self { entity, sorted })
     }
 
+    #[inline]
+    fn find(&mut self, name: &[u8]) -> Option<&mut StoredProperty<'a>> {
+        let wanted = (rank_of(name), name);
+        let at = self.sorted.binary_search_by(|it| (it.rank, it.name).cmp(&wanted)).ok()?;
+        self.sorted.get_mut(at)
+    }
+
+    #[inline]
+    pub fn take_encoded(&mut self, name: &[u8]) -> Option<&'a [u8]> {
+        let property = self.find(name)?;
+        property.times_taken += 1;
+        Some(property.value)
+    }
+
     pub fn take(&mut self, name: &[u8]) -> Result<Option<Raw<'a>>, ValueError> {
-        let found =
-            self.sorted.binary_search_by_key(&(name.len(), name), |it| (it.name.len(), it.name));
-        let Ok(at) = found else { return Ok(None) };
-        self.sorted[at].times_taken += 1;
-        Ok(Some(Raw::parse(self.sorted[at].value)?))
+        Ok(self.take_encoded(name).map(Raw::parse).transpose()?)
+    }
+
+    /// Takes a property only if it is `value`, byte for byte.
+    #[inline]
+    pub fn take_if_same(&mut self, name: &[u8], value: &[u8]) -> bool {
+        self.find(name).filter(|it| it.value == value).map(|it| it.times_taken += 1).is_some()
     }
 
     /// Takes every property that belongs to `field`: by its name, by an alias, or by a dotted name.
@@ -110,6 +126,13 @@ impl<'a> StoredProperties<'a> {
     pub fn rest(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
         self.sorted.iter().filter(|it| it.times_taken == 0).map(|it| (it.name, it.value))
     }
+}
+
+/// A name's length and first bytes, which settle most comparisons.
+#[inline]
+fn rank_of(name: &[u8]) -> u64 {
+    let byte = |at: usize| name.get(at).copied().map_or(0, u64::from);
+    (name.len() as u64) << 24 | byte(0) << 16 | byte(1) << 8 | byte(2)
 }
 
 impl StoredField<'_> {

@@ -1,6 +1,8 @@
 //! One request and its reply, on one HTTP/2 stream.
 
+use std::hint::black_box;
 use std::io::Cursor;
+use std::sync::Once;
 
 use bytes::{Buf, Bytes, BytesMut};
 use h2::{Reason, RecvStream};
@@ -17,6 +19,16 @@ const MAX_REPLY: usize = 256 << 20;
 /// The largest buffer that a connection keeps for its next reply.
 const MAX_SPARE: usize = 4 << 20;
 
+/// Keeps glibc from handing the memory of each bulk call back to the kernel, and faulting it in again
+/// for the next, which would be a third of the call's CPU.
+///
+/// It trims its heap above twice the largest block that it has ever unmapped. This block is never
+/// touched, so it takes no memory, and it does nothing under other allocators.
+fn raise_trim_threshold() {
+    static RAISED: Once = Once::new();
+    RAISED.call_once(|| drop(black_box(Vec::<u8>::with_capacity(MAX_SPARE))));
+}
+
 pub(super) async fn run(
     connection: &Connection,
     head: Request<()>,
@@ -25,6 +37,7 @@ pub(super) async fn run(
     let [a, b, c, d] = u32::try_from(message.len())
         .map_err(|_| RpcFailure::never_sent(Code::InvalidArgument, "the request is over 4 GiB"))?
         .to_be_bytes();
+    raise_trim_threshold();
     let (response, mut stream) =
         connection.sender.clone().send_request(head, false).map_err(not_taken)?;
     let queued = stream.send_data(Cursor::new([0, a, b, c, d]).chain(message), true).is_ok();
