@@ -49,6 +49,7 @@ pub struct Builder {
     waits_for_leases: bool,
     ramps: BTreeMap<String, Ramp>,
     watches_hot_spots: bool,
+    hedges_reads: Option<bool>,
     page_token_key: Option<[u8; 32]>,
     other_page_token_keys: Vec<[u8; 32]>,
 }
@@ -91,6 +92,7 @@ impl Datastore {
             waits_for_leases: false,
             ramps: BTreeMap::new(),
             watches_hot_spots: true,
+            hedges_reads: None,
             page_token_key: None,
             other_page_token_keys: Vec::new(),
         }
@@ -211,6 +213,18 @@ impl Builder {
         Self { retry, ..self }
     }
 
+    /// Whether a read that is much slower than recent ones is sent again, so that the first answer
+    /// can be taken. By default that is done on the hosted service, and not on an emulator, an
+    /// `http://` endpoint or the embedded engine.
+    ///
+    /// It applies to reads by key, and to pages and other queries with a limit, outside
+    /// transactions. It adds under 3% to the billed reads, and stops while the service shows signs
+    /// of overload. Hedges have one connection to themselves, beyond
+    /// [`max_connections`](Self::max_connections).
+    pub fn hedge_reads(self, hedges: bool) -> Self {
+        Self { hedges_reads: Some(hedges), ..self }
+    }
+
     /// Encrypts and authenticates page tokens, so that whoever holds one can neither read it nor
     /// make another. Paging needs this wherever a token could show a `secret_key`.
     ///
@@ -272,6 +286,7 @@ impl Builder {
             Some(Place::Emulator(host)) => (Endpoint::emulator(&host)?, Backend::Emulator),
             None => (Endpoint::hosted(), Backend::Hosted),
         };
+        self.hedges_reads.get_or_insert(!endpoint.is_plain_text());
         let credentials = match self.credentials.take() {
             _ if backend == Backend::Emulator => None,
             None if !endpoint.is_plain_text() => Some(CredentialsSource::ApplicationDefault),
@@ -356,6 +371,7 @@ impl Builder {
             clock: self.clock.unwrap_or(clock),
             requires_namespace: self.requires_namespace,
             traffic: Traffic::new(self.ramps, self.watches_hot_spots),
+            hedges_reads: self.hedges_reads.unwrap_or(false),
             token_seal: match self.page_token_key {
                 Some(key) => TokenSeal::Encrypted { key, other_keys: self.other_page_token_keys },
                 None => TokenSeal::Checksum,

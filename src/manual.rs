@@ -24,6 +24,7 @@ pages! {
     expiry: "../docs/expiry.md",
     unique_fields: "../docs/unique-fields.md",
     jobs: "../docs/jobs.md",
+    telemetry: "../docs/telemetry.md",
     testing: "../docs/testing.md",
 }
 

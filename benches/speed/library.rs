@@ -18,8 +18,10 @@ impl Client for Library {
     type Loaded<M: Model> = Stored<M>;
 
     async fn connect(address: &str, _distant: bool) -> Self {
+        crate::recorder::install_if_asked();
         let builder = Datastore::builder(PROJECT).endpoint(format!("http://{address}"));
-        Self(builder.connect().await.unwrap())
+        // As on the hosted service.
+        Self(builder.hedge_reads(true).connect().await.unwrap())
     }
 
     async fn get<M: Model>(&self, id: i64) -> Stored<M> {

@@ -17,9 +17,11 @@ mod library;
 mod measure;
 mod models;
 mod peers;
+mod recorder;
 mod report;
 mod rows;
 mod server;
+mod tail;
 
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -58,6 +60,11 @@ fn main() {
         None => (1, Duration::from_millis(20)),
     };
     let filters: Vec<_> = args.iter().filter(|arg| !arg.starts_with('-')).collect();
+    if filters.is_empty() && option("--bulk").is_none()
+        || filters.iter().any(|f| tail::NAME.contains(*f))
+    {
+        tail::compare(if option("--bench").is_some() { 15_000 } else { 100 });
+    }
     let chosen = |row: &&Row| filters.is_empty() || filters.iter().any(|f| row.name.contains(*f));
     let rows: Vec<&Row> = ROWS.iter().filter(chosen).collect();
     if rows.is_empty() {

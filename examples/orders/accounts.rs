@@ -8,23 +8,17 @@ use axum::extract::{FromRequestParts, Path, State};
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use serde::{Deserialize, Serialize};
-use typed_datastore::{Datastore, Entity, Error, Key, Store};
+use typed_datastore::{Datastore, Entity, Error, Key, Store, Stored};
 
 use crate::problem::Problem;
 
 pub const LOGIN_LIFE: Duration = Duration::from_secs(24 * 60 * 60);
 
-#[derive(Entity, Deserialize, Clone)]
+#[derive(Entity, Serialize, Deserialize, Clone)]
 pub struct User {
+    #[datastore(unique(ignore_case))]
     email: String,
     name: String,
-}
-
-/// The service has no unique index, but keys are unique: this one's is made from the address.
-#[derive(Entity)]
-#[datastore(secret_key)]
-struct Email {
-    user: Key<User>,
 }
 
 /// Its key is a digest of the token, so the token itself is stored nowhere. Reads ignore it once it
@@ -54,13 +48,21 @@ pub async fn sign_up(
     Json(user): Json<User>,
 ) -> Result<(StatusCode, Json<Granted>), Problem> {
     let db = db.namespace(&tenant)?;
-    // If the address is taken, none of the three is stored.
+    // If the address is taken, neither the user nor the login is stored.
     let granted = db.transaction(async |tx| {
         let key = tx.create(user.clone()).await?;
-        tx.insert(&Key::digest(&user.email.to_lowercase()), Email { user: key.clone() })?;
         log_in(tx, key, db.clock().now()).await
     });
     Ok((StatusCode::CREATED, Json(granted.await?)))
+}
+
+/// A user of the caller's tenant, by their address.
+pub async fn find(
+    Caller { db, .. }: Caller,
+    Path((_, email)): Path<(String, String)>,
+) -> Result<Json<Stored<User>>, Problem> {
+    let user = db.get_by(User::fields().email(), email).await?;
+    user.map(Json).ok_or(Problem::new(StatusCode::NOT_FOUND, "no such user"))
 }
 
 pub async fn renew(Caller { db, user }: Caller) -> Result<(StatusCode, Json<Granted>), Problem> {

@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use metrics_exporter_prometheus::PrometheusHandle;
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde_json::{Value, json};
 use typed_datastore::memory::{Engine, Fault};
@@ -28,6 +29,10 @@ struct Session<'a> {
 
 impl Server {
     async fn start() -> Self {
+        Self::reporting_to(crate::telemetry::recorder().unwrap().handle()).await
+    }
+
+    async fn reporting_to(metrics: PrometheusHandle) -> Self {
         let engine = Engine::new();
         match std::env::var_os("WRITE_INDEXES") {
             Some(_) => engine.record_indexes(INDEX_FILE).unwrap(),
@@ -37,7 +42,7 @@ impl Server {
         let db = Datastore::builder("orders").require_namespace().in_memory(&engine).unwrap();
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        tokio::spawn(axum::serve(listener, crate::app(db)).into_future());
+        tokio::spawn(axum::serve(listener, crate::app(db, metrics)).into_future());
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
         Self { engine, url, http }
     }
@@ -116,6 +121,32 @@ async fn an_address_signs_up_once_in_each_tenant() {
         server.sign_up("__bad__", "a@example.com").await.err(),
         Some(StatusCode::BAD_REQUEST)
     );
+}
+
+#[tokio::test]
+async fn a_user_is_found_by_their_address_in_their_own_tenant() {
+    let server = Server::start().await;
+    let ada = server.sign_up("acme", "Ada@example.com").await.unwrap();
+    let bob = server.sign_up("other", "bob@example.com").await.unwrap();
+    assert_eq!(ada.get("users/ada@EXAMPLE.com").await.unwrap()["email"], "Ada@example.com");
+    assert_eq!(bob.get("users/ada@example.com").await, Err(StatusCode::NOT_FOUND));
+}
+
+#[tokio::test]
+async fn prometheus_can_scrape_the_metrics() {
+    let recorder = crate::telemetry::recorder().unwrap();
+    let _guard = metrics::set_default_local_recorder(&recorder);
+    let server = Server::reporting_to(recorder.handle()).await;
+    server.sign_up("acme", "ada@example.com").await.unwrap().get("feed").await.unwrap();
+
+    let response = server.http.get(format!("{}/metrics", server.url)).send().await.unwrap();
+    let text = response.text().await.unwrap();
+    let is_bucket_of_feed = |line: &str| {
+        line.starts_with("db_client_operation_duration_seconds_bucket")
+            && line.contains(r#"db_operation_name="page",db_collection_name="Order",le="0.005""#)
+    };
+    assert!(text.lines().any(is_bucket_of_feed), "{text}");
+    assert!(text.contains("datastore_client_billed_operations_total") && !text.contains("acme"));
 }
 
 #[tokio::test]

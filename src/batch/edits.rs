@@ -142,6 +142,7 @@ impl Round<'_> {
             deadline: self.run.deadline,
             length: Length::Step,
             span: first.span.clone(),
+            timer: Default::default(),
         }
     }
 

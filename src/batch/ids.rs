@@ -73,7 +73,7 @@ async fn allocate(service: &Service, wanted: &[PendingId], deadline: Instant) ->
         return Err(Malformed.into());
     }
     for (PendingId { reply, .. }, id) in wanted.iter().zip(ids) {
-        reply.call().options.meters.charge(Cost { small_operations: 1, ..Cost::NOTHING });
+        service.charge(&reply.call().options.meters, Cost { small_operations: 1, ..Cost::NOTHING });
         reply.send(Ok(id));
     }
     Ok(())

@@ -22,6 +22,7 @@ use super::waiting::{Allowance, Waiting};
 use crate::error::Error;
 use crate::rpc::call::{Call, Length};
 use crate::rpc::service::Service;
+use crate::rpc::telemetry::metrics::QueueDepth;
 use crate::traffic::Operation;
 use crate::transport::Rpc;
 
@@ -100,6 +101,7 @@ struct QueueState<I> {
     /// Whether a task has been spawned that has not yet taken its batch.
     task_pending: bool,
     alarm: Alarm,
+    depth: QueueDepth,
 }
 
 /// How readily a further batch starts.
@@ -118,6 +120,7 @@ impl<I: BatchItem> BatchQueue<I> {
             in_flight: InFlight::new(),
             task_pending: false,
             alarm: Alarm::default(),
+            depth: service.telemetry.metrics.queue_depth(I::RPC),
         };
         Arc::new(Self { service, is_crowded: AtomicBool::new(false), state: Mutex::new(state) })
     }
@@ -193,7 +196,8 @@ impl<I: BatchItem> BatchQueue<I> {
         if state.task_pending {
             return;
         }
-        let QueueState { waiting, in_flight, .. } = &mut *state;
+        let QueueState { waiting, in_flight, depth, .. } = &mut *state;
+        depth.set(waiting.count());
         let can_start = waiting.has_free(in_flight.long_calls()) && in_flight.allowance() > 0;
         let is_due = start == Start::Now || 2 * waiting.free() >= in_flight.batches();
         if waiting.has_steps() || (can_start && is_due) {

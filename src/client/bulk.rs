@@ -71,7 +71,7 @@ impl Datastore {
         let values = Vec::from_iter(values);
         Box::pin(async move {
             let call = self.bulk_call("create_all", T::KIND, values.len());
-            let keys = call.end(self.new_keys(&call, None, values.len()).await)?;
+            let keys = call.end_if_failed(self.new_keys(&call, None, values.len()).await)?;
             let entities = keys.into_iter().zip(values).collect();
             call.end(self.insert_many(&call, entities, Returning::Created).await)
         })
@@ -108,7 +108,7 @@ impl Datastore {
             let written = self.write_many(&call, targets, Returning::Entity, prepare).await;
             let saved = entities
                 .iter_mut()
-                .zip(call.end(written)?)
+                .zip(call.end_if_failed(written)?)
                 .map(|(stored, written)| written.map(|written| self.note_saved(stored, written)));
             let saved = saved.collect();
             call.end(all_or_outcomes(entities.iter().map(|it| &it.key.raw), saved).map(drop))
@@ -125,9 +125,10 @@ impl Datastore {
         let keys: Vec<_> = keys.into_iter().map(|key| key.as_key().clone()).collect();
         Box::pin(async move {
             let call = self.bulk_call("update_all", K::Entity::KIND, keys.len());
-            let call = if call.length == Length::Long { with_receipts(&call) } else { call };
+            let whole =
+                if call.length == Length::Long { with_receipts(&call) } else { call.clone() };
             let update = |at: usize| {
-                let part = self.part_of(&call);
+                let part = self.part_of(&whole);
                 let edited =
                     self.edit(part, &keys[at], EditKind::Shared, || None, infallible(&edit));
                 async { edited.await? }

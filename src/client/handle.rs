@@ -5,8 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, SystemTime};
 
-use tracing::field::Empty;
-use tracing::info_span;
+use tokio::time::Instant;
 
 use super::catalogs::{Catalogs, Notice};
 use super::ids::IdPools;
@@ -20,10 +19,11 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::model::{Key, names};
 use crate::query::token::TokenSeal;
 use crate::rpc::call::{Call, HandleOptions, Length};
-use crate::rpc::commit::WRITES_PER_COMMIT;
-use crate::rpc::retry::{RetryPolicy, after};
-use crate::rpc::service::{Backend, SYSTEM, Service};
+use crate::rpc::hedge::Hedger;
+use crate::rpc::retry::{RetryPolicy, later};
+use crate::rpc::service::{Backend, Service};
 use crate::rpc::session::View;
+use crate::rpc::telemetry::{Subject, Telemetry};
 use crate::tasks::check_runtime;
 use crate::traffic::cost::{Meter, Meters};
 use crate::traffic::{HotSpot, Traffic};
@@ -82,6 +82,7 @@ pub(crate) struct Settings {
     pub clock: Clock,
     pub requires_namespace: bool,
     pub traffic: Traffic,
+    pub hedges_reads: bool,
     pub token_seal: TokenSeal,
     pub seed: u64,
 }
@@ -105,6 +106,7 @@ impl Datastore {
             clock: settings.clock.clone(),
             requires_namespace: false,
             traffic: Traffic::new([], false),
+            hedges_reads: false,
             token_seal: TokenSeal::Checksum,
             seed: !settings.seed,
         };
@@ -119,8 +121,16 @@ impl Datastore {
         settings: Settings,
         catalogs: Option<Catalogs>,
     ) -> Self {
-        let Settings { root, retry, clock, requires_namespace, traffic, token_seal, seed } =
-            settings;
+        let Settings {
+            root,
+            retry,
+            clock,
+            requires_namespace,
+            traffic,
+            hedges_reads,
+            token_seal,
+            seed,
+        } = settings;
         let options = HandleOptions {
             partition: Arc::new(root.clone()),
             view: View::Latest,
@@ -135,7 +145,11 @@ impl Datastore {
             outlives_close: false,
             needs_namespace: requires_namespace,
         };
-        let mut service = Service::new(transport, backend, root, retry, traffic, seed);
+        // The client that reads catalogs serves no one call, and leaves no trace.
+        let telemetry = catalogs.as_ref().map(|_| Telemetry::new(&root, transport.endpoint()));
+        let telemetry = telemetry.unwrap_or_default();
+        let mut service = Service::new(transport, backend, root, retry, traffic, telemetry, seed);
+        service.hedger = hedges_reads.then(Hedger::default);
         service.leases = catalogs.clone().map(|catalogs| Box::new(catalogs) as _);
         let service = Arc::new(service);
         let shared = Client {
@@ -337,7 +351,9 @@ impl Datastore {
         let service = &self.shared.service;
         service.tasks.wait_until_idle().await;
         if check_runtime().is_ok() {
-            service.delete_idle_receipts(&self.call("close", "").context()).await;
+            let call = self.call("close", "");
+            service.delete_idle_receipts(&call.context()).await;
+            call.timer.stop(None);
         }
     }
 
@@ -346,38 +362,41 @@ impl Datastore {
         &self.options.partition
     }
 
-    /// Starts the span and the deadline of a call.
+    /// Starts a call on a model's kind, or on none.
     #[inline]
-    pub(super) fn call(&self, operation: &'static str, kind: &str) -> Call {
-        let span = if self.shared.catalogs.is_none() {
-            tracing::Span::none()
-        } else {
-            info_span!(
-                "datastore",
-                otel.name = format_args!("{operation}{}{kind}", if kind.is_empty() { "" } else { " " }),
-                otel.kind = "client",
-                otel.status_code = Empty,
-                db.system.name = SYSTEM,
-                db.namespace = self.shared.service.database_name(),
-                db.collection.name = (!kind.is_empty()).then_some(kind),
-                db.operation.name = operation,
-                db.operation.batch.size = Empty,
-                error.type = Empty,
-            )
-        };
-        let (deadline, length) = match self.options.steps_until {
-            Some(deadline) => (deadline, Length::Step),
-            None => (after(self.options.timeout), Length::Short),
-        };
-        Call { options: self.options.clone(), deadline, length, span }
+    pub(super) fn call(&self, operation: &'static str, kind: &'static str) -> Call {
+        self.start(Subject { operation, kind, model_kind: kind, query: None })
     }
 
-    /// Like [`call`](Self::call), for one on `size` entities.
-    pub(super) fn bulk_call(&self, operation: &'static str, kind: &str, size: usize) -> Call {
+    /// Like [`call`](Self::call), for a kind that may have been chosen at run time.
+    pub(super) fn call_on_kind(&self, operation: &'static str, kind: &str) -> Call {
+        self.start(Subject { operation, kind, model_kind: "", query: None })
+    }
+
+    /// Like [`call`](Self::call), for one that writes `size` entities.
+    pub(super) fn bulk_call(
+        &self,
+        operation: &'static str,
+        kind: &'static str,
+        size: usize,
+    ) -> Call {
         let call = self.call(operation, kind);
-        call.span.record("db.operation.batch.size", size);
-        let is_long = size > WRITES_PER_COMMIT && call.length == Length::Short;
-        if is_long { Call { length: Length::Long, ..call } } else { call }
+        call.span.record("db.operation.batch.size", (size != 1).then_some(size));
+        call.on_entities(size)
+    }
+
+    /// Starts the span, the timer and the deadline of a call.
+    #[inline]
+    pub(super) fn start(&self, subject: Subject<'_>) -> Call {
+        let telemetry = &self.shared.service.telemetry;
+        let span = telemetry.call_span(subject);
+        let now = Instant::now();
+        let (deadline, length) = match self.options.steps_until {
+            Some(deadline) => (deadline, Length::Step),
+            None => (later(now, self.options.timeout), Length::Short),
+        };
+        let timer = telemetry.metrics.time_call(subject, now);
+        Call { options: self.options.clone(), deadline, length, span, timer }
     }
 
     /// Refuses a call that this handle cannot make at all. Every call checks this before it waits

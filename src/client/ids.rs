@@ -151,7 +151,7 @@ async fn allocate(
 impl Datastore {
     /// Keys with new, scattered IDs that the service will never hand out again. Nothing is stored.
     pub async fn allocate_ids<T: Root>(&self, count: usize) -> Result<Vec<Key<T>>> {
-        let call = self.bulk_call("allocate_ids", T::KIND, count);
+        let call = self.call("allocate_ids", T::KIND).on_entities(count);
         call.end(self.new_keys(&call, None, count).await)
     }
 
@@ -161,7 +161,7 @@ impl Datastore {
         parent: &Key<P>,
         count: usize,
     ) -> Result<Vec<Key<T>>> {
-        let call = self.bulk_call("allocate_ids", T::KIND, count);
+        let call = self.call("allocate_ids", T::KIND).on_entities(count);
         call.end(self.new_keys(&call, Some(&parent.raw), count).await)
     }
 
@@ -172,7 +172,7 @@ impl Datastore {
         parent: Option<&Key<Record>>,
         count: usize,
     ) -> Result<Vec<Key<Record>>> {
-        let call = self.bulk_call("allocate_ids", kind.as_str(), count);
+        let call = self.call_on_kind("allocate_ids", kind.as_str()).on_entities(count);
         call.end(
             self.allocate_keys(&call, parent.map(|parent| &parent.raw), kind.as_str(), count).await,
         )

@@ -49,7 +49,7 @@ impl Datastore {
     }
 
     async fn statuses(&self, kind: &str, model: &'static Model) -> Result<Vec<IndexStatus>> {
-        let call = self.call("indexes", kind);
+        let call = self.call_on_kind("indexes", kind);
         let view = call.end(self.model_view(kind, model, Purpose::Refresh, &call).await)?;
         Ok(view.statuses())
     }
@@ -59,7 +59,7 @@ impl Datastore {
     /// A kind that still has entities then trusts each model's indexes, until a
     /// [`reindex`](Self::reindex). Other processes go by the old catalog for up to five minutes.
     pub async fn forget_catalog(&self, kind: &Kind) -> Result<()> {
-        let call = self.call("forget_catalog", kind.as_str());
+        let call = self.call_on_kind("forget_catalog", kind.as_str());
         let forgotten = async {
             self.root().check_direct_write()?;
             self.catalogs()?.forget(kind.as_str()).await
@@ -89,7 +89,7 @@ impl Datastore {
 
     /// What a writer with no model must do in the kind.
     pub(crate) async fn listed_duties(&self, kind: &str) -> Result<Arc<Duties>> {
-        let call = self.call("indexes", kind);
+        let call = self.call_on_kind("indexes", kind);
         let view = self.model_view(kind, Model::of::<Record>(), Purpose::Use, &call).await;
         Ok(call.end(view)?.duties.clone())
     }
@@ -142,7 +142,7 @@ impl Datastore {
         if duties.is_empty() {
             return Ok(false);
         }
-        let call = self.call("repair", key.last().kind);
+        let call = self.call_on_kind("repair", key.last().kind);
         let edit = |found: Option<EntityResult>| {
             let kept = found.map(|it| self.with_duties(key, duties, &it.entity, Some(&it.entity)));
             match kept.transpose().map(Option::flatten) {

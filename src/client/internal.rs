@@ -107,7 +107,13 @@ impl Datastore {
         work: impl FnOnce(Self) -> BoxFuture<'static, ()>,
     ) -> Result<()> {
         let span = tracing::Span::none();
-        let call = Call { options: self.options.clone(), deadline, length: Length::Short, span };
+        let call = Call {
+            options: self.options.clone(),
+            deadline,
+            length: Length::Short,
+            span,
+            timer: Default::default(),
+        };
         self.run_procedure(&call, Vec::new(), 0, |steps| work(steps).map(Ok).boxed()).await
     }
 
@@ -115,7 +121,7 @@ impl Datastore {
     pub(crate) async fn traced<T>(
         &self,
         operation: &'static str,
-        kind: &str,
+        kind: &'static str,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
         let call = self.call(operation, kind);

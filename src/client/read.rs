@@ -59,7 +59,7 @@ impl Datastore {
     ) -> BoxFuture<'a, Result<Vec<Option<Stored<K::Entity>>>>> {
         let keys: Vec<K> = keys.into_iter().collect();
         Box::pin(async move {
-            let call = self.bulk_call("get_all", K::Entity::KIND, keys.len());
+            let call = self.call("get_all", K::Entity::KIND).on_entities(keys.len());
             let rows = async {
                 let found = self.look_up(&call, &keys, &self.options.view).await?;
                 let mut rows = Vec::with_capacity(keys.len());

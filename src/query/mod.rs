@@ -11,6 +11,7 @@ pub(crate) mod prefix;
 pub(crate) mod row;
 mod secrecy;
 pub(crate) mod sort_key;
+mod summary;
 pub(crate) mod token;
 pub(crate) mod transform;
 pub(crate) mod unique;

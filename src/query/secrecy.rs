@@ -69,7 +69,7 @@ impl Spec {
     }
 
     /// Its filters, and all that they are made of.
-    fn nodes(&self) -> Vec<&Node> {
+    pub(super) fn nodes(&self) -> Vec<&Node> {
         let mut nodes = Vec::new();
         let mut waiting = Vec::from_iter(&self.filters);
         while let Some(node) = waiting.pop() {

@@ -6,7 +6,10 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tracing::Span;
 
+use super::commit::WRITES_PER_COMMIT;
 use super::session::View;
+use super::telemetry::mark_failed;
+use super::telemetry::metrics::CallTimer;
 use crate::error::Result;
 use crate::traffic::cost::Meters;
 use crate::wire::partition::Partition;
@@ -41,6 +44,8 @@ pub(crate) struct Call {
     pub deadline: Instant,
     pub length: Length,
     pub span: Span,
+    /// That of a clone does nothing, so the original must be the one that is ended.
+    pub timer: CallTimer,
 }
 
 /// How a call takes its turn, and whether its deadline is fixed.
@@ -69,14 +74,33 @@ impl Call {
         (timeout / 32).min(MAX_SLACK)
     }
 
-    /// Marks the span if the call failed. Only the kind goes there, since messages hold key names.
+    /// The same call, on `count` entities.
+    pub fn on_entities(self, count: usize) -> Self {
+        let is_long = count > WRITES_PER_COMMIT && self.length == Length::Short;
+        if is_long { Self { length: Length::Long, ..self } } else { self }
+    }
+
+    /// Reports how the call ended. One that is dropped without this was cancelled.
     #[inline]
     pub fn end<T>(&self, result: Result<T>) -> Result<T> {
-        if let Err(error) = &result {
-            self.span.record("error.type", tracing::field::debug(error.kind()));
-            self.span.record("otel.status_code", "ERROR");
+        let error = result.as_ref().err();
+        if let Some(error) = error {
+            mark_failed(&self.span, error);
         }
+        self.timer.stop(error);
         result
+    }
+
+    /// Like [`end`](Self::end), for a query that returns as many rows as `count` says.
+    pub fn end_with_rows<T>(&self, result: Result<T>, count: fn(&T) -> usize) -> Result<T> {
+        self.span.record("db.response.returned_rows", result.as_ref().ok().map(count));
+        self.end(result)
+    }
+
+    /// For the result of a step, which ends the call only if it is an error.
+    #[inline]
+    pub fn end_if_failed<T>(&self, result: Result<T>) -> Result<T> {
+        result.or_else(|error| self.end(Err(error)))
     }
 }
 
@@ -100,9 +124,11 @@ pub(crate) enum Sender {
     Task,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum RpcPurpose {
     Ordinary,
+    /// To overtake a slow read.
+    Hedge,
     /// To learn the outcome of a commit, or to free locks. Its attempts are short and outside the
     /// retry budget, since giving up would leave the caller not knowing, or others waiting.
     Settling,

@@ -80,7 +80,7 @@ impl Service {
             // A conflict in a successful reply means that the `FAIL` strategy was ignored, and then
             // the rest of an atomic commit was applied without the part that it depended on.
             Ok(reply) if reply.revisions.len() == commit.count && !reply.any_conflict => {
-                commit.bill.charge();
+                self.charge_bill(&commit.bill);
                 Ok(reply.revisions)
             }
             _ => {

@@ -65,7 +65,8 @@ impl Service {
         while !keys.iter().all(K::is_answered) {
             let context = context_of(keys);
             let (request, positions) = self.lookup_request(keys, mask);
-            let reply: LookupReply = reply::decode(self.read(request, view, &context).await?)?;
+            let answer = self.read(request, view, &context).await?;
+            let reply: LookupReply = reply::decode(answer.bytes)?;
             read_time = reply.read_time;
             view.note_read_time(read_time);
             let firsts = positions.match_up(&reply, keys)?;
@@ -75,15 +76,15 @@ impl Service {
                     return Err(Error::timeout("while the service kept deferring its keys"));
                 }
             }
+            self.charge_reads(answers.iter().map(|(first, _)| *first), &positions, keys, &context);
+            if answer.is_doubled {
+                self.charge_reads(positions.firsts.values().copied(), &positions, keys, &context);
+            }
             let Positions { repeats, .. } = positions;
             let mut entities = reply.found.into_iter();
             for first in firsts {
                 let found = entities.next();
                 let repeats = repeats.get(&first).map_or(&[][..], Vec::as_slice);
-                if !context.meters.is_empty() {
-                    let readers = repeats.iter().chain([&first]);
-                    Meters::union(readers.map(|&at| keys[at].meters())).charge(Cost::of_reads(1));
-                }
                 for &at in repeats {
                     keys[at].answer(found.clone());
                 }
@@ -91,6 +92,24 @@ impl Service {
             }
         }
         Ok(read_time)
+    }
+
+    /// Charges a read of the key at each of `firsts`, to all that wanted it.
+    fn charge_reads<K: WantedKey>(
+        &self,
+        firsts: impl ExactSizeIterator<Item = usize>,
+        positions: &Positions<'_>,
+        keys: &[K],
+        context: &RpcContext,
+    ) {
+        self.charge_client(Cost::of_reads(firsts.len()));
+        if context.meters.is_empty() {
+            return;
+        }
+        for first in firsts {
+            let readers = positions.repeats.get(&first).into_iter().flatten().chain([&first]);
+            Meters::union(readers.map(|&at| keys[at].meters())).charge(Cost::of_reads(1));
+        }
     }
 
     /// Looks up at most [`KEYS_PER_LOOKUP`] keys in an RPC of their own.
@@ -153,6 +172,7 @@ impl Service {
                 }
             }
         }
+        request.kind().hedge_price = Some(request.kind().entities);
         (request, Positions { firsts, repeats })
     }
 }

@@ -3,6 +3,7 @@
 //! A read is a [`request::ReadRequest`], which [`Service::read`](service::Service::read) sends in
 //! the caller's [`session::View`] until it is answered or the retry policy gives up. Every lookup
 //! goes through [`Service::lookup`](service::Service::lookup), which asks again for deferred keys.
+//! A slow read may be [sent twice](hedge).
 //!
 //! A write is a [`mutation::Mutation`] in a [`request::CommitRequest`], which
 //! [`Service::commit`](service::Service::commit) sends once. Whether to send it again is for the
@@ -24,6 +25,7 @@ pub(crate) mod deadline;
 pub(crate) mod dropped;
 mod exactly_once;
 pub(crate) mod failure;
+pub(crate) mod hedge;
 pub(crate) mod leases;
 pub(crate) mod locks;
 pub(crate) mod lookup;
@@ -34,4 +36,5 @@ pub(crate) mod request;
 pub(crate) mod retry;
 pub(crate) mod service;
 pub(crate) mod session;
+pub(crate) mod telemetry;
 mod trouble;

@@ -47,7 +47,7 @@ pub(crate) struct Request {
     pub bytes: Bytes,
 }
 
-/// What must be known of a request to tell what its failure means.
+/// What must be known of a request to tell what its failure means, and how to count it.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct RequestKind {
     pub rpc: Rpc,
@@ -57,6 +57,10 @@ pub(crate) struct RequestKind {
     pub needs_entity: bool,
     /// Whether it carries a key that must stay out of errors.
     pub secret: bool,
+    /// Its keys or mutations, or the most rows that it asks for.
+    pub entities: u32,
+    /// For a read that may be hedged, the most reads that it can be billed.
+    pub hedge_price: Option<u32>,
 }
 
 impl RequestKind {
@@ -85,6 +89,8 @@ impl RequestBuffer {
             in_transaction: false,
             needs_entity: false,
             secret: false,
+            entities: 0,
+            hedge_price: None,
         };
         Self { kind, bytes }
     }
@@ -92,6 +98,7 @@ impl RequestBuffer {
     #[inline]
     fn put_key(&mut self, field: u32, partition: &Partition, key: &RawKey) {
         self.kind.secret |= key.secret;
+        self.kind.entities += 1;
         self.bytes.put_header(field, key.len_in(partition));
         key.put_in(partition, &mut self.bytes);
     }
@@ -188,6 +195,7 @@ impl ReadRequest {
     ) -> Self {
         let mut request = Self::in_partition(Rpc::RunQuery, partition, query, &query.kind);
         request.0.kind.has_cursor = !query.start_cursor.is_empty();
+        request.0.kind.entities = query.limit.unwrap_or(i32::MAX).unsigned_abs();
         if let Some(options) = explain {
             request.0.bytes.put_bytes(QUERY_EXPLAIN, &options.encode_to_vec());
         }
@@ -309,16 +317,15 @@ impl CommitRequest {
         self.request.kind.needs_entity |=
             matches!(mutation.condition, Condition::Present | Condition::At(_));
         self.count += 1;
-        if !meters.is_empty() {
-            self.bill.add(meters, mutation.cost());
-        }
+        self.bill.add(meters, mutation.cost());
     }
 
     pub fn kind(&mut self) -> &mut RequestKind {
         &mut self.request.kind
     }
 
-    pub(super) fn finish(self) -> Commit {
+    pub(super) fn finish(mut self) -> Commit {
+        self.request.kind.entities = self.count as u32;
         Commit { request: self.request.finish(), count: self.count, bill: self.bill }
     }
 }

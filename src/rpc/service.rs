@@ -4,30 +4,28 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use tokio::time::Instant;
-use tracing::field::Empty;
-use tracing::{Span, info_span};
 
 use super::call::{RpcContext, RpcPurpose, Sender};
 use super::deadline::Answers;
 use super::dropped::DroppedWrites;
 use super::exactly_once::receipt::Receipts;
 use super::failure::{FailedRequest, FailureClass};
+use super::hedge::{Answer, Hedger};
 use super::leases::LeaseSource;
 use super::locks::Locks;
-use super::request::Request;
+use super::request::{Request, RequestKind};
 use super::retry::{Retrier, Retries, RetryPolicy, after};
+use super::telemetry::Telemetry;
 use super::trouble::Trouble;
 use crate::query::index::Indexes;
 use crate::status::Code;
 use crate::tasks::{Tasks, in_task};
 use crate::traffic::Traffic;
-use crate::traffic::cost::Cost;
+use crate::traffic::cost::{Bill, Cost, Meters};
 use crate::transport::{Rpc, RpcFailure, Transport};
 use crate::wire::partition::Partition;
-
-/// OpenTelemetry's `db.system.name`.
-pub(crate) const SYSTEM: &str = "gcp.datastore";
 
 /// What is behind the transport.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -45,6 +43,9 @@ pub(crate) struct Service {
     pub root: Partition,
     pub retrier: Retrier,
     pub traffic: Traffic,
+    pub telemetry: Telemetry,
+    /// `None` if reads are not hedged.
+    pub hedger: Option<Hedger>,
     /// All that `close` waits for.
     pub tasks: Tasks,
     pub trouble: Trouble,
@@ -67,15 +68,19 @@ impl Service {
         backend: Backend,
         root: Partition,
         policy: RetryPolicy,
-        traffic: Traffic,
+        mut traffic: Traffic,
+        telemetry: Telemetry,
         seed: u64,
     ) -> Self {
+        traffic.on_hot_spot(telemetry.metrics.hot_spot_counter());
         Self {
             transport,
             backend,
             root,
             retrier: Retrier::new(policy, seed),
             traffic,
+            telemetry,
+            hedger: None,
             tasks: Tasks::default(),
             trouble: Trouble::default(),
             locks: Locks::default(),
@@ -112,15 +117,12 @@ impl Service {
                 RpcFailure::never_sent(Code::DeadlineExceeded, "it was still waiting its turn");
             return Err(FailedRequest::new(late, request.kind));
         }
-        let span = self.span(rpc, context);
-        context.meters.charge(Cost {
-            rpcs: 1,
-            retries: retries.is_retry().into(),
-            ..Cost::NOTHING
-        });
+        let report = self.telemetry.rpc(rpc, context, sent);
+        self.count_attempt(request.kind, context, retries);
         self.answers.note_sent(rpc, sent);
-        let failure = match self.send(request, context.sender, deadline).await {
+        let failure = match self.send(request, context, deadline).await {
             Ok(reply) => {
+                report.succeeded();
                 self.answers.note_answered(rpc);
                 self.retrier.note_success();
                 self.trouble.note_success(rpc);
@@ -140,24 +142,64 @@ impl Service {
         {
             self.traffic.push_back();
         }
-        span.record("db.response.status_code", tracing::field::debug(failure.code));
-        span.record("otel.status_code", "ERROR");
+        report.failed(failure.code);
         Err(failure)
+    }
+
+    fn count_attempt(&self, kind: RequestKind, context: &RpcContext, retries: &Retries<'_>) {
+        let metrics = &self.telemetry.metrics;
+        let is_hedge = context.purpose == RpcPurpose::Hedge;
+        if is_hedge {
+            metrics.hedge(kind.rpc);
+        }
+        if retries.is_retry() {
+            metrics.retry(kind.rpc);
+        }
+        if matches!(kind.rpc, Rpc::Lookup | Rpc::Commit) {
+            metrics.batch(kind.rpc, kind.entities);
+        }
+        context.meters.charge(Cost {
+            rpcs: 1,
+            retries: retries.is_retry().into(),
+            hedges: is_hedge.into(),
+            ..Cost::NOTHING
+        });
+    }
+
+    /// Counts billed operations, for `meters` and for the client as a whole.
+    pub fn charge(&self, meters: &Meters, cost: Cost) {
+        meters.charge(cost);
+        self.charge_client(cost);
+    }
+
+    pub(super) fn charge_bill(&self, bill: &Bill) {
+        bill.charge_meters();
+        self.charge_client(bill.total);
+    }
+
+    pub(super) fn charge_client(&self, cost: Cost) {
+        self.telemetry.metrics.billed(cost);
+        if let Some(hedger) = self.hedger.as_ref().filter(|_| cost.reads > 0) {
+            hedger.earn(cost.reads);
+        }
     }
 
     async fn send(
         &self,
         request: &Request,
-        sender: Sender,
+        context: &RpcContext,
         deadline: Instant,
     ) -> Result<Bytes, RpcFailure> {
         let rpc = request.kind.rpc;
         let bytes = request.bytes.clone();
-        match sender {
-            Sender::Task => self.transport.call(rpc, bytes, deadline).await,
+        let purpose = context.purpose;
+        match context.sender {
+            Sender::Task => call(&*self.transport, purpose, rpc, bytes, deadline).await,
             Sender::Caller => {
                 let transport = self.transport.clone();
-                let sent = in_task(async move { transport.call(rpc, bytes, deadline).await }).await;
+                let sent =
+                    in_task(async move { call(&*transport, purpose, rpc, bytes, deadline).await })
+                        .await;
                 sent.map_err(|ended| RpcFailure::unanswered(Code::Cancelled, ended.to_string()))?
             }
         }
@@ -169,24 +211,36 @@ impl Service {
         request: Request,
         context: &RpcContext,
     ) -> Result<Bytes, FailedRequest> {
+        Ok(self.until_answered(request, context).await?.bytes)
+    }
+
+    pub(super) async fn until_answered(
+        &self,
+        request: Request,
+        context: &RpcContext,
+    ) -> Result<Answer, FailedRequest> {
         let mut retries = self.retrier.start(context.deadline);
+        let mut is_doubled = false;
         loop {
             let deadline = match context.purpose {
                 // It answers only once it has read everything, which may take a minute.
                 _ if request.kind.rpc == Rpc::RunAggregationQuery => context.deadline,
-                RpcPurpose::Ordinary => retries.attempt_deadline(),
                 RpcPurpose::Settling => retries.settling_deadline(),
+                _ => retries.attempt_deadline(),
             };
-            let failure = match self.attempt(&request, context, deadline, &retries).await {
-                Ok(reply) => return Ok(reply),
+            let (outcome, abandoned_copy) =
+                self.attempt_hedged(&request, context, deadline, &retries).await;
+            is_doubled |= abandoned_copy;
+            let failure = match outcome {
+                Ok(bytes) => return Ok(Answer { bytes, is_doubled }),
                 Err(failure) => failure,
             };
             let tries_again = match (failure.class(), context.purpose) {
                 (FailureClass::Refused, _) => false,
                 // The transaction is over, and only a new one can succeed.
                 (FailureClass::Contention, _) if request.kind.in_transaction => false,
-                (_, RpcPurpose::Ordinary) => retries.pause_after(&failure).await,
                 (_, RpcPurpose::Settling) => retries.pause().await,
+                _ => retries.pause_after(&failure).await,
             };
             if !tries_again {
                 return Err(failure);
@@ -198,34 +252,17 @@ impl Service {
     pub fn background(&self, context: &RpcContext) -> RpcContext {
         RpcContext { deadline: after(self.retrier.policy.attempt_timeout), ..context.clone() }
     }
+}
 
-    /// A child of the one call that the RPC serves, or linked to each of several.
-    fn span(&self, rpc: Rpc, context: &RpcContext) -> Span {
-        // The client that reads catalogs serves no one call, and leaves no trace.
-        if self.leases.is_none() {
-            return Span::none();
-        }
-        let parent = if let [only] = &context.spans[..] { only.id() } else { None };
-        let span = info_span!(
-            parent: parent,
-            "datastore.rpc",
-            otel.name = rpc.name(),
-            otel.kind = "client",
-            otel.status_code = Empty,
-            db.system.name = SYSTEM,
-            db.namespace = self.database_name(),
-            db.operation.name = rpc.name(),
-            db.response.status_code = Empty,
-        );
-        if context.spans.len() > 1 {
-            for call in &context.spans {
-                span.follows_from(call);
-            }
-        }
-        span
-    }
-
-    pub fn database_name(&self) -> &str {
-        if self.root.database.is_empty() { "(default)" } else { &self.root.database }
+fn call(
+    transport: &dyn Transport,
+    purpose: RpcPurpose,
+    rpc: Rpc,
+    request: Bytes,
+    deadline: Instant,
+) -> BoxFuture<'_, Result<Bytes, RpcFailure>> {
+    match purpose {
+        RpcPurpose::Hedge => transport.call_apart(rpc, request, deadline),
+        RpcPurpose::Ordinary | RpcPurpose::Settling => transport.call(rpc, request, deadline),
     }
 }

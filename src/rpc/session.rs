@@ -10,6 +10,7 @@ use tokio::sync::Notify;
 use super::call::{RpcContext, RpcPurpose};
 use super::dropped::DroppedSoFar;
 use super::failure::FailureClass;
+use super::hedge::Answer;
 use super::locks::LockTarget;
 use super::reply;
 use super::request::{ReadRequest, Request};
@@ -57,13 +58,16 @@ impl Service {
         request: ReadRequest,
         view: &View,
         context: &RpcContext,
-    ) -> Result<Bytes> {
+    ) -> Result<Answer> {
         let request = match view {
             View::Latest => request.latest(),
             View::At(time) => request.at(*time),
-            View::Transaction(session) => return Box::pin(session.read(request, context)).await,
+            View::Transaction(session) => {
+                let bytes = Box::pin(session.read(request, context)).await?;
+                return Ok(Answer { bytes, is_doubled: false });
+            }
         };
-        Ok(self.repeat(request, context).await?)
+        Ok(self.until_answered(request, context).await?)
     }
 }
 

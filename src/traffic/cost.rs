@@ -14,11 +14,13 @@ pub(crate) const ENTRIES_PER_READ: u64 = 1000;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Cost {
-    /// RPCs attempted, retries included.
+    /// RPCs attempted, retries and hedges included.
     pub rpcs: u64,
     /// RPCs that repeated a failed one.
     pub retries: u64,
-    /// Entity reads.
+    /// RPCs that [repeated a slow read](crate::Builder::hedge_reads).
+    pub hedges: u64,
+    /// Entity reads. A hedged read counts twice, unless the hedge failed.
     pub reads: u64,
     /// Entity writes.
     pub writes: u64,
@@ -29,8 +31,15 @@ pub struct Cost {
 }
 
 impl Cost {
-    pub(crate) const NOTHING: Self =
-        Self { rpcs: 0, retries: 0, reads: 0, writes: 0, deletes: 0, small_operations: 0 };
+    pub(crate) const NOTHING: Self = Self {
+        rpcs: 0,
+        retries: 0,
+        hedges: 0,
+        reads: 0,
+        writes: 0,
+        deletes: 0,
+        small_operations: 0,
+    };
 
     pub(crate) fn of_reads(reads: usize) -> Self {
         Self { reads: reads as u64, ..Self::NOTHING }
@@ -38,9 +47,11 @@ impl Cost {
 }
 
 impl AddAssign for Cost {
+    #[inline]
     fn add_assign(&mut self, other: Self) {
         self.rpcs += other.rpcs;
         self.retries += other.retries;
+        self.hedges += other.hedges;
         self.reads += other.reads;
         self.writes += other.writes;
         self.deletes += other.deletes;
@@ -74,18 +85,27 @@ impl Meter {
 
 /// Costs that are charged once some work has succeeded, each to its own meters.
 #[derive(Default)]
-pub(crate) struct Bill(Vec<(Meters, Cost)>);
+pub(crate) struct Bill {
+    parts: Vec<(Meters, Cost)>,
+    /// With the costs that no meter is charged.
+    pub total: Cost,
+}
 
 impl Bill {
+    #[inline]
     pub fn add(&mut self, meters: &Meters, cost: Cost) {
-        match self.0.last_mut() {
+        self.total += cost;
+        if meters.is_empty() {
+            return;
+        }
+        match self.parts.last_mut() {
             Some((last, total)) if last.is_same(meters) => *total += cost,
-            _ => self.0.push((meters.clone(), cost)),
+            _ => self.parts.push((meters.clone(), cost)),
         }
     }
 
-    pub fn charge(&self) {
-        self.0.iter().for_each(|(meters, cost)| meters.charge(*cost));
+    pub fn charge_meters(&self) {
+        self.parts.iter().for_each(|(meters, cost)| meters.charge(*cost));
     }
 }
 

@@ -6,9 +6,12 @@ mod watch;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 pub use cost::{Cost, Meter};
+use parking_lot::Mutex;
 pub use ramp::Ramp;
+use tokio::time::Instant;
 use watch::Watch;
 pub use watch::{HotSpot, Pattern};
 
@@ -38,6 +41,7 @@ pub(crate) struct Traffic {
     watch: Option<Watch>,
     /// How often the service has pushed back, for jobs, which bring their own ramps.
     push_backs: AtomicU64,
+    last_push_back: Mutex<Option<Instant>>,
 }
 
 /// The ramp of one kind.
@@ -73,7 +77,19 @@ impl Traffic {
         let for_kind = |(kind, ramp)| KindRamp { kind, ramp, long_call_turn: Default::default() };
         let ramps: Vec<_> = ramps.into_iter().map(for_kind).collect();
         let ramped = ramps.iter().map(|it| it.kind.clone()).collect();
-        Self { watch: is_watched.then(|| Watch::new(ramped)), ramps, push_backs: AtomicU64::new(0) }
+        Self {
+            watch: is_watched.then(|| Watch::new(ramped)),
+            ramps,
+            push_backs: AtomicU64::new(0),
+            last_push_back: Mutex::default(),
+        }
+    }
+
+    /// Has the watch call `count` for each hot spot that it finds.
+    pub fn on_hot_spot(&mut self, count: impl Fn(Pattern) + Send + Sync + 'static) {
+        if let Some(watch) = &mut self.watch {
+            watch.on_found = Box::new(count);
+        }
     }
 
     /// Shows the watch operations that have passed their ramps. It asks for few of them.
@@ -98,7 +114,12 @@ impl Traffic {
     /// An RPC may serve many kinds, and the service does not say which was too much for it.
     pub fn push_back(&self) {
         self.push_backs.fetch_add(1, Relaxed);
+        *self.last_push_back.lock() = Some(Instant::now());
         self.ramps.iter().for_each(|it| it.ramp.push_back());
+    }
+
+    pub fn was_pushed_back_within(&self, time: Duration) -> bool {
+        self.last_push_back.lock().is_some_and(|then| then.elapsed() < time)
     }
 
     pub fn push_backs(&self) -> u64 {

@@ -96,6 +96,21 @@ pub(crate) trait Transport: Send + Sync + 'static {
     /// Makes one attempt, and returns by `deadline`. The bytes are protobuf messages, unframed.
     async fn call(&self, rpc: Rpc, request: Bytes, deadline: Instant) -> Result<Bytes, RpcFailure>;
 
+    /// Like [`call`](Self::call), on a connection that carries no ordinary call.
+    async fn call_apart(
+        &self,
+        rpc: Rpc,
+        request: Bytes,
+        deadline: Instant,
+    ) -> Result<Bytes, RpcFailure> {
+        self.call(rpc, request, deadline).await
+    }
+
+    /// Where it connects to, if anywhere.
+    fn endpoint(&self) -> Option<Endpoint> {
+        None
+    }
+
     /// Tells a backend that records indexes of those that a query's other pages or forms will need.
     fn expect_indexes(&self, _: &dyn Fn() -> Indexes) {}
 }

@@ -8,8 +8,9 @@ use tracing::span::{Attributes, Id, Record};
 use tracing::subscriber::{DefaultGuard, NoSubscriber};
 use tracing_subscriber::layer::{Context, SubscriberExt};
 use tracing_subscriber::{Layer, Registry};
-use typed_datastore::{Entity, Error, Key, key};
+use typed_datastore::{Datastore, Entity, Error, Key, Kind, Record as AnyEntity, Value, key};
 
+use crate::support::mock::{Mock, Reply};
 use crate::support::*;
 
 #[derive(Entity, Debug)]
@@ -82,6 +83,11 @@ impl Spans {
         (spans, (guard, second))
     }
 
+    /// Those of the spans that have this field.
+    fn values(&self, field: &str) -> Vec<String> {
+        self.0.lock().unwrap().iter().filter_map(|span| span.fields.get(field).cloned()).collect()
+    }
+
     fn all(&self) -> Vec<Span> {
         let ours = |span: &Span| span.name.starts_with("datastore");
         let spans = self.0.lock().unwrap().clone();
@@ -97,18 +103,72 @@ async fn a_call_has_a_span_and_its_rpc_a_child() {
     let [call, rpc] = &spans.all()[..] else { panic!("{:#?}", spans.all()) };
     let wanted = [
         ("db.collection.name", "Patient"),
-        ("db.namespace", "(default)"),
-        ("db.operation.batch.size", "2"),
+        ("db.namespace", "in-memory|(default)"),
         ("db.operation.name", "get_all"),
         ("db.system.name", "gcp.datastore"),
         ("otel.kind", "client"),
         ("otel.name", "get_all Patient"),
     ];
     assert_eq!(call.fields, BTreeMap::from(wanted.map(|(name, value)| (name, value.to_owned()))));
-    assert_eq!(
-        (rpc.name, rpc.parent, &*rpc.fields["db.operation.name"]),
-        ("datastore.rpc", Some(0), "Lookup")
-    );
+    assert_eq!((rpc.name, rpc.parent), ("datastore.rpc", Some(0)));
+    let wanted = [
+        ("otel.kind", "client"),
+        ("otel.name", "google.datastore.v1.Datastore/Lookup"),
+        ("rpc.method", "google.datastore.v1.Datastore/Lookup"),
+        ("rpc.response.status_code", "OK"),
+        ("rpc.system.name", "grpc"),
+    ];
+    assert_eq!(rpc.fields, BTreeMap::from(wanted.map(|(name, value)| (name, value.to_owned()))));
+}
+
+#[tokio::test]
+async fn only_a_write_of_several_entities_is_a_batch() {
+    let ((spans, _guard), (_, db)) = (Spans::start(), embedded());
+    db.delete_all([key!(Patient, 1)]).await.unwrap();
+    db.delete_all([key!(Patient, 1), key!(Patient, 2)]).await.unwrap();
+    assert_eq!(spans.values("db.operation.batch.size"), ["2"]);
+}
+
+#[tokio::test]
+async fn a_query_has_a_summary_a_text_and_its_rows() {
+    let ((spans, _guard), (_, db)) = (Spans::start(), embedded());
+    let f = Patient::fields();
+    db.create(Patient { name: "b".into() }).await.unwrap();
+    let filter = f.name().is_in(["a", "b"]).or(f.name().gt("x"));
+    db.query().filter(filter).order(f.name().desc()).limit(5).page(2, None).await.unwrap();
+    db.query::<Patient>().ancestor(&key!(Patient, 1)).count().await.unwrap();
+    let records = db.records(&Kind::new("Visit").unwrap());
+    records.filter(AnyEntity::field("ward-7").eq(Value::from(true))).first().await.unwrap();
+
+    let summaries = [
+        "page Patient where name order by name",
+        "aggregate Patient where ancestor",
+        "first Visit where ?",
+    ];
+    assert_eq!(spans.values("db.query.summary"), summaries);
+    assert!(spans.values("otel.name").contains(&summaries[0].to_owned()));
+    let texts = [
+        "SELECT * FROM Patient WHERE (name IN (?) OR name > ?) ORDER BY name DESC LIMIT ?",
+        "SELECT * FROM Patient WHERE __key__ HAS ANCESTOR ?",
+        "SELECT * FROM Visit WHERE ? = ?",
+    ];
+    assert_eq!(spans.values("db.query.text"), texts);
+    assert_eq!(spans.values("db.response.returned_rows"), ["1", "0"]);
+}
+
+#[tokio::test]
+async fn spans_name_the_server_and_its_code() {
+    let mock =
+        Mock::start(async |_| Reply::Status(tonic::Code::PermissionDenied, "no".into())).await;
+    let db = Datastore::builder("demo").database("ward").endpoint(mock.url());
+    let db = db.connect().await.unwrap();
+    let (spans, _guard) = Spans::start();
+    db.get(&key!(Patient, 1)).await.unwrap_err();
+    let port = mock.address().port().to_string();
+    assert_eq!(spans.values("db.namespace"), ["demo|ward"]);
+    assert_eq!(spans.values("server.address"), ["127.0.0.1"; 2]);
+    assert_eq!(spans.values("server.port"), [&*port; 2]);
+    assert_eq!(spans.values("error.type"), ["PermissionDenied", "PERMISSION_DENIED"]);
 }
 
 #[tokio::test]
@@ -146,9 +206,9 @@ async fn spans_say_how_a_call_failed_and_hold_no_users_data() {
         (&*spans[2].fields["error.type"], &*spans[2].fields["otel.status_code"]),
         ("AlreadyExists", "ERROR")
     );
-    assert_eq!(spans[3].fields["db.response.status_code"], "AlreadyExists");
-    let transaction =
-        spans.iter().position(|span| span.fields["db.operation.name"] == "transaction");
+    assert_eq!(spans[2].fields["db.response.status_code"], "ALREADY_EXISTS");
+    assert_eq!(spans[3].fields["rpc.response.status_code"], "ALREADY_EXISTS");
+    let transaction = spans.iter().position(|span| span.fields["otel.name"] == "transaction");
     assert_eq!(
         spans.iter().filter(|span| span.parent == transaction).count(),
         2,

@@ -24,7 +24,7 @@ pub fn delay_line() -> DelayLine {
     let (line, queue): (DelayLine, _) = mpsc::channel();
     std::thread::spawn(move || {
         for (arrived, respond, reply) in queue {
-            std::thread::sleep(DELAY.saturating_sub(arrived.elapsed()));
+            std::thread::sleep((arrived + DELAY).saturating_duration_since(Instant::now()));
             let _ = send(respond, reply);
         }
     });

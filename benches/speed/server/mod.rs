@@ -13,8 +13,8 @@ use std::time::Duration;
 use core_affinity::CoreId;
 use tokio::net::TcpListener;
 
-use self::listen::{delay_line, listen};
-use self::replies::Replies;
+pub use self::listen::{DelayLine, delay_line, listen};
+pub use self::replies::Replies;
 
 /// The argument that makes this program the server, followed by its core.
 pub const SERVE: &str = "--serve-on-core=";

@@ -78,7 +78,7 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     /// # Ok(()) }
     /// ```
     pub async fn aggregate<A: Aggregates<T>>(&self, aggregates: A) -> Result<A::Output> {
-        let call = self.db.call("aggregate", &self.spec.kind);
+        let call = self.call("aggregate");
         let results = self.run_aggregations(&aggregates.aggregations(), &call).await;
         call.end(results.and_then(|results| aggregates.read(&mut results.into_iter())))
     }
@@ -281,7 +281,8 @@ async fn ask(
     let read = ReadRequest::aggregation(runner.db.partition(), &query);
     let reply = runner.send(read, &request.query, &request.properties(), view, call).await?;
 
-    let batch = reply::decode::<pb::RunAggregationQueryResponse>(reply)?.batch.ok_or(Malformed)?;
+    let batch =
+        reply::decode::<pb::RunAggregationQueryResponse>(reply.bytes)?.batch.ok_or(Malformed)?;
     let results = &batch.aggregation_results.first().ok_or(Malformed)?.aggregate_properties;
     let value = |it: &pb::aggregation_query::Aggregation| match results
         .get(&it.alias)
@@ -295,9 +296,8 @@ async fn ask(
     let values = query.aggregations.iter().map(value).collect::<Result<Vec<_>, _>>()?;
     let counts = aggregations.iter().zip(&values).filter(|(aggregation, _)| aggregation.is_count());
     let entries: u64 = counts.filter_map(|(_, count)| count.to().ok()).max().unwrap_or(0);
-    call.options
-        .meters
-        .charge(Cost { reads: entries.div_ceil(ENTRIES_PER_READ).max(1), ..Cost::NOTHING });
+    let cost = Cost { reads: entries.div_ceil(ENTRIES_PER_READ).max(1), ..Cost::NOTHING };
+    runner.db.shared.service.charge(&call.options.meters, cost);
     let read_time = batch.read_time.map(Micros::from_pb);
     view.note_read_time(read_time);
     Ok((values, read_time))

@@ -15,7 +15,9 @@ use crate::query::markers::PlainIndex;
 use crate::query::plan::{Plan, Select, Spec};
 use crate::query::row::as_read;
 use crate::query::{Field, IntoFilter, Order, Projection, Row};
+use crate::rpc::call::Call;
 use crate::rpc::session::View;
+use crate::rpc::telemetry::Subject;
 
 /// A query on the model `T`, whose rows are `R`s.
 ///
@@ -242,8 +244,15 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
             is_expired: Datastore::is_expired::<T>,
             as_read: T::SCHEMA.after_read.filter(|_| checks_as_read).map(|_| as_read::<T> as _),
             basis: None,
+            is_limited: self.spec.limit.is_some(),
         };
         Ok((runner, self.plan(select)?))
+    }
+
+    /// Starts a call that runs this query.
+    pub(super) fn call(&self, operation: &'static str) -> Call {
+        let Self { db, spec, .. } = self;
+        db.start(Subject { operation, kind: &spec.kind, model_kind: T::KIND, query: Some(spec) })
     }
 }
 

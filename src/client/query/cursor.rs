@@ -13,6 +13,7 @@ use crate::query::index::{Indexes, needed_indexes};
 use crate::query::plan::companion_range::Range;
 use crate::query::row::AsRead;
 use crate::rpc::call::Call;
+use crate::rpc::hedge::Answer;
 use crate::rpc::reply::{self, EntityResult, QueryReply};
 use crate::rpc::request::ReadRequest;
 use crate::rpc::session::View;
@@ -35,6 +36,8 @@ pub(super) struct Runner {
     pub as_read: Option<AsRead>,
     /// `None` if no catalog has a say in the plan.
     pub basis: Option<PlanBasis>,
+    /// Whether the caller wants only so many rows. Only then is a slow batch hedged.
+    pub is_limited: bool,
 }
 
 impl Error {
@@ -46,6 +49,10 @@ impl Error {
 }
 
 impl Runner {
+    pub fn limited(self) -> Self {
+        Self { is_limited: true, ..self }
+    }
+
     /// Sends a request that runs `query`, or that aggregates these properties over it.
     pub async fn send(
         &self,
@@ -54,7 +61,7 @@ impl Runner {
         aggregated: &[&str],
         view: &View,
         call: &Call,
-    ) -> Result<Bytes> {
+    ) -> Result<Answer> {
         // A stream outlives the checks that were made when it was built.
         self.db.check_open()?;
         if let Some(basis) = &self.basis {
@@ -115,11 +122,14 @@ pub(super) fn with_all_indexes(error: Error, needed: impl FnOnce() -> Indexes) -
 /// What a batch is billed. Of the index entries that it scanned, only those it returned are known.
 fn cost_of(query: &pb::Query, rows: u64) -> Cost {
     let is_small = !query.projection.is_empty() && query.distinct_on.is_empty();
-    let bills_entries = ranged_properties(query.filter.as_ref()).len() > 1;
-    let for_entries = if bills_entries { rows.div_ceil(ENTRIES_PER_READ) } else { 0 };
+    let for_entries = if bills_entries(query) { rows.div_ceil(ENTRIES_PER_READ) } else { 0 };
     let reads = if is_small { 1 } else { rows.max(1) };
     let small_operations = if is_small { rows } else { 0 };
     Cost { reads: reads + for_entries, small_operations, ..Cost::NOTHING }
+}
+
+fn bills_entries(query: &pb::Query) -> bool {
+    ranged_properties(query.filter.as_ref()).len() > 1
 }
 
 /// The companion that a row of a sharded index was projected to.
@@ -170,6 +180,14 @@ impl QueryCursor {
         Ok(Vec::new())
     }
 
+    /// The most that a batch of `most` rows can be billed, if it may be hedged. No limit bounds
+    /// the index entries that a query scans.
+    fn hedge_price(&self, runner: &Runner, most: usize) -> Option<u32> {
+        runner.db.shared.service.hedger.as_ref()?;
+        let may_hedge = runner.is_limited && self.explain.is_none() && !bills_entries(&self.query);
+        may_hedge.then(|| cost_of(&self.query, most as u64).reads)?.try_into().ok()
+    }
+
     async fn fetch_batch(
         &mut self,
         runner: &Runner,
@@ -179,11 +197,23 @@ impl QueryCursor {
     ) -> Result<Vec<EntityResult>> {
         self.query.start_cursor = self.cursor.to_vec();
         self.query.limit = Some(i32::try_from(most).unwrap_or(i32::MAX));
-        let request = ReadRequest::query(runner.db.partition(), &self.query, self.explain);
-        let reply = runner.send(request, &self.query, &[], view, call).await?;
-        let QueryReply { batch, metrics } = reply::decode(reply)?;
+        let service = &runner.db.shared.service;
+        let mut request = ReadRequest::query(runner.db.partition(), &self.query, self.explain);
+        let hedge_price = self.hedge_price(runner, most);
+        request.kind().hedge_price = hedge_price;
+        let answer = runner.send(request, &self.query, &[], view, call).await?;
+        let QueryReply { batch, metrics } = reply::decode(answer.bytes)?;
         let rows = batch.as_ref().map_or(0, |batch| batch.rows.len());
-        call.options.meters.charge(cost_of(&self.query, rows as u64));
+        let cost = cost_of(&self.query, rows as u64);
+        service.charge(&call.options.meters, cost);
+        if answer.is_doubled {
+            service.charge(&call.options.meters, cost);
+            // Where the service stopped early, it may have gone further for the other copy.
+            let is_whole = batch.as_ref().is_some_and(|it| it.more != More::NotFinished as i32);
+            if is_whole && let (Some(hedger), Some(price)) = (&service.hedger, hedge_price) {
+                hedger.refund(u64::from(price).saturating_sub(cost.reads));
+            }
+        }
         self.metrics = metrics.or(self.metrics.take());
         let Some(batch) = batch else {
             self.is_done = self.explain.is_some();

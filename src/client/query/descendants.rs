@@ -28,6 +28,7 @@ impl Descendants {
             is_expired: Datastore::is_expired::<Record>,
             as_read: None,
             basis: None,
+            is_limited: false,
         };
         let reader = Reader::new(runner, plan, &Position::default());
         Ok(Self { db: db.clone(), root: root.raw.clone(), reader })

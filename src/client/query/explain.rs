@@ -33,7 +33,7 @@ pub struct Explanation {
 impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     /// The service's plan, without running the query. Google's emulators cannot give one.
     pub async fn explain(&self) -> Result<Explanation> {
-        let call = self.db.call("explain", &self.spec.kind);
+        let call = self.call("explain");
         call.end(self.explanation(pb::ExplainOptions { analyze: false }, &call).await)
     }
 
@@ -42,7 +42,7 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     /// For a query that runs in parts, such as one on a sharded index, they are the sums over the
     /// parts, without the lookups that follow.
     pub async fn explain_analyze(&self) -> Result<Explanation> {
-        let call = self.db.call("explain", &self.spec.kind);
+        let call = self.call("explain");
         call.end(self.explanation(pb::ExplainOptions { analyze: true }, &call).await)
     }
 

@@ -99,8 +99,8 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     /// The same query, declared on each index that is ready for it.
     pub(crate) async fn in_each_form(&self) -> Result<Vec<Self>> {
         let search = self.form_search(R::select())?;
-        let view =
-            search.model_view(Purpose::Use, &self.db.call("indexes", &self.spec.kind)).await?;
+        let call = self.db.call_on_kind("indexes", &self.spec.kind);
+        let view = call.end(search.model_view(Purpose::Use, &call).await)?;
         let with_spec = |(spec, _)| {
             let mut query = self.clone();
             query.spec = spec;

@@ -40,8 +40,9 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     /// fails the page; [`fallible`](Self::fallible) goes on past it. Where a token could show a
     /// `secret_key`, the client needs a [`page_token_key`](crate::Builder::page_token_key).
     pub async fn page(&self, size: usize, token: Option<&PageToken>) -> Result<Page<R>> {
-        let call = self.db.call("page", &self.spec.kind);
-        call.end(self.read_page(size, PageFor::Caller, token, &call).await)
+        let call = self.call("page");
+        let page = self.read_page(size, PageFor::Caller, token, &call).await;
+        call.end_with_rows(page, |page| page.items.len())
     }
 
     /// A page for a job. It has fewer rows if they are large, and its token is never encrypted.
@@ -50,22 +51,23 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
         size: usize,
         token: Option<&PageToken>,
     ) -> Result<Page<R>> {
-        let call = self.db.call("page", &self.spec.kind);
-        call.end(self.read_page(size, PageFor::Job, token, &call).await)
+        let call = self.call("page");
+        let page = self.read_page(size, PageFor::Job, token, &call).await;
+        call.end_with_rows(page, |page| page.items.len())
     }
 
     /// The first row, if there is one.
     pub async fn first(&self) -> Result<Option<R>> {
-        let call = self.db.call("first", &self.spec.kind);
-        Ok(call.end(self.read_first(1, &call).await)?.pop())
+        let call = self.call("first");
+        Ok(call.end_with_rows(self.read_first(1, &call).await, Vec::len)?.pop())
     }
 
     /// The first `most` rows (up to 10,000), or all if there are fewer.
     ///
     /// Unlike a [`page`](Self::page), it reads no more than those, and does not say whether any follows.
     pub async fn fetch(&self, most: usize) -> Result<Vec<R>> {
-        let call = self.db.call("fetch", &self.spec.kind);
-        call.end(self.read_first(most, &call).await)
+        let call = self.call("fetch");
+        call.end_with_rows(self.read_first(most, &call).await, Vec::len)
     }
 
     async fn read_first(&self, most: usize, call: &Call) -> Result<Vec<R>> {
@@ -75,7 +77,7 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
             )));
         }
         let read = |form: QueryForm<'_>| {
-            let mut reader = Reader::new(form.runner, form.plan, &Position::default());
+            let mut reader = Reader::new(form.runner.limited(), form.plan, &Position::default());
             async move {
                 let mut items = Vec::new();
                 while items.len() < most && !reader.is_done() {
@@ -149,7 +151,7 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
         };
         let parts = plan.parts.len();
         let is_sharded = plan.shards.is_some();
-        let mut reader = Reader::new(runner, plan, &start);
+        let mut reader = Reader::new(runner.limited(), plan, &start);
         if let Some(bytes) = max_bytes {
             reader = reader.within_bytes(bytes);
         }

@@ -106,8 +106,8 @@ type Fetched<T> = (Box<Feed<T>>, Result<RowBatch>);
 
 impl<T: Entity> Feed<T> {
     async fn fetch(mut self: Box<Self>) -> Fetched<T> {
-        let call = self.span.in_scope(|| self.query.db.call("stream", &self.query.spec.kind));
-        let rows = call.end(self.next(&call).await);
+        let call = self.span.in_scope(|| self.query.call("stream"));
+        let rows = call.end_with_rows(self.next(&call).await, |batch| batch.rows.len());
         (self, rows)
     }
 

@@ -80,19 +80,21 @@ impl Datastore {
         body: impl AsyncFnOnce(&Transaction) -> Result<T, E> + Clone,
     ) -> Result<T, E> {
         let call = self.call("transaction", "");
-        call.end(self.check_direct_write())?;
+        call.end_if_failed(self.check_direct_write())?;
         let service = &self.shared.service;
         let watchdog = Watchdog::start(service, call.deadline);
         let dropped = service.dropped.so_far();
         let mut retries = self.retries(call.deadline);
         let mut previous_id = Bytes::new();
-        loop {
+        let mut attempts = 0;
+        let outcome = loop {
+            attempts += 1;
             // Naming the last attempt that began keeps the transaction's place in line for locks.
             let mode = Mode::ReadWrite(ReadWrite { previous_transaction: previous_id.to_vec() });
             let (open, tx) = self.begin(&call, mode, dropped);
             let attempt = pin!(self.attempt(&call, &open.0, tx, body.clone(), &mut previous_id));
             let failure = match watchdog.watch(&open.0, attempt).await {
-                Ok(outcome) => return outcome,
+                Ok(outcome) => break Ok(outcome),
                 Err(failure) => failure,
             };
             open.0.abandon();
@@ -105,9 +107,11 @@ impl Datastore {
                 AttemptFailure::Final(_) => false,
             };
             if !runs_again {
-                return Ok(call.end(Err(failure.into_error()))?);
+                break Err(failure.into_error());
             }
-        }
+        };
+        service.telemetry.metrics.transaction_ended(attempts);
+        call.end(outcome)?
     }
 
     /// Runs `body` once, and commits or rolls back. The inner result is the closure's own.
@@ -185,7 +189,7 @@ impl Datastore {
         body: impl AsyncFnOnce(&Transaction) -> Result<T, E>,
     ) -> Result<T, E> {
         let call = self.call("read_only_transaction", "");
-        call.end(self.check_open().and_then(|()| self.check_no_escape()))?;
+        call.end_if_failed(self.check_open().and_then(|()| self.check_no_escape()))?;
         let service = &self.shared.service;
         let _watchdog = Watchdog::start(service, call.deadline);
         let read_time = match self.options.view {

@@ -38,9 +38,9 @@ impl Datastore {
         seen: &[u8],
         unique: &Unique,
     ) -> Result<bool> {
-        let call = self.call("audit", key.last().kind);
+        let call = self.call_on_kind("audit", key.last().kind);
         match self.find_unmarked(&call, key, Some(seen), unique).await {
-            Err(error) if error.kind() == ErrorKind::InvalidValue => Ok(true),
+            Err(error) if error.kind() == ErrorKind::InvalidValue => call.end(Ok(true)),
             unmarked => Ok(call.end(unmarked)?.is_some()),
         }
     }
@@ -54,7 +54,7 @@ impl Datastore {
         unique: &Unique,
         model: &Model,
     ) -> Result<bool> {
-        let call = self.call("repair", key.last().kind);
+        let call = self.call_on_kind("repair", key.last().kind);
         let repaired = async {
             let mut retries = self.retries(call.deadline);
             while let Some(unmarked) = self.find_unmarked(&call, key, seen, unique).await? {
@@ -161,7 +161,7 @@ impl Datastore {
         name: &str,
         kept: Option<&Unique>,
     ) -> Result<()> {
-        let call = self.call("repair", kind);
+        let call = self.call_on_kind("repair", kind);
         let key = marker_key(name);
         let cleared = async {
             let Some(marker) = self.look_up_one(&call, &key).await? else { return Ok(()) };

@@ -141,7 +141,7 @@ impl Service {
         };
         match settled {
             Settled::Landed(revision) => {
-                commit.bill.charge();
+                self.charge_bill(&commit.bill);
                 Ok(self.revisions_left(&commit, revision, context).await)
             }
             Settled::NotLanded => Err(failure.not_applied()),
@@ -297,7 +297,7 @@ impl Service {
         let retries = self.retrier.start(context.deadline);
         let reply = self.attempt(&request, context, context.deadline, &retries).await?;
         let batch = reply::decode::<QueryReply>(reply)?.batch.unwrap_or_default();
-        context.meters.charge(Cost::of_reads(batch.rows.len().max(1)));
+        self.charge(&context.meters, Cost::of_reads(batch.rows.len().max(1)));
         let now = batch.read_time.unwrap_or_default();
         for row in batch.rows {
             let Revision { version, updated, .. } = row.revision();

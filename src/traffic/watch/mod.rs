@@ -31,6 +31,7 @@ pub(super) struct Watch {
     /// The kinds that have a ramp, which may rightly be faster than the standard one.
     ramped: Vec<String>,
     state: Mutex<WatchState>,
+    pub on_found: Box<dyn Fn(Pattern) + Send + Sync>,
 }
 
 #[derive(Default)]
@@ -46,7 +47,12 @@ fn hash(value: impl std::hash::Hash) -> u64 {
 
 impl Watch {
     pub fn new(ramped: Vec<String>) -> Self {
-        Self { seen: AtomicU64::new(0), ramped, state: Mutex::default() }
+        Self {
+            seen: AtomicU64::new(0),
+            ramped,
+            state: Mutex::default(),
+            on_found: Box::new(|_| {}),
+        }
     }
 
     /// Takes `count` operations, and asks `at` for those in the sample, in rising order.
@@ -91,6 +97,7 @@ impl Watch {
         // A subscriber is the user's code, and may itself call the client.
         drop(state);
         for found in new {
+            (self.on_found)(found.pattern);
             tracing::warn!(
                 target: "typed_datastore::hot_spot",
                 kind = found.kind,

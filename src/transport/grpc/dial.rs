@@ -35,7 +35,7 @@ const HEAD_START: Duration = Duration::from_millis(250);
 const HTTP_PORT: u16 = 80;
 
 pub(super) struct Dialer {
-    endpoint: Endpoint,
+    pub endpoint: Endpoint,
     tls: Option<(TlsConnector, ServerName<'static>)>,
     proxy: Option<Proxy>,
     keepalive: Duration,

@@ -52,6 +52,14 @@ impl Endpoint {
         })
     }
 
+    pub fn host(&self) -> &str {
+        &self.host
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
     pub fn is_plain_text(&self) -> bool {
         self.plain_text
     }

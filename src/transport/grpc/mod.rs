@@ -10,6 +10,7 @@ mod health;
 mod pool;
 mod request;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -44,6 +45,8 @@ pub(crate) struct Grpc {
     heads: RequestHeads,
     auth: Option<Auth>,
     pool: ConnectionPool,
+    /// One connection for hedges, so that none waits behind the read that it is to overtake.
+    spare: ConnectionPool,
 }
 
 impl Grpc {
@@ -57,9 +60,11 @@ impl Grpc {
         }
 
         let heads = RequestHeads::new(&endpoint, &project, &database)?;
-        let dialer = Dialer::new(endpoint, &settings.root_certificates, settings.keepalive)?;
-        let pool = ConnectionPool::new(dialer, settings.max_connections);
-        Ok(Self { heads, auth: credentials.map(Auth::new).transpose()?, pool })
+        let dialer =
+            Arc::new(Dialer::new(endpoint, &settings.root_certificates, settings.keepalive)?);
+        let pool = ConnectionPool::new(dialer.clone(), settings.max_connections);
+        let spare = ConnectionPool::new(dialer, 1);
+        Ok(Self { heads, auth: credentials.map(Auth::new).transpose()?, pool, spare })
     }
 
     /// Opens the first connection. A refusal ends it at once, but silence only after `patience`,
@@ -80,11 +85,14 @@ impl Grpc {
         });
         connected.map_err(|message| Error::new(ErrorKind::Unavailable, message))
     }
-}
 
-#[async_trait]
-impl Transport for Grpc {
-    async fn call(&self, rpc: Rpc, request: Bytes, deadline: Instant) -> Result<Bytes, RpcFailure> {
+    async fn call_in(
+        &self,
+        pool: &ConnectionPool,
+        rpc: Rpc,
+        request: Bytes,
+        deadline: Instant,
+    ) -> Result<Bytes, RpcFailure> {
         let too_late = |waiting_for| {
             let message = format!("time ran out while waiting for {waiting_for}");
             RpcFailure::never_sent(Code::DeadlineExceeded, message)
@@ -101,7 +109,7 @@ impl Transport for Grpc {
         };
         let slot = tokio::select! {
             biased;
-            slot = self.pool.acquire() => slot?,
+            slot = pool.acquire() => slot?,
             () = &mut time_up => return Err(too_late("a connection")),
         };
         let time_left = deadline.saturating_duration_since(Instant::now());
@@ -127,5 +135,25 @@ impl Transport for Grpc {
             Some(headers) => outcome.map_err(|failure| auth::redact(failure, &headers)),
             None => outcome,
         }
+    }
+}
+
+#[async_trait]
+impl Transport for Grpc {
+    async fn call(&self, rpc: Rpc, request: Bytes, deadline: Instant) -> Result<Bytes, RpcFailure> {
+        self.call_in(&self.pool, rpc, request, deadline).await
+    }
+
+    async fn call_apart(
+        &self,
+        rpc: Rpc,
+        request: Bytes,
+        deadline: Instant,
+    ) -> Result<Bytes, RpcFailure> {
+        self.call_in(&self.spare, rpc, request, deadline).await
+    }
+
+    fn endpoint(&self) -> Option<Endpoint> {
+        Some(self.pool.dialer().endpoint.clone())
     }
 }

@@ -81,13 +81,8 @@ impl Drop for CallSlot {
 }
 
 impl ConnectionPool {
-    pub fn new(dialer: Dialer, max_connections: usize) -> Self {
-        Self {
-            dialer: Arc::new(dialer),
-            max_connections,
-            state: Arc::default(),
-            changed: Arc::default(),
-        }
+    pub fn new(dialer: Arc<Dialer>, max_connections: usize) -> Self {
+        Self { dialer, max_connections, state: Arc::default(), changed: Arc::default() }
     }
 
     pub fn dialer(&self) -> &Dialer {
