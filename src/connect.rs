@@ -71,6 +71,9 @@ impl Datastore {
     }
 
     /// Like [`connect`](Self::connect), to the project that [`Builder::from_env`] finds.
+    ///
+    /// It fails with [`Config`](ErrorKind::Config) if no project is found, and otherwise as
+    /// [`Builder::connect`] does.
     pub async fn from_env() -> Result<Self> {
         Builder::from_env().await?.connect().await
     }
@@ -265,6 +268,10 @@ impl Builder {
     }
 
     /// Opens the first connection; see [`Datastore::connect`].
+    ///
+    /// It fails as [`connect_lazy`](Self::connect_lazy) does, and if the address refuses the
+    /// connection or does not answer in time. Credentials that the service refuses show at the
+    /// first call.
     pub async fn connect(mut self) -> Result<Datastore> {
         check_runtime()?;
         let (transport, backend) = self.take_transport()?;
@@ -273,6 +280,10 @@ impl Builder {
     }
 
     /// Checks the settings and opens no connection. The first call does that, within its own time.
+    ///
+    /// It fails with [`InvalidName`](ErrorKind::InvalidName) for a bad project or database ID, and
+    /// with [`Config`](ErrorKind::Config) for any other bad setting. It also fails if no
+    /// credentials can be built.
     pub fn connect_lazy(mut self) -> Result<Datastore> {
         let (transport, backend) = self.take_transport()?;
         Ok(self.on_grpc(transport, backend))
@@ -317,6 +328,8 @@ impl Builder {
     }
 
     /// Makes a client of an embedded engine, on the engine's clock unless another was set.
+    ///
+    /// It fails if a setting is wrong, as [`connect_lazy`](Self::connect_lazy) does.
     #[cfg(feature = "memory")]
     pub fn in_memory(self, engine: &Engine) -> Result<Datastore> {
         self.check().map(|()| self.on_engine(engine))

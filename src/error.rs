@@ -13,7 +13,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// What went wrong, in the terms that a caller acts on.
 ///
 /// After a failed write, every kind means "not stored", except
-/// [`OutcomeUnknown`](Self::OutcomeUnknown) and [`PartlyStored`](Self::PartlyStored).
+/// [`OutcomeUnknown`](Self::OutcomeUnknown) and [`PartlyStored`](Self::PartlyStored). The manual says
+/// [what to do about each](crate::manual::errors).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {

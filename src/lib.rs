@@ -1,5 +1,8 @@
-//! A typed, async client for Google's Datastore (Firestore in Datastore mode), in which Google's
-//! best practices are the only thing that compiles, or else the default.
+//! An async client for Datastore, Google's hosted NoSQL database (Firestore in Datastore mode).
+//!
+//! You store Rust structs and query them by their fields, and the compiler checks each query. The
+//! library batches and retries requests, and keeps indexes right while your models change. It
+//! includes an in-memory database for your tests.
 //!
 //! ```
 //! use typed_datastore::{Datastore, Entity};
@@ -21,8 +24,16 @@
 //! # Ok(()) }
 //! ```
 //!
-//! Start with [`derive(Entity)`](macro@Entity), [`Datastore`] and [`Query`]. The manual is in the
-//! `docs` folder of the package.
+//! Start with the [tutorial](manual::tutorial). The rest of the [`manual`] has a page for each task.
+//!
+//! | To | See |
+//! |---|---|
+//! | Describe your data | [`derive(Entity)`](macro@Entity), [`Key`] |
+//! | Connect, read and write | [`Datastore`], [`Stored`], [`Transaction`] |
+//! | Find entities | [`Query`], [`Field`] |
+//! | Handle a failure | [`ErrorKind`], and the manual's page on [errors](manual::errors) |
+//! | Work through a whole kind | [`jobs`] |
+//! | Spread heavy traffic | [`scale`] |
 
 // The derives name the crate by its path, also for the library's own models.
 extern crate self as typed_datastore;
@@ -37,8 +48,8 @@ mod error;
 #[doc(hidden)]
 pub mod fuzzing;
 pub mod jobs;
-#[cfg(doctest)]
-mod manual;
+#[cfg(any(doc, doctest))]
+pub mod manual;
 #[cfg(feature = "memory")]
 pub mod memory;
 mod model;
@@ -83,12 +94,8 @@ pub use rpc::retry::RetryPolicy;
 pub use status::{Code, Status};
 pub use traffic::{Cost, Meter};
 pub use transport::Rpc;
-// The page's links to other pages are defined here first, so that in rustdoc they lead to the API.
-/// [sharded indexes]: crate::markers::Sharded
-/// [expiry]: crate::Datastore::sweep
-/// [reindexing]: crate::Datastore::reindex
-///
-#[doc = include_str!("../docs/models.md")]
+/// The manual introduces [models](manual::models), and lists all their
+/// [attributes and field types](manual::attributes).
 pub use typed_datastore_derive::Entity;
 /// ```
 /// use typed_datastore::{Entity, Key, Projection};
@@ -113,7 +120,7 @@ pub use typed_datastore_derive::Entity;
 /// let headings = db.query::<Task>().project::<Heading>();
 /// ```
 pub use typed_datastore_derive::Projection;
-/// Its attributes are among those of [`derive(Entity)`](macro@Entity).
+/// The manual lists its [attributes](manual::attributes), and has a page on [enums](manual::enums).
 pub use typed_datastore_derive::Property;
 
 /// Google's generated protobuf types.

@@ -35,6 +35,10 @@ impl Datastore {
     ///
     /// One client's concurrent updates of an entity share a read and a commit. Each returns the
     /// value as its own edit left it, but only the last has a [`Version`] that can be written by.
+    ///
+    /// It fails with [`Decode`](crate::ErrorKind::Decode) if the stored entity does not fit the
+    /// model, with [`Contention`](crate::ErrorKind::Contention) if other writers keep winning until
+    /// the time is up, and otherwise as [`put`](Self::put) does.
     pub async fn update<T: Entity>(
         &self,
         key: &Key<T>,
@@ -80,6 +84,9 @@ impl Datastore {
     }
 
     /// Like [`update`](Self::update), but a missing entity starts as `initial()`, and is edited too.
+    ///
+    /// It fails as [`update`](Self::update) does, but never with
+    /// [`NotFound`](crate::ErrorKind::NotFound).
     pub async fn update_or_insert<T: Entity>(
         &self,
         key: &Key<T>,
@@ -92,6 +99,9 @@ impl Datastore {
 
     /// The entity, which is stored as `initial()` if there is none. Of racing callers, one wins
     /// and all get its value.
+    ///
+    /// It fails as [`update`](Self::update) does, but never with
+    /// [`NotFound`](crate::ErrorKind::NotFound).
     pub async fn get_or_insert<T: Entity>(
         &self,
         key: &Key<T>,

@@ -52,6 +52,24 @@ use crate::wire::time::Micros;
 /// assert!(db.get(task.key()).await?.is_some_and(|task| task.done));
 /// # Ok(()) }
 /// ```
+///
+/// # Errors
+///
+/// Each method says how it can fail. Besides that, any call that goes to the service can fail with:
+///
+/// - a [transient](crate::Error::is_transient) error such as [`Timeout`](ErrorKind::Timeout), after
+///   it has retried for as long as its time allowed;
+/// - [`Unauthenticated`](ErrorKind::Unauthenticated),
+///   [`PermissionDenied`](ErrorKind::PermissionDenied), [`Config`](ErrorKind::Config) or
+///   [`Rejected`](ErrorKind::Rejected), if the service refuses it;
+/// - [`WrongPartition`](ErrorKind::WrongPartition), if a key belongs to another namespace, or a
+///   mandatory one was not chosen;
+/// - [`Misuse`](ErrorKind::Misuse), if it is made inside the closure of a transaction;
+/// - [`Closed`](ErrorKind::Closed), after [`close`](Self::close).
+///
+/// A write that fails was not stored, unless the error is
+/// [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) or [`PartlyStored`](ErrorKind::PartlyStored). The
+/// manual says [what to do about each kind](crate::manual::errors).
 #[derive(Clone)]
 pub struct Datastore {
     pub(super) shared: Arc<Client>,
@@ -235,6 +253,9 @@ impl Datastore {
     /// Only an [absolute](Self::absolute_key) key leads to another namespace, so a key string from
     /// a caller never does. One to another project or database can only be followed from a handle
     /// on that one.
+    ///
+    /// It fails with [`WrongPartition`](ErrorKind::WrongPartition) for a key of another project or
+    /// database, or one that was read in another namespace.
     pub fn follow<T>(&self, key: &Key<T>) -> Result<(Self, Key<T>)> {
         let db = match key.raw.absolute_home() {
             Some(home) => self.listed_namespace(&home.namespace)?,

@@ -150,12 +150,18 @@ async fn allocate(
 
 impl Datastore {
     /// Keys with new, scattered IDs that the service will never hand out again. Nothing is stored.
+    ///
+    /// It fails with [`ReadOnly`](ErrorKind::ReadOnly) on a read-only handle, and [as any call
+    /// can](Self#errors).
     pub async fn allocate_ids<T: Root>(&self, count: usize) -> Result<Vec<Key<T>>> {
         let call = self.call("allocate_ids", T::KIND).on_entities(count);
         call.end(self.new_keys(&call, None, count).await)
     }
 
     /// Like [`allocate_ids`](Self::allocate_ids), below a parent.
+    ///
+    /// It fails with [`ReadOnly`](ErrorKind::ReadOnly) on a read-only handle, and [as any call
+    /// can](Self#errors).
     pub async fn allocate_child_ids<P: Entity, T: ChildOf<P>>(
         &self,
         parent: &Key<P>,
@@ -166,6 +172,9 @@ impl Datastore {
     }
 
     /// Like [`allocate_ids`](Self::allocate_ids), for [`Record`]s.
+    ///
+    /// It fails with [`ReadOnly`](ErrorKind::ReadOnly) on a read-only handle, and [as any call
+    /// can](Self#errors).
     pub async fn allocate_record_ids(
         &self,
         kind: &Kind,
@@ -179,6 +188,9 @@ impl Datastore {
     }
 
     /// Keeps the service from handing out the IDs of these keys, such as those of an import.
+    ///
+    /// It fails with [`InvalidKey`](ErrorKind::InvalidKey) if a key has a name and not an ID, and
+    /// with [`ReadOnly`](ErrorKind::ReadOnly) on a read-only handle.
     pub fn reserve_ids<K: AsKey>(
         &self,
         keys: impl IntoIterator<Item = K>,

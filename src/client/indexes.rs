@@ -22,6 +22,8 @@ impl Datastore {
     /// The indexes that the kind has or that the model declares, each with its state and the step
     /// that it needs next.
     ///
+    /// It reads the catalog, and so fails [as any call can](Self#errors).
+    ///
     /// ```
     /// # use typed_datastore::{Datastore, Entity, IndexState, NextStep};
     /// # #[derive(Entity)] #[datastore(kind = "Task")] struct OldTask { done: bool }
@@ -44,6 +46,8 @@ impl Datastore {
     }
 
     /// What a kind's catalog lists, for a tool that has no model of it.
+    ///
+    /// It reads the catalog, and so fails [as any call can](Self#errors).
     pub async fn indexes_of(&self, kind: &Kind) -> Result<Vec<IndexStatus>> {
         self.statuses(kind.as_str(), Model::of::<Record>()).await
     }
@@ -58,6 +62,9 @@ impl Datastore {
     ///
     /// A kind that still has entities then trusts each model's indexes, until a
     /// [`reindex`](Self::reindex). Other processes go by the old catalog for up to five minutes.
+    ///
+    /// It fails with [`ReadOnly`](crate::ErrorKind::ReadOnly) on a read-only handle, and [as any
+    /// call can](Self#errors).
     pub async fn forget_catalog(&self, kind: &Kind) -> Result<()> {
         let call = self.call_on_kind("forget_catalog", kind.as_str());
         let forgotten = async {

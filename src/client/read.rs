@@ -43,6 +43,9 @@ impl Datastore {
     ///
     /// Concurrent calls share RPCs, and a lone one leaves at once. It sees every write that had
     /// returned when it was issued.
+    ///
+    /// It fails with [`Decode`](crate::ErrorKind::Decode) if the entity does not fit the model, and
+    /// [as any call can](Self#errors).
     pub async fn get<T: Entity>(&self, key: &Key<T>) -> Result<Option<Stored<T>>> {
         let call = self.call("get", T::KIND);
         let found = self.look_up_one(&call, &key.raw).await;
@@ -73,6 +76,8 @@ impl Datastore {
     }
 
     /// The entities that `rows` refer to, in one lookup. Those that do not exist are left out.
+    ///
+    /// It fails as [`get_all`](Self::get_all) does.
     ///
     /// ```
     /// # use typed_datastore::{Datastore, Entity, Key};

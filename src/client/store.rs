@@ -32,16 +32,18 @@ use crate::model::{AsKey, Entity, Key, Root, Stored, Writable};
 /// # Ok(()) }
 /// ```
 pub trait Store: Sync {
-    /// The entity with this key, if there is one.
+    /// The entity with this key, if there is one. It fails as [`Datastore::get`] does.
     fn get<'a, T: Entity>(&'a self, key: &'a Key<T>) -> BoxFuture<'a, Result<Option<Stored<T>>>>;
 
-    /// The entities with these keys, in the same order.
+    /// The entities with these keys, in the same order. It fails as [`Datastore::get_all`] does.
     fn get_all<'a, K: AsKey + Send + Sync + 'a>(
         &'a self,
         keys: impl IntoIterator<Item = K>,
     ) -> BoxFuture<'a, Result<Vec<Option<Stored<K::Entity>>>>>;
 
     /// Stores `value` under a new, scattered ID.
+    ///
+    /// It fails as [`Datastore::create`] does, or in a transaction as [`Writes::create`].
     fn create<T: Root>(&self, value: T) -> BoxFuture<'_, Result<Stored<T>>>;
 
     /// Stores `value` under a key that must be free, or fails with
@@ -53,6 +55,8 @@ pub trait Store: Sync {
     ) -> BoxFuture<'a, Result<Stored<T>>>;
 
     /// Stores `value`, whatever was there.
+    ///
+    /// It fails as [`Datastore::put`] does, or in a transaction as [`Writes::put`].
     fn put<'a, V: Writable + Sync>(
         &'a self,
         key: &'a Key<V::Entity>,
@@ -68,6 +72,8 @@ pub trait Store: Sync {
     ) -> BoxFuture<'a, Result<Stored<T>>>;
 
     /// Deletes the entity, if there is one.
+    ///
+    /// It fails as [`Datastore::delete`] does, or in a transaction as [`Writes::delete`].
     fn delete<'a, T: Entity>(&'a self, key: &'a Key<T>) -> BoxFuture<'a, Result<()>>;
 
     /// A query for all entities of a model. A transaction refuses to run one on a kind that it has

@@ -23,7 +23,7 @@ impl Datastore {
     ///
     /// Where the service is certain to get that result by itself, only the changes are sent, with
     /// no read and so no conflict. Otherwise it reads first, as `update` does. The manual's page on
-    /// calls lists the cases.
+    /// [transforms](crate::manual::transforms) lists the cases.
     ///
     /// ```
     /// # use typed_datastore::{Datastore, Entity};
@@ -57,6 +57,8 @@ impl Datastore {
 
     /// Like [`transform`](Self::transform), but it returns the entity as these transforms left it,
     /// such as with the number that an increment gave this caller alone. It always reads first.
+    ///
+    /// It fails as [`update`](Self::update) does.
     pub fn transform_and_get<'a, T: Entity, I: IntoIterator<Item = Transform<T>>>(
         &'a self,
         key: &'a Key<T>,

@@ -18,11 +18,19 @@ const ID_TRIES: usize = 3;
 
 impl Datastore {
     /// Stores `value` under a new, scattered ID. It never overwrites.
+    ///
+    /// It fails as [`put`](Self::put) does. After
+    /// [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown), [`insert`](Self::insert) the value at
+    /// the error's [`key`](crate::Error::key), since a second call could make a duplicate.
     pub async fn create<T: Root>(&self, value: T) -> Result<Stored<T>> {
         self.create_below(None, value).await
     }
 
     /// Like [`create`](Self::create), below a parent, which need not exist.
+    ///
+    /// It fails as [`put`](Self::put) does. After
+    /// [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown), [`insert`](Self::insert) the value at
+    /// the error's [`key`](crate::Error::key), since a second call could make a duplicate.
     pub async fn create_child<P: Entity, T: ChildOf<P>>(
         &self,
         parent: &Key<P>,
@@ -107,6 +115,17 @@ impl Datastore {
     ///
     /// Of this client's puts that queue up on one key, only the last is sent. The others return a
     /// version that every conditional write refuses, as their values have been replaced.
+    ///
+    /// # Errors
+    ///
+    /// - [`InvalidValue`](crate::ErrorKind::InvalidValue) if the value breaks a limit of the
+    ///   service, or `validate` refuses it.
+    /// - [`AlreadyExists`](crate::ErrorKind::AlreadyExists) if another entity has its value of a
+    ///   `unique` field.
+    /// - [`ReadOnly`](crate::ErrorKind::ReadOnly) on a read-only handle.
+    /// - [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown) if a reply was lost, so that the
+    ///   value may have been stored.
+    /// - Those of [any call](Self#errors).
     pub async fn put<V: Writable>(&self, key: &Key<V::Entity>, value: &V) -> Result<Version> {
         let draft = value.draft();
         let prepare = || self.prepare_write(&key.raw, &draft, Condition::None);
@@ -142,6 +161,10 @@ impl Datastore {
     }
 
     /// Deletes the entity, if there is one. Its descendants stay.
+    ///
+    /// It fails with [`ReadOnly`](crate::ErrorKind::ReadOnly) on a read-only handle, with
+    /// [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown) if a reply was lost, and [as any call
+    /// can](Self#errors).
     pub async fn delete<T: Entity>(&self, key: &Key<T>) -> Result<()> {
         self.write_call("delete", key, || self.prepare_delete::<T>(&key.raw, Condition::None))
             .await

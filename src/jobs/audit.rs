@@ -91,6 +91,9 @@ impl Datastore {
     /// the model. It writes nothing, not even checkpoints. On a handle of the default namespace it
     /// covers all namespaces.
     ///
+    /// An entity that does not fit is a finding, not an error. The job fails only [as any job
+    /// can](Job#errors).
+    ///
     /// ```
     /// # use typed_datastore::{Datastore, Entity, jobs::Flaw};
     /// # #[derive(Entity)] #[datastore(kind = "Task")] struct OldTask { done: bool }
@@ -114,6 +117,8 @@ impl Datastore {
 
     /// Like [`audit`](Self::audit), for at most so many entities of each namespace, which are
     /// taken in runs from all over the kind.
+    ///
+    /// It fails as that does.
     pub fn audit_sample<T: Entity>(&self, entities: u64) -> Job<Scan<'static, Report>> {
         self.audit_up_to::<T>(Some(entities))
     }

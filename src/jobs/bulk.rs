@@ -103,6 +103,8 @@ impl Datastore {
     }
 
     /// [`bulk_write`](Self::bulk_write) for a stream, which is read no faster than it is written.
+    ///
+    /// It fails as that does.
     pub fn bulk_write_stream<'a, V: Writable>(
         &self,
         changes: impl Stream<Item: Into<Change<V>>> + Send + 'a,
@@ -116,7 +118,7 @@ impl Datastore {
     ///
     /// ```
     /// # use typed_datastore::{Datastore, Entity, Key};
-    /// # #[derive(Entity)] #[datastore(shared)] struct Task { points: i64 }
+    /// # #[derive(Entity)] #[datastore(shared)] struct Task { #[datastore(index)] points: i64 }
     /// # #[tokio::main] async fn main() -> typed_datastore::Result<()> {
     /// # let db = Datastore::in_memory();
     /// let tasks = (0..1000).map(|points| (Key::random(), Task { points }));
@@ -131,6 +133,8 @@ impl Datastore {
     }
 
     /// [`bulk_insert`](Self::bulk_insert) for a stream, which is read no faster than it is written.
+    ///
+    /// It fails as that does.
     pub fn bulk_insert_stream<'a, T: Entity>(
         &self,
         entities: impl Stream<Item = (Key<T>, T)> + Send + 'a,
@@ -151,6 +155,9 @@ impl<'a, V: Writable + Send + Sync + 'a> Job<BulkWrite<'a, V>> {
 
     /// Runs the job as a stream of the writes that failed. All the others have been stored once
     /// it ends.
+    ///
+    /// It fails at once with [`ReadOnly`](crate::ErrorKind::ReadOnly) on a read-only handle, and
+    /// with [`Config`](crate::ErrorKind::Config) for a bad setting.
     pub fn failures(self) -> Result<Failures<'a, V>> {
         let runs = futures::stream::unfold(self.start()?, |(writer, mut window)| async move {
             let (_, failures) = writer.write_until_failure(&mut window).await;

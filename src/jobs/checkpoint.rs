@@ -1,4 +1,4 @@
-//! What jobs keep in Datastore. `docs/jobs.md` has the layout, which is fixed.
+//! What jobs keep in Datastore. `docs/layouts.md` has the layout, which is fixed.
 
 use futures::future::try_join_all;
 

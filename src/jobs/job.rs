@@ -30,6 +30,13 @@ use crate::traffic::Ramp;
 /// assert_eq!(job.await?.rows, 1);
 /// # Ok(()) }
 /// ```
+///
+/// # Errors
+///
+/// Any job fails with [`Config`](crate::ErrorKind::Config) if a setting is out of range, and [as
+/// any call can](crate::Datastore#errors). One that writes fails with
+/// [`ReadOnly`](crate::ErrorKind::ReadOnly) on a read-only handle. One that has a name fails with
+/// [`AlreadyRunning`](crate::ErrorKind::AlreadyRunning) while another worker runs it.
 #[must_use = "a job does nothing until it is awaited"]
 pub struct Job<W> {
     pub(super) context: JobContext,

@@ -72,6 +72,8 @@ impl JobStatus {
 impl Datastore {
     /// The named jobs that were run through a handle on this namespace, in order of their names.
     ///
+    /// It fails [as any call can](Self#errors).
+    ///
     /// ```
     /// # use typed_datastore::{Datastore, Entity, jobs::JobState};
     /// # #[derive(Entity)] struct Task {}

@@ -1,7 +1,7 @@
 //! Work on many entities, at a pace that leaves room for production traffic.
 //!
 //! Each call returns a [`Job`], which is set up, watched and run in the same way. The manual's
-//! pages on jobs and on expiry have the whole picture.
+//! pages on [jobs](crate::manual::jobs) and on [expiry](crate::manual::expiry) have the whole picture.
 
 mod audit;
 mod bulk;

@@ -23,6 +23,8 @@ impl Share {
     pub const WHOLE: Self = Self { index: 0, count: 1, execution: None };
 
     /// Task `index`, from zero, of `count`.
+    ///
+    /// It fails with [`Config`](crate::ErrorKind::Config) unless `index` is below `count`.
     pub fn new(index: u32, count: u32) -> Result<Self> {
         if index >= count {
             return Err(Error::config(format!(
@@ -43,6 +45,9 @@ impl Share {
     ///
     /// Kubernetes gives no count and no [execution](Self::in_execution), so its manifest must set
     /// `JOB_COMPLETION_COUNT`, and should set `JOB_EXECUTION`.
+    ///
+    /// It fails with [`Config`](crate::ErrorKind::Config) if only one of the index and the count is
+    /// set, or they make no share.
     pub fn from_env() -> Result<Self> {
         for (index, count, execution) in VARIABLES {
             match (number(index)?, number(count)?) {

@@ -1,4 +1,4 @@
-//! Deletes expired entities. `docs/expiry.md` has the stored layout.
+//! Deletes expired entities. `docs/layouts.md` has the stored layout.
 //!
 //! What is stored only says which parts of the index to keep off for now. Without it a sweep reads
 //! each shard from the beginning of time, so tasks need not agree on anything.
@@ -65,6 +65,9 @@ impl Datastore {
     ///
     /// Each is deleted at the version that was seen to have expired, so one whose life is extended
     /// meanwhile stays. It always resumes, and two sweepers at once do no harm.
+    ///
+    /// It fails with [`Misuse`](ErrorKind::Misuse) if the model has no `expires` field or leaves it
+    /// to a TTL policy, and [as any job can](Job#errors).
     ///
     /// ```
     /// # use std::time::{Duration, SystemTime};

@@ -44,10 +44,12 @@ pub trait Property: Sized {
     /// How the type is stored.
     const FORM: Form;
 
-    /// Writes the value.
+    /// Writes the value. An error fails the write with [`InvalidValue`](ErrorKind::InvalidValue).
     fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError>;
 
     /// Reads a value, or says why it does not fit.
+    ///
+    /// An error fails the read with [`Decode`](ErrorKind::Decode).
     fn read(value: ValueReader<'_>) -> Result<Self, ValueError>;
 
     /// What a missing property reads as. Without one, that is an error.

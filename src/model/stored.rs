@@ -146,6 +146,9 @@ impl<T: Entity> Stored<T> {
 
     /// Reads the same entity, as it was stored, with another model of its kind or as a
     /// [`Record`](super::Record).
+    ///
+    /// It fails with [`InvalidKey`](ErrorKind::InvalidKey) if `U` is of another kind, and with
+    /// [`Decode`](ErrorKind::Decode) if the entity does not fit it.
     pub fn read_as<U: Entity>(&self) -> Result<Stored<U>> {
         let Origin { entity, partition } = &self.origin;
         let other = Stored::decode(self.key.cast()?, entity, self.revision, partition)?;

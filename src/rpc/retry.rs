@@ -17,7 +17,7 @@ const BURST: f64 = 100.0;
 
 /// How long calls may take, and how they are retried.
 ///
-/// What is safe to repeat is not a setting: see the manual's page on guarantees.
+/// What is safe to repeat is not a setting: see the manual's [guarantees](crate::manual::guarantees).
 ///
 /// ```
 /// use std::time::Duration;

@@ -43,11 +43,16 @@ pub struct Counter(Sharded<Count>);
 
 impl Datastore {
     /// The [`Counter`] with this name, which may be any text but the empty one. It has 16 shards.
+    ///
+    /// An empty name is [`InvalidName`](crate::ErrorKind::InvalidName).
     pub fn counter(&self, name: &str) -> Result<Counter> {
         self.sharded(name, DEFAULT_SHARDS).map(Counter)
     }
 
     /// The totals of the counters with these names, in the same order and from one snapshot.
+    ///
+    /// It fails as [`Counter::total`] does, and with [`InvalidName`](crate::ErrorKind::InvalidName)
+    /// for an empty name.
     pub fn counter_totals(
         &self,
         names: impl IntoIterator<Item = impl AsRef<str>>,
@@ -64,6 +69,8 @@ impl Counter {
     /// The same counter, with its adds spread over this many shards, from 1 to 256.
     ///
     /// The number can differ between processes, and change at any time.
+    ///
+    /// A number out of that range is [`Config`](crate::ErrorKind::Config).
     pub fn with_shards(mut self, shards: usize) -> Result<Self> {
         self.0.shards = piece::width(shards, "shards")?;
         Ok(self)
@@ -76,7 +83,7 @@ impl Counter {
         self.0.add(Count { count: amount }).await
     }
 
-    /// [`add`](Self::add) in a transaction, as [`Sharded::add_in`] does.
+    /// [`add`](Self::add) in a transaction, as [`Sharded::add_in`] does. It fails as that does.
     pub async fn add_in(&self, tx: &Transaction, amount: i64) -> Result<()> {
         self.0.add_in(tx, Count { count: amount }).await
     }
@@ -93,6 +100,8 @@ impl Counter {
     }
 
     /// Sets it back to zero. An add that races with this is either kept or cleared whole.
+    ///
+    /// It fails as [`Sharded::reset`] does.
     pub async fn reset(&self) -> Result<()> {
         self.0.reset().await
     }

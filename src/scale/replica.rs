@@ -63,13 +63,15 @@ impl Datastore {
 }
 
 impl<T: Root + Clone> Replicated<T> {
-    /// The value, from one copy chosen at random.
+    /// The value, from one copy chosen at random. It fails as [`Datastore::get`] does.
     pub async fn get(&self) -> Result<Option<T>> {
         let read = self.read(fastrand::u32(..), |key| async move { self.db.get(&key).await });
         self.db.traced("replica.get", T::KIND, read).await
     }
 
     /// Replaces the value, undeclared properties included.
+    ///
+    /// It fails as [`Datastore::put`] does, and then changes all copies or none.
     pub async fn put(&self, value: &T) -> Result<()> {
         let put = self.db.transaction(async |tx| self.put_in(tx, value).await);
         self.db.traced("replica.put", T::KIND, put).await
@@ -89,6 +91,8 @@ impl<T: Root + Clone> Replicated<T> {
     }
 
     /// Deletes every copy.
+    ///
+    /// It fails as [`Datastore::delete`] does, and then deletes all copies or none.
     pub async fn delete(&self) -> Result<()> {
         let delete = self.db.transaction(async |tx| self.delete_in(tx).await);
         self.db.traced("replica.delete", T::KIND, delete).await
@@ -96,6 +100,8 @@ impl<T: Root + Clone> Replicated<T> {
 
     /// [`get`](Self::get) in a transaction, which then commits only if the value is unchanged.
     /// All its reads go to one copy, so that it locks no more than that.
+    ///
+    /// It fails as the call outside a transaction does.
     pub async fn get_in(&self, tx: &Transaction) -> Result<Option<T>> {
         self.require_same_partition(tx)?;
         self.read(tx.random(), |key| async move { tx.get(&key).await }).await
@@ -107,7 +113,7 @@ impl<T: Root + Clone> Replicated<T> {
         (0..self.copies).try_for_each(|index| tx.insert(&self.key(index), copy()))
     }
 
-    /// [`put`](Self::put) in a transaction.
+    /// [`put`](Self::put) in a transaction. It fails as the call outside a transaction does.
     pub async fn put_in(&self, tx: &Transaction, value: &T) -> Result<()> {
         self.require_same_partition(tx)?;
         let old = tx.get_unlocked(&self.first_key()).await?;
@@ -121,12 +127,14 @@ impl<T: Root + Clone> Replicated<T> {
 
     /// [`update`](Self::update) in a transaction. It reads the value as [`Transaction::update`]
     /// does, so two at once make one of them run again.
+    ///
+    /// It fails as the call outside a transaction does.
     pub async fn update_in(&self, tx: &Transaction, edit: impl FnOnce(&mut T)) -> Result<T> {
         self.require_same_partition(tx)?;
         self.edit(tx, tx.get(&self.key(0)).await?, edit).await
     }
 
-    /// [`delete`](Self::delete) in a transaction.
+    /// [`delete`](Self::delete) in a transaction. It fails as the call outside a transaction does.
     pub async fn delete_in(&self, tx: &Transaction) -> Result<()> {
         self.require_same_partition(tx)?;
         let first = match tx.get_unlocked(&self.first_key()).await? {

@@ -92,12 +92,17 @@ impl<T: Merge> Sharded<T> {
 
     /// [`add`](Self::add) in a transaction. It takes no lock, but the transaction runs again if
     /// another writes the same shard first.
+    ///
+    /// A change that [`Merge::merge`] refuses is [`InvalidValue`](ErrorKind::InvalidValue).
     pub async fn add_in(&self, tx: &Transaction, change: T) -> Result<()> {
         tx.require_partition_of(&self.db, "this sharded value")?;
         self.stage(tx, |key| async move { tx.get_unlocked(&key).await }, &[&change]).await
     }
 
     /// The merge of all shards, from one snapshot. It is the default if nothing was added.
+    ///
+    /// It fails as [`Datastore::get`] does, and with [`InvalidValue`](ErrorKind::InvalidValue) if
+    /// the shards cannot be merged.
     pub async fn get(&self) -> Result<T> {
         let get = async {
             let shards = read_shards::<T>(&self.db, &[self.address], self.shards).await?;
@@ -107,6 +112,8 @@ impl<T: Merge> Sharded<T> {
     }
 
     /// Sets the value back to the default. An add that races with it is either kept or cleared whole.
+    ///
+    /// It fails as [`Datastore::transaction`] does.
     pub async fn reset(&self) -> Result<()> {
         let db = self.db.exactly_once();
         let key = |index| self.address.key::<Shard<IgnoredValue>>(index);

@@ -91,11 +91,15 @@ impl Ramp {
     }
 
     /// A new ramp like this one that starts at another rate, for a kind known to take that much.
+    ///
+    /// A rate of zero is [`Config`](crate::ErrorKind::Config).
     pub fn starting_at(&self, per_second: u32) -> Result<Self> {
         Ok(Self::of(RampSettings { start: positive(per_second)?, ..self.0.settings }))
     }
 
     /// A new ramp like this one that never goes above this rate.
+    ///
+    /// A rate of zero is [`Config`](crate::ErrorKind::Config).
     pub fn up_to(&self, per_second: u32) -> Result<Self> {
         Ok(Self::of(RampSettings { most: positive(per_second)?, ..self.0.settings }))
     }
@@ -103,6 +107,8 @@ impl Ramp {
     /// A new ramp with the share of machine `index`, from 0, in a fleet of `count`.
     ///
     /// The shares add up to this ramp's rates, and need no contact with each other.
+    ///
+    /// It fails with [`Config`](crate::ErrorKind::Config) unless `index` is below `count`.
     pub fn split(&self, index: usize, count: usize) -> Result<Self> {
         let settings = self.0.settings;
         match settings.count.checked_mul(count) {

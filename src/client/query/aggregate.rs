@@ -39,16 +39,24 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     ///
     /// Where the service could count an entity twice, the client counts the different keys. Where
     /// the client must check the filter, it reads whole entities.
+    ///
+    /// It fails with [`InvalidQuery`](ErrorKind::InvalidQuery),
+    /// [`MissingIndex`](ErrorKind::MissingIndex) or [`IndexNotReady`](ErrorKind::IndexNotReady) as
+    /// [`page`](Self::page) does.
     pub async fn count(&self) -> Result<u64> {
         self.aggregate(Aggregate::count()).await
     }
 
     /// How many entities match, but no more than `most`, which also bounds the cost.
+    ///
+    /// It fails as [`count`](Self::count) does.
     pub async fn count_up_to(&self, most: u64) -> Result<u64> {
         self.aggregate(Aggregate::count_up_to(most)).await
     }
 
     /// The sum of a field over the entities that match.
+    ///
+    /// It fails as [`count`](Self::count) does, and if a sum of integers does not fit an `i64`.
     pub async fn sum<V: Property + Number, I: PlainIndex>(
         &self,
         field: Field<T, V, I>,
@@ -57,6 +65,8 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     }
 
     /// The mean of a field over the entities that match, or `None` if none has a number there.
+    ///
+    /// It fails as [`count`](Self::count) does.
     pub async fn avg<V: Property + Number, I: PlainIndex>(
         &self,
         field: Field<T, V, I>,
@@ -65,6 +75,8 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     }
 
     /// Up to five aggregations of one snapshot, in one RPC where the service can answer them together.
+    ///
+    /// It fails as [`count`](Self::count) and [`sum`](Self::sum) do.
     ///
     /// ```
     /// # use typed_datastore::{Aggregate, Datastore, Entity};
@@ -84,6 +96,9 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     }
 
     /// The composite indexes that [`aggregate`](Self::aggregate) needs for these aggregations.
+    ///
+    /// It sends nothing, and fails with [`InvalidQuery`](ErrorKind::InvalidQuery) if the query
+    /// cannot be run.
     pub fn aggregate_indexes<A: Aggregates<T>>(&self, aggregates: A) -> Result<Indexes> {
         let aggregations = aggregates.aggregations();
         let query = self.for_aggregations(&aggregations);

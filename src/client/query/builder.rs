@@ -192,6 +192,9 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     }
 
     /// The composite indexes that this query needs in `index.yaml`.
+    ///
+    /// It sends nothing, and fails with [`InvalidQuery`](crate::ErrorKind::InvalidQuery) if the
+    /// query cannot be run.
     pub fn indexes(&self) -> Result<Indexes> {
         Ok(self.plan(R::select())?.indexes())
     }

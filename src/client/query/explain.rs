@@ -32,6 +32,9 @@ pub struct Explanation {
 
 impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     /// The service's plan, without running the query. Google's emulators cannot give one.
+    ///
+    /// It fails with [`Rejected`](ErrorKind::Rejected) on a backend that gives none, and otherwise
+    /// as [`page`](Self::page) does.
     pub async fn explain(&self) -> Result<Explanation> {
         let call = self.call("explain");
         call.end(self.explanation(pb::ExplainOptions { analyze: false }, &call).await)
@@ -41,6 +44,8 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     ///
     /// For a query that runs in parts, such as one on a sharded index, they are the sums over the
     /// parts, without the lookups that follow.
+    ///
+    /// It fails as [`explain`](Self::explain) does.
     pub async fn explain_analyze(&self) -> Result<Explanation> {
         let call = self.call("explain");
         call.end(self.explanation(pb::ExplainOptions { analyze: true }, &call).await)

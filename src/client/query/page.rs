@@ -39,6 +39,19 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     /// It reads one more row than that, to know whether any follows. A row that does not decode
     /// fails the page; [`fallible`](Self::fallible) goes on past it. Where a token could show a
     /// `secret_key`, the client needs a [`page_token_key`](crate::Builder::page_token_key).
+    ///
+    /// # Errors
+    ///
+    /// - [`InvalidQuery`](crate::ErrorKind::InvalidQuery) if the size is out of range, or the query
+    ///   cannot be run without missing rows.
+    /// - [`InvalidPageToken`](crate::ErrorKind::InvalidPageToken) if the token is damaged, or
+    ///   belongs to another query or namespace.
+    /// - [`MissingIndex`](crate::ErrorKind::MissingIndex) or
+    ///   [`IndexNotReady`](crate::ErrorKind::IndexNotReady) if an index is not deployed, or not yet
+    ///   built.
+    /// - [`Decode`](crate::ErrorKind::Decode) if a row does not fit its type.
+    /// - [`Config`](crate::ErrorKind::Config) if the token could show a secret key.
+    /// - Those of [any call](crate::Datastore#errors).
     pub async fn page(&self, size: usize, token: Option<&PageToken>) -> Result<Page<R>> {
         let call = self.call("page");
         let page = self.read_page(size, PageFor::Caller, token, &call).await;
@@ -57,6 +70,8 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     }
 
     /// The first row, if there is one.
+    ///
+    /// It fails as [`page`](Self::page) does, except that it has no token.
     pub async fn first(&self) -> Result<Option<R>> {
         let call = self.call("first");
         Ok(call.end_with_rows(self.read_first(1, &call).await, Vec::len)?.pop())
@@ -65,6 +80,8 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     /// The first `most` rows (up to 10,000), or all if there are fewer.
     ///
     /// Unlike a [`page`](Self::page), it reads no more than those, and does not say whether any follows.
+    ///
+    /// It fails as [`page`](Self::page) does, except that it has no token.
     pub async fn fetch(&self, most: usize) -> Result<Vec<R>> {
         let call = self.call("fetch");
         call.end_with_rows(self.read_first(most, &call).await, Vec::len)

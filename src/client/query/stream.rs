@@ -190,6 +190,8 @@ impl<T: Entity> StreamState<T> {
 
 impl<R: Row> QueryStream<R> {
     /// The next row, or `None` at the end. Dropping the future loses no row.
+    ///
+    /// It fails as [`Query::page`] does. [`Query::stream`] says after which errors it can go on.
     pub async fn try_next(&mut self) -> Result<Option<R>> {
         self.next().await.transpose()
     }

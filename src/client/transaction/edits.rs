@@ -40,6 +40,8 @@ impl Transaction {
     }
 
     /// Like [`update`](Self::update), but a missing entity starts as `initial()`, and is edited too.
+    ///
+    /// It fails as [`get`](Self::get) and [`Writes::put`](crate::Writes::put) do.
     pub async fn update_or_insert<T: Entity>(
         &self,
         key: &Key<T>,
@@ -57,6 +59,8 @@ impl Transaction {
     }
 
     /// The entity, which is written as `initial()` if there is none.
+    ///
+    /// It fails as [`get`](Self::get) and [`Writes::put`](crate::Writes::put) do.
     pub async fn get_or_insert<T: Entity>(
         &self,
         key: &Key<T>,

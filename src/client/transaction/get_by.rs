@@ -14,6 +14,9 @@ use crate::wire::key::RawKey;
 impl Transaction {
     /// [`Datastore::get_by`](crate::Datastore::get_by), as this transaction's own writes have left
     /// the entities. It guards its result as [`get`](Self::get) does, also where that is `None`.
+    ///
+    /// It fails as that of a handle does, and with [`Misuse`](crate::ErrorKind::Misuse) after a
+    /// transform of the kind.
     pub fn get_by<F: UniqueFields<V>, V>(
         &self,
         fields: F,

@@ -44,11 +44,17 @@ impl Deref for Transaction {
 
 impl Transaction {
     /// The entity with this key, as this transaction's own writes have left it.
+    ///
+    /// It fails as [`Datastore::get`](crate::Datastore::get) does, and with
+    /// [`Misuse`](crate::ErrorKind::Misuse) if this transaction has transformed the entity, or has
+    /// ended.
     pub async fn get<T: Entity>(&self, key: &Key<T>) -> Result<Option<Stored<T>>> {
         Ok(self.read("get", vec![key.clone()]).await?.pop().flatten())
     }
 
     /// The entities with these keys, in the same order, in one round trip.
+    ///
+    /// It fails as [`get`](Self::get) does.
     pub fn get_all<K: AsKey>(
         &self,
         keys: impl IntoIterator<Item = K>,
@@ -58,6 +64,8 @@ impl Transaction {
 
     /// The entities that `rows` refer to, as in
     /// [`Datastore::get_referenced`](crate::Datastore::get_referenced).
+    ///
+    /// It fails as [`get`](Self::get) does.
     pub fn get_referenced<'a, R, U: Entity, I: IntoIterator<Item = &'a Key<U>>>(
         &'a self,
         rows: &'a [R],

@@ -60,6 +60,11 @@ impl Datastore {
     /// Write the closure as `async |tx|`. As it may run again, it cannot capture a `&mut`, and
     /// what it moves must be `Clone`.
     ///
+    /// It fails with the error of `body`, with that of a write whose condition does not hold, or
+    /// with [`Contention`](crate::ErrorKind::Contention) once the time is up. Nothing is stored
+    /// then. After [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown), all its writes may have
+    /// been.
+    ///
     /// ```
     /// # use typed_datastore::{Datastore, Entity, Error, key};
     /// # #[derive(Entity)] struct Account { balance: i64 }
@@ -184,6 +189,8 @@ impl Datastore {
     /// and so are calls through a handle, as in [`transaction`](Self::transaction).
     ///
     /// On a handle from [`at`](Self::at), the snapshot is of that time.
+    ///
+    /// It fails with the error of `body`, and [as any call can](Self#errors).
     pub async fn read_only_transaction<T, E: From<Error>>(
         &self,
         body: impl AsyncFnOnce(&Transaction) -> Result<T, E>,

@@ -65,6 +65,9 @@ impl Transaction {
     }
 
     /// Like [`namespace`](Self::namespace), for the default one.
+    ///
+    /// It fails with [`WrongPartition`](crate::ErrorKind::WrongPartition) if the builder made a
+    /// namespace mandatory.
     pub fn default_namespace(&self) -> Result<Self> {
         self.through(self.db.default_namespace()?)
     }

@@ -62,6 +62,9 @@ impl Writes {
     /// Edits some fields of an entity that must exist, as [`Datastore::transform`] does.
     ///
     /// If that takes a read, it is made at the commit. The result is not known before then.
+    ///
+    /// If there is no such entity, the commit fails with [`NotFound`](crate::ErrorKind::NotFound).
+    /// Otherwise it fails as [`put`](Self::put) does.
     pub fn transform<T: Entity>(
         &self,
         key: &Key<T>,

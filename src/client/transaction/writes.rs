@@ -145,11 +145,13 @@ impl Datastore {
 
 impl Writes {
     /// Adds a new entity, and returns its key at once so that other writes can use it.
+    ///
+    /// It fails as [`put`](Self::put) does, or if no ID can be allocated.
     pub async fn create<T: Root>(&self, value: T) -> Result<Key<T>> {
         self.create_below(None, value).await
     }
 
-    /// Like [`create`](Self::create), below a parent.
+    /// Like [`create`](Self::create), below a parent. It fails as [`create`](Self::create) does.
     pub async fn create_child<P: Entity, T: ChildOf<P>>(
         &self,
         parent: &Key<P>,
@@ -170,6 +172,10 @@ impl Writes {
     }
 
     /// Adds an entity whose key must be free.
+    ///
+    /// If the key is taken, the commit fails with
+    /// [`AlreadyExists`](crate::ErrorKind::AlreadyExists). Otherwise it fails as [`put`](Self::put)
+    /// does.
     pub fn insert<T: Entity>(&self, key: &Key<T>, value: T) -> Result<()> {
         let mutation = self.db.prepare_write(&key.raw, &Draft::bare(&value), Condition::Absent)?;
         let condition = Datastore::insert_condition::<T> as InsertCondition;
@@ -177,11 +183,19 @@ impl Writes {
     }
 
     /// Stores `value`, whatever is there.
+    ///
+    /// It fails at once with [`InvalidValue`](crate::ErrorKind::InvalidValue) if the value cannot
+    /// be stored, with [`WrongPartition`](crate::ErrorKind::WrongPartition) if a key belongs to
+    /// another namespace, and with [`ReadOnly`](crate::ErrorKind::ReadOnly) in a read-only
+    /// transaction.
     pub fn put<V: Writable>(&self, key: &Key<V::Entity>, value: &V) -> Result<()> {
         self.add(self.db.prepare_write(&key.raw, &value.draft(), Condition::None)?, None)
     }
 
     /// Stores `value` if the entity is at `version`.
+    ///
+    /// At another version the commit fails with [`Conflict`](crate::ErrorKind::Conflict). Otherwise
+    /// it fails as [`put`](Self::put) does.
     pub fn put_if<V: Writable>(
         &self,
         key: &Key<V::Entity>,
@@ -231,17 +245,24 @@ impl Writes {
     }
 
     /// Deletes the entity, if there is one.
+    ///
+    /// It fails at once with [`WrongPartition`](crate::ErrorKind::WrongPartition) if the key
+    /// belongs to another namespace, and with [`ReadOnly`](crate::ErrorKind::ReadOnly) in a
+    /// read-only transaction.
     pub fn delete<T: Entity>(&self, key: &Key<T>) -> Result<()> {
         self.add(self.db.prepare_delete::<T>(&key.raw, Condition::None)?, None)
     }
 
     /// Deletes the entity if it is at `version`.
+    ///
+    /// At another version the commit fails with [`Conflict`](crate::ErrorKind::Conflict). Otherwise
+    /// it fails as [`delete`](Self::delete) does.
     pub fn delete_if<T: Entity>(&self, key: &Key<T>, version: Version) -> Result<()> {
         let condition = self.buffer.lock().condition(&key.raw, version, None)?;
         self.add(self.db.prepare_delete::<T>(&key.raw, condition)?, None)
     }
 
-    /// [`put`](Self::put) for each.
+    /// [`put`](Self::put) for each. It returns the first error.
     pub fn put_all<K: AsKey<Entity = V::Entity>, V: Writable>(
         &self,
         entities: impl IntoIterator<Item = (K, V)>,
@@ -249,7 +270,7 @@ impl Writes {
         entities.into_iter().try_for_each(|(key, value)| self.put(key.as_key(), &value))
     }
 
-    /// [`delete`](Self::delete) for each.
+    /// [`delete`](Self::delete) for each. It returns the first error.
     pub fn delete_all(&self, keys: impl IntoIterator<Item = impl AsKey>) -> Result<()> {
         keys.into_iter().try_for_each(|key| self.delete(key.as_key()))
     }

@@ -26,12 +26,7 @@ const COPIES: usize = 64;
 /// It takes and returns the new model and the new keys in every [`Phase`](super::Phase). Clones are
 /// cheap, and their concurrent writes share transactions.
 ///
-// The page's links to other pages are defined here first, so that in rustdoc they lead to the API.
-/// [jobs]: crate::jobs
-/// [indexes]: crate::Indexes
-/// [replicated value]: crate::scale::Replicated
-///
-#[doc = include_str!("../../../docs/migration.md")]
+/// The manual's page on [migration](crate::manual::migration) has an example, and the steps to take.
 pub struct Migration<M> {
     pub(super) db: Datastore,
     pub(super) name: Arc<str>,
@@ -64,11 +59,14 @@ impl<M: Mapping> Migration<M> {
     }
     /// The value under this key, if there is one. It is never stale, whatever phase this process
     /// last saw.
+    ///
+    /// It fails as [`Datastore::get`] does, with [`InvalidKey`](crate::ErrorKind::InvalidKey) if
+    /// the mapping has no old key for it, and if the mapping cannot convert the value.
     pub async fn get(&self, key: &Key<M::New>) -> Result<Option<M::New>> {
         Ok(self.get_all([key]).await?.pop().flatten())
     }
 
-    /// The values under these keys, in the same order.
+    /// The values under these keys, in the same order. It fails as [`get`](Self::get) does.
     pub fn get_all<K: AsKey<Entity = M::New>>(
         &self,
         keys: impl IntoIterator<Item = K>,
@@ -89,7 +87,7 @@ impl<M: Mapping> Migration<M> {
         })
     }
 
-    /// [`get`](Self::get) in a transaction.
+    /// [`get`](Self::get) in a transaction. It fails as [`get`](Self::get) does.
     pub async fn get_in(&self, tx: &Transaction, key: &Key<M::New>) -> Result<Option<M::New>> {
         let state = self.state_in(tx).await?;
         if !state.is_finished() {
@@ -105,6 +103,8 @@ impl<M: Mapping> Migration<M> {
     }
 
     /// Where the migration stands now.
+    ///
+    /// It reads the phase, and so fails [as any call can](Datastore#errors).
     pub async fn status(&self) -> Result<MigrationStatus> {
         Ok(self.state().await?.status())
     }

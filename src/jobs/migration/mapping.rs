@@ -29,6 +29,8 @@ pub trait Mapping: Send + Sync + 'static {
     fn old_key(&self, new: &Key<Self::New>) -> Option<Key<Self::Old>>;
 
     /// The new form of an old value.
+    ///
+    /// An error fails the call that needed it, or makes a job count the entity as failed.
     fn to_new(&self, old: &Self::Old) -> Result<Self::New, ConversionError>;
 
     /// The old form of a new value. For an edit, `before` is what is stored, from which to keep the

@@ -40,6 +40,9 @@ impl Datastore {
     /// has no old entities, such as a new tenant's. By default it is [`OldOnly`](Phase::OldOnly).
     ///
     /// A namespace in which the migration has been opened keeps its own phase.
+    ///
+    /// It fails for a name or models that [`migration`](Self::migration) refuses, and [as any call
+    /// can](Self#errors).
     pub async fn set_initial_phase<M: Mapping>(&self, name: &str, phase: Phase) -> Result<()> {
         check::<M>(name)?;
         let key = initial_phase_key::<M>(name);
@@ -47,6 +50,9 @@ impl Datastore {
     }
 
     /// What [`set_initial_phase`](Self::set_initial_phase) has set.
+    ///
+    /// It fails for a name or models that [`migration`](Self::migration) refuses, and [as any call
+    /// can](Self#errors).
     pub async fn initial_phase<M: Mapping>(&self, name: &str) -> Result<Phase> {
         let found = self.root().get(&initial_phase_key::<M>(name)).await?;
         Ok(found.map_or(Phase::OldOnly, |found| found.phase))

@@ -18,6 +18,8 @@ impl<M: Mapping> Migration<M> {
     /// | `DualWrites` | No entity on the new side |
     /// | `ParallelReads` | A clean [`verify`](Self::verify) under dual writes |
     /// | `NewOnly` | A clean [`verify`](Self::verify) under parallel reads, and still no old entity |
+    ///
+    /// It fails if that need is not met, or `phase` is not the next one. The error says what to do.
     pub async fn enter(&self, phase: Phase) -> Result<()> {
         let seen = self.state().await?;
         let needs_verification =
@@ -83,6 +85,10 @@ impl<M: Mapping> Migration<M> {
     /// future stops the growth, and any process can take it up again. A cohort never shrinks.
     ///
     /// Under parallel reads, the first step rules out a rollback.
+    ///
+    /// It fails with [`Config`](ErrorKind::Config) if `percent` is not from 0 to 100 or `peak` is
+    /// zero, and with [`Misuse`](ErrorKind::Misuse) in `OldOnly`. It also fails if the phase
+    /// changes meanwhile.
     pub async fn grow_to(&self, percent: impl Into<f64>, peak: u32) -> Result<()> {
         let target = Cohort::new("", percent)?.percent();
         if peak == 0 {

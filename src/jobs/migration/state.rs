@@ -1,4 +1,4 @@
-//! What a migration keeps in Datastore. `docs/migration.md` has the layout, which is fixed.
+//! What a migration keeps in Datastore. `docs/layouts.md` has the layout, which is fixed.
 
 use std::time::SystemTime;
 

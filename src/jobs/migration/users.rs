@@ -55,6 +55,8 @@ impl<M: Mapping> Migration<M> {
     }
 
     /// What [`move_users`](Self::move_users) has done for this user.
+    ///
+    /// It fails [as any call can](crate::Datastore#errors).
     pub async fn user_status(&self, user: &str) -> Result<UserStatus> {
         let found = self.db.get(&self.user_key(user)).await?;
         Ok(found.map_or(UserStatus::NotStarted, |user| user.status))

@@ -18,6 +18,10 @@ const UNDER_WAY: usize = 4 * MAX_WRITES;
 
 impl<M: Mapping> Migration<M> {
     /// Stores `value`, whatever was there, as [`Datastore::put`](crate::Datastore::put) does.
+    ///
+    /// It fails as that does, with [`InvalidKey`](crate::ErrorKind::InvalidKey) if the mapping has
+    /// no old key for it, and with [`InvalidValue`](crate::ErrorKind::InvalidValue) if the mapping
+    /// does not turn its old form back into `value`.
     pub async fn put(&self, key: &Key<M::New>, value: &M::New) -> Result<()>
     where
         M::Old: Writable<Entity = M::Old>,
@@ -58,6 +62,9 @@ impl<M: Mapping> Migration<M> {
     }
 
     /// Deletes the entity, if there is one.
+    ///
+    /// It fails with [`InvalidKey`](crate::ErrorKind::InvalidKey) if the mapping has no old key for
+    /// it, and as [`Datastore::delete`](crate::Datastore::delete) does.
     pub async fn delete(&self, key: &Key<M::New>) -> Result<()> {
         if self.is_finished() {
             return self.db.delete(key).await;
@@ -117,7 +124,7 @@ impl<M: Mapping> Migration<M> {
         without_results(write_each(keys, move |key, ()| async move { self.delete(&key).await }))
     }
 
-    /// [`put`](Self::put) in a transaction.
+    /// [`put`](Self::put) in a transaction. It fails as that does.
     pub async fn put_in(&self, tx: &Transaction, key: &Key<M::New>, value: &M::New) -> Result<()>
     where
         M::Old: Writable<Entity = M::Old>,
@@ -126,7 +133,7 @@ impl<M: Mapping> Migration<M> {
         self.stage_put(self.route_in(tx, key).await?, key, value)?.add_to(tx)
     }
 
-    /// [`insert`](Self::insert) in a transaction.
+    /// [`insert`](Self::insert) in a transaction. It fails as that does.
     pub async fn insert_in(
         &self,
         tx: &Transaction,
@@ -137,7 +144,7 @@ impl<M: Mapping> Migration<M> {
         self.stage_insert(Source::Transaction(tx), route, key, &value).await?.add_to(tx)
     }
 
-    /// [`update`](Self::update) in a transaction.
+    /// [`update`](Self::update) in a transaction. It fails as that does.
     pub async fn update_in(
         &self,
         tx: &Transaction,
@@ -149,7 +156,7 @@ impl<M: Mapping> Migration<M> {
         staged.add_to(tx).map(|()| value)
     }
 
-    /// [`delete`](Self::delete) in a transaction.
+    /// [`delete`](Self::delete) in a transaction. It fails as that does.
     pub async fn delete_in(&self, tx: &Transaction, key: &Key<M::New>) -> Result<()> {
         self.stage_delete(self.route_in(tx, key).await?, key, None)?.add_to(tx)
     }

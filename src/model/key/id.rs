@@ -39,6 +39,8 @@ impl KeyId {
 
     /// A name that scatters values such as "Customer1" and "Customer2" over the key space: the
     /// first 8 hex digits of the name's SHA-256, a `-`, and the name.
+    ///
+    /// It fails as [`from_name`](Self::from_name) does, for `name` or for the result.
     pub fn hashed(name: &str) -> Result<Self> {
         names::require(names::key_name(name))?;
         let mut prefix = hash::hex_sha256(name);
@@ -52,12 +54,17 @@ impl KeyId {
     }
 
     /// The name of an entity that exists already, which may hold a `/`.
+    ///
+    /// It fails with [`InvalidName`](crate::ErrorKind::InvalidName) if that is empty, longer than
+    /// 1,500 bytes or reserved.
     pub fn legacy_name(name: impl Into<String>) -> Result<Self> {
         let name = name.into();
         names::require(names::legacy_key_name(&name)).map(|()| Self(Repr::Name(name)))
     }
 
     /// The ID of an entity that exists already, which may be negative.
+    ///
+    /// It fails with [`InvalidName`](crate::ErrorKind::InvalidName) if that is zero.
     pub fn legacy_id(id: i64) -> Result<Self> {
         names::require(names::legacy_id(id)).map(|()| Self(Repr::Number(id)))
     }

@@ -55,7 +55,7 @@ impl<T: Root> Key<T> {
         KeyId::from_name(name).map(Self::new)
     }
 
-    /// A numbered key; see [`KeyId::from_id`].
+    /// A numbered key; see [`KeyId::from_id`]. It fails as that does.
     pub fn from_id(id: i64) -> Result<Self> {
         KeyId::from_id(id).map(Self::new)
     }
@@ -65,7 +65,7 @@ impl<T: Root> Key<T> {
         Self::new(KeyId::random())
     }
 
-    /// A key for a name that is one of a sequence; see [`KeyId::hashed`].
+    /// A key for a name that is one of a sequence; see [`KeyId::hashed`]. It fails as that does.
     pub fn hashed(name: &str) -> Result<Self> {
         KeyId::hashed(name).map(Self::new)
     }
@@ -76,11 +76,13 @@ impl<T: Root> Key<T> {
     }
 
     /// The key of an existing entity whose name holds a `/`.
+    ///
+    /// It fails as [`KeyId::legacy_name`] does.
     pub fn legacy_name(name: impl Into<String>) -> Result<Self> {
         KeyId::legacy_name(name).map(Self::new)
     }
 
-    /// The key of an existing entity whose ID is negative.
+    /// The key of an existing entity whose ID is negative. It fails as [`KeyId::legacy_id`] does.
     pub fn legacy_id(id: i64) -> Result<Self> {
         KeyId::legacy_id(id).map(Self::new)
     }
@@ -288,6 +290,8 @@ impl Kind {
     }
 
     /// A kind that exists already, whose name may hold a `/`.
+    ///
+    /// It fails as [`new`](Self::new) does for the other rules.
     pub fn legacy(name: impl Into<String>) -> Result<Self> {
         let name = name.into();
         names::require(names::legacy_kind(&name)).map(|()| Self(name))

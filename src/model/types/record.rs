@@ -81,6 +81,9 @@ impl Record {
 
     /// Sets a property. A new one is unindexed, and one that is there keeps its index. One that was
     /// read with an index loses it if the value is too long for one.
+    ///
+    /// It fails with [`InvalidName`](crate::ErrorKind::InvalidName) if a new property's name breaks
+    /// a rule, as one with a `.` does.
     pub fn set(&mut self, name: &str, value: impl Into<Value>) -> Result<&mut Self> {
         self.require_name(name)?;
         let value = value.into();
@@ -94,6 +97,10 @@ impl Record {
     }
 
     /// Sets a property, and says whether it is indexed.
+    ///
+    /// It fails as [`set`](Self::set) does, and with
+    /// [`InvalidValue`](crate::ErrorKind::InvalidValue) for a time that is
+    /// [`Indexed`](Indexing::Indexed).
     pub fn set_with(
         &mut self,
         name: &str,
@@ -107,6 +114,8 @@ impl Record {
     }
 
     /// Like [`set_with`](Self::set_with), for a name with a `.` that other code uses already.
+    ///
+    /// It fails as that does for the other rules.
     pub fn set_legacy(
         &mut self,
         name: &str,

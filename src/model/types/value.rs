@@ -43,11 +43,15 @@ pub enum Value {
 
 impl Value {
     /// The value that `value` is stored as.
+    ///
+    /// It fails with [`InvalidValue`](ErrorKind::InvalidValue) if that cannot be stored.
     pub fn of(value: &impl Property) -> Result<Self> {
         recast(value).map_err(|error| Error::invalid_value(error.to_string()))
     }
 
     /// Reads this value as a field of type `V` would.
+    ///
+    /// It fails with [`Decode`](ErrorKind::Decode) if the value does not fit.
     pub fn to<V: Property>(&self) -> Result<V> {
         recast(self).map_err(|error| Error::new(ErrorKind::Decode, error.to_string()))
     }

@@ -2,7 +2,7 @@
 //!
 //! The commit also writes a fresh token to a receipt, a small entity of this client's, under a
 //! version check. To settle it, another token is written under the same check. Only one of the two
-//! can ever land, and the receipt shows which. `docs/guarantees.md` has the format.
+//! can ever land, and the receipt shows which. `docs/layouts.md` has the format.
 
 use std::collections::VecDeque;
 use std::pin::pin;

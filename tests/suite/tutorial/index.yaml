@@ -1,0 +1,7 @@
+indexes:
+
+- kind: Task
+  properties:
+  - name: owner
+  - name: priority
+    direction: desc
