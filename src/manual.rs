@@ -123,7 +123,7 @@ pages! {
     attributes: "attributes" ["limits"],
     guarantees: "guarantees" ["receipts", "retries"],
     query_plans: "query-plans" ["sharded-indexes"],
-    load: "load" ["a-hot-key", "batches", "futures-that-are-not-polled", "overload"],
+    load: "load" ["a-hot-key", "batches", "futures-that-are-not-polled", "overload", "slow-reads"],
     layouts: "layouts" [
         "catalogs",
         "companions",
