@@ -10,6 +10,7 @@ pub(crate) mod entry;
 pub(crate) mod forms;
 mod life_cycle;
 mod status;
+mod succession;
 mod unique;
 pub(crate) mod view;
 

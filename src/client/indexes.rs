@@ -96,9 +96,26 @@ impl Datastore {
 
     /// What a writer with no model must do in the kind.
     pub(crate) async fn listed_duties(&self, kind: &str) -> Result<Arc<Duties>> {
+        self.duties_of(kind, Model::of::<Record>()).await
+    }
+
+    /// What `model` must do in the kind.
+    pub(crate) async fn duties_of(&self, kind: &str, model: &'static Model) -> Result<Arc<Duties>> {
         let call = self.call_on_kind("indexes", kind);
-        let view = self.model_view(kind, Model::of::<Record>(), Purpose::Use, &call).await;
+        let view = self.model_view(kind, model, Purpose::Use, &call).await;
         Ok(call.end(view)?.duties.clone())
+    }
+
+    /// The catalog as it is now, or `None` if the model's kind has neither that nor entities.
+    pub(crate) async fn latest_view(
+        &self,
+        model: &'static Model,
+    ) -> Result<Option<Arc<ModelView>>> {
+        let call = self.call("indexes", model.kind);
+        let (catalogs, namespace) = (self.catalogs()?, self.namespace_name());
+        call.end(
+            catalogs.view_unless_empty(model, namespace, Purpose::Refresh, call.deadline).await,
+        )
     }
 
     /// What `model` must do in the kind, if the client holds its catalog.

@@ -11,7 +11,7 @@ use tracing::Instrument;
 
 pub(crate) use super::outcomes::{all_or_outcomes, worst_failure};
 use super::submit::Targets;
-pub(crate) use super::transaction::Staged;
+pub(crate) use super::transaction::{Staged, Turn};
 use super::{Datastore, Writes};
 use crate::error::Result;
 use crate::model::save::draft::Draft;

@@ -22,7 +22,8 @@ const PREFIX_BYTES: usize = 8;
 
 /// The property that marks a migration's copy.
 pub(crate) const COPY_MARK: &str = "~copy";
-/// What that holds if the original is of the same kind, and so holds the unique values for both.
+/// What that starts with if the original is of the same kind, and so holds the unique values for both.
+/// The prefixes of the indexes in which the copy has a value of its own follow, each after a space.
 pub(crate) const SAME_KIND: &str = "same kind";
 
 /// What a field's `unique` attribute says.
@@ -122,7 +123,10 @@ impl Unique {
         entity: &[u8],
     ) -> Result<Option<RawKey>, ValueError> {
         let mark = raw::find(entity, COPY_MARK.as_bytes())?;
-        if mark.is_some_and(|mark| mark.data == Data::Text(SAME_KIND.as_bytes())) {
+        if let Some(Data::Text(mark)) = mark.map(|mark| mark.data)
+            && let Some(own) = mark.strip_prefix(SAME_KIND.as_bytes())
+            && !String::from_utf8_lossy(own).contains(&self.prefix(key.last().kind))
+        {
             return Ok(None);
         }
         let values = self.inputs.iter().map(|input| input.value(entity));

@@ -8,6 +8,7 @@ mod reads;
 mod refusal;
 mod run;
 mod scope;
+mod screening;
 mod staged;
 mod transforms;
 mod unlocked;
@@ -15,6 +16,7 @@ mod watchdog;
 mod writes;
 
 pub use reads::Transaction;
+pub(crate) use screening::Turn;
 pub(crate) use staged::Staged;
 
 pub use writes::{Committed, Writes};

@@ -11,29 +11,22 @@ use crate::rpc::mutation::{Condition, Mutation};
 
 /// Checked and encoded writes, each to another entity.
 #[derive(Default)]
-pub(crate) struct Staged(Vec<Mutation>);
+pub(crate) struct Staged(pub(super) Vec<Mutation>);
 
 impl Staged {
-    pub fn put<T: Entity>(
+    /// `draft` is of a `T`, or of a record that holds one and a mark of the library's. Either way it
+    /// keeps `T`'s indexes, for which only the values of `edited` count as unchanged.
+    pub fn put<T: Entity, D: Entity>(
         &mut self,
         db: &Datastore,
         key: &Key<T>,
-        draft: Draft<'_, T>,
+        draft: Draft<'_, D>,
+        edited: Option<&Stored<T>>,
         condition: Condition,
     ) -> Result<()> {
-        db.prepare_write(&key.raw, &draft, condition).map(|mutation| self.0.push(mutation))
-    }
-
-    /// Puts a record that holds a `T` and a mark of the library's, so that it keeps `T`'s indexes.
-    pub fn put_as<T: Entity>(
-        &mut self,
-        db: &Datastore,
-        key: &Key<T>,
-        record: Draft<'_, Record>,
-        condition: Condition,
-    ) -> Result<()> {
-        let mutation = db.prepare_write(&key.raw, &record, condition)?;
-        self.0.push(Mutation { model: Some(Model::of::<T>()), ..mutation });
+        // A version below zero is that of the transaction's own write, which has yet to be judged.
+        let stored = edited.filter(|it| it.version().0 >= 0).map(|it| it.origin.entity.clone());
+        self.0.push(db.prepare_write(&key.raw, &draft, condition)?.by(Model::of::<T>(), stored));
         Ok(())
     }
 
@@ -76,6 +69,10 @@ impl Staged {
                 self.0.push(mutation);
             }
         }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub fn size(&self) -> usize {

@@ -2,13 +2,13 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::copies::{is_copy, marked};
+use super::copies::is_copy;
 use super::mapping::{KeyPair, Side, has_one_kind};
+use super::route::Route;
 use super::state::MigrationState;
-use super::verify::FoundRecord;
 use super::{Mapping, Migration, Phase};
 use crate::client::Transaction;
-use crate::client::internal::{Condition, Staged};
+use crate::client::internal::Condition;
 use crate::error::{Error, ErrorKind, Result};
 use crate::jobs::context::JobContext;
 use crate::jobs::scan::Scanner;
@@ -190,27 +190,19 @@ impl<M: Mapping> Migration<M> {
     }
 
     async fn copy(&self, tx: &Transaction, pairs: &[KeyPair<M>]) -> Result<Vec<RowOutcome>> {
-        let reconcile = |(pair, (old, new)): (&KeyPair<M>, (FoundRecord, FoundRecord))| {
-            let Some(old) = old else {
-                if new.is_none() {
-                    return Ok(RowOutcome::Unchanged);
-                }
-                return tx.delete(&pair.new).map(|()| RowOutcome::Changed);
-            };
-            let copy = self.copy_of(&old.read_as()?)?;
-            match new {
-                Some(new) if is_copy(&new) && self.disagreement(pair, &copy, &new)?.is_none() => {
-                    Ok(RowOutcome::Unchanged)
-                }
-                _ => {
-                    let copy = marked::<M>(&self.preview(&pair.new, copy.draft())?)?;
-                    let mut staged = Staged::default();
-                    staged.put_as(&self.db, &pair.new, copy.draft(), Condition::None)?;
-                    staged.add_to(tx).map(|()| RowOutcome::Changed)
-                }
+        let duties = self.new_duties().await?;
+        let mut outcomes = Vec::new();
+        for (pair, sides) in pairs.iter().zip(self.both_sides(tx, pairs).await?) {
+            let copy = self.stage_copy(pair, sides, &duties)?;
+            outcomes.push(if copy.is_some() { RowOutcome::Changed } else { RowOutcome::Unchanged });
+            match copy {
+                // One whose value a stale copy holds fails its group, and so comes here alone.
+                Some(copy) if pairs.len() == 1 => self.add_in(tx, Route::Both, copy).await?,
+                Some(copy) => copy.add_to(tx)?,
+                None => {}
             }
-        };
-        pairs.iter().zip(self.both_sides(tx, pairs).await?).map(reconcile).collect()
+        }
+        Ok(outcomes)
     }
 
     async fn move_all(&self, tx: &Transaction, pairs: &[KeyPair<M>]) -> Result<Vec<RowOutcome>> {
@@ -223,13 +215,15 @@ impl<M: Mapping> Migration<M> {
                 continue;
             };
             let new = self.preview(&pair.new, self.copy_of(&old)?.draft())?;
-            self.stage_moved(&pair.new, &new, Condition::None)?.add_to(tx)?;
+            self.stage_moved(&pair.new, &new, None, Condition::None)?.add_to(tx)?;
             tx.delete(&pair.old)?;
             outcomes.push(RowOutcome::Changed);
         }
         for new in tx.get_all(gone).await? {
             outcomes.push(match new.filter(is_copy) {
-                Some(orphan) => tx.delete(orphan.key()).map(|()| RowOutcome::Changed)?,
+                Some(orphan) => {
+                    tx.delete(&orphan.key().cast::<M::New>()?).map(|()| RowOutcome::Changed)?
+                }
                 None => RowOutcome::Unchanged,
             });
         }

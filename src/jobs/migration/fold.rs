@@ -4,6 +4,7 @@
 //! the commit, a refusal included, and after a conflict they are all staged again.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use tokio::time::Instant;
 
@@ -14,7 +15,7 @@ use super::key_queue::{Answer, Caller, Event, Line, Offer};
 use super::route::{Route, Source};
 use super::{Mapping, Migration};
 use crate::client::internal::Staged;
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::Key;
 
 /// A longer run would keep its first callers waiting.
@@ -78,9 +79,10 @@ impl<M: Mapping> Migration<M> {
             if run.is_empty() {
                 continue;
             }
-            let committed = self.commit(&key, route, staged, run.clone()).await;
+            let staged = Arc::new(staged);
+            let committed = self.commit(&key, route, staged.clone(), run.clone()).await;
             let is_not_stored = match &committed {
-                Ok(verdict) => *verdict == Verdict::WrongRoute,
+                Ok(verdict) => *verdict == Verdict::LeftOut,
                 Err(error) => error.kind() != ErrorKind::OutcomeUnknown,
             };
             if is_not_stored {
@@ -88,11 +90,15 @@ impl<M: Mapping> Migration<M> {
             }
             let outcome = match committed {
                 Ok(Verdict::Stored) => Some(Ok(())),
-                Ok(Verdict::WrongRoute) => None,
+                Ok(Verdict::LeftOut) => None,
                 // One write may be at fault, and it must fail alone.
                 Err(error) if run.len() > 1 && is_about_data(&error) => {
                     longest = run.len() / 2;
                     None
+                }
+                Err(error) if error.is_taken_value() => {
+                    let is_free = self.free_values(route, &staged).await.unwrap_or(false);
+                    (!is_free).then(|| Err(without_key(&error)))
                 }
                 Err(error) => {
                     retries.deadline = deadline;
@@ -164,7 +170,7 @@ impl<M: Mapping> Migration<M> {
                     break;
                 }
             };
-            if !folded.can_take(&staged) {
+            if !folded.can_take(&staged) || self.hides_refusal(&folded, &staged).await {
                 callers.push_front(caller);
                 break;
             }
@@ -181,4 +187,23 @@ impl<M: Mapping> Migration<M> {
         }
         (run, folded)
     }
+
+    /// Whether `later` replaces what the commit of `earlier` might refuse, such as a taken value.
+    async fn hides_refusal(&self, earlier: &Staged, later: &Staged) -> bool {
+        if earlier.is_empty() || later.is_empty() {
+            return false;
+        }
+        let db = &self.committer.db;
+        match (earlier.markers(db).await, later.markers(db).await) {
+            (Ok(earlier), Ok(later)) => earlier.iter().any(|marker| !later.contains(marker)),
+            _ => true,
+        }
+    }
+}
+
+/// The error for a taken value. The caller adds its own key, whichever side was refused.
+fn without_key(taken: &Error) -> Error {
+    let property = taken.property().unwrap_or_default();
+    let message = format!("another entity has this value of {property:?}");
+    Error::new(ErrorKind::AlreadyExists, message).with_property(property)
 }

@@ -17,7 +17,7 @@ use super::backfill::is_about_data;
 use super::key_queue::{Caller, KeyQueues};
 use super::route::{Route, Source};
 use super::{Mapping, Migration};
-use crate::client::internal::Staged;
+use crate::client::internal::{Staged, Turn};
 use crate::client::{Datastore, Transaction};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{Key, Record};
@@ -56,7 +56,7 @@ struct Joined {
 struct PendingWrite {
     key: Key<Record>,
     route: Route,
-    staged: Staged,
+    staged: Arc<Staged>,
     callers: Vec<Caller>,
     reply: Mutex<Option<oneshot::Sender<Result<Verdict>>>>,
 }
@@ -64,8 +64,15 @@ struct PendingWrite {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Verdict {
     Stored,
-    /// It was left out, because the phase gives it another route.
-    WrongRoute,
+    /// It must be staged again, as the phase gives it another route, or it clashes with another write.
+    LeftOut,
+}
+
+/// Whether each write is judged on its own before it joins the commit, which takes more reads.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Screening {
+    Off,
+    On,
 }
 
 impl Committer {
@@ -115,12 +122,12 @@ impl PendingWrite {
         self.callers.iter().any(Caller::is_waiting)
     }
 
-    /// Adds it to the transaction, unless its callers have given up or its route is not `route`.
-    fn send(&self, tx: &Transaction, route: Route) -> Result<Verdict> {
-        if route == self.route && self.callers.iter().any(Caller::put_in_doubt) {
+    /// Adds it to the transaction, unless its callers have given up.
+    fn send(&self, tx: &Transaction) -> Result<Verdict> {
+        if self.callers.iter().any(Caller::put_in_doubt) {
             self.staged.add_to(tx).map(|()| Verdict::Stored)
         } else {
-            Ok(Verdict::WrongRoute)
+            Ok(Verdict::LeftOut)
         }
     }
 
@@ -144,7 +151,7 @@ impl<M: Mapping> Migration<M> {
         &self,
         key: &Key<M::New>,
         route: Route,
-        staged: Staged,
+        staged: Arc<Staged>,
         callers: Vec<Caller>,
     ) -> Result<Verdict> {
         let (reply, verdict) = oneshot::channel();
@@ -152,32 +159,38 @@ impl<M: Mapping> Migration<M> {
         let write = PendingWrite { key: key.untyped(), route, staged, callers, reply };
         if let Some(group) = self.committer.enqueue(write) {
             let this = self.clone();
-            self.db.spawn(async move { this.commit_group(&|| group.close()).await });
+            self.db
+                .spawn(async move { this.commit_group(&|| group.close(), Screening::Off).await });
         }
         verdict.await.unwrap_or_else(|_| Err(Error::outcome_unknown(Error::runtime_ended())))
     }
 
-    /// Commits the writes and answers their callers. If one of them is at fault, each half tries on
-    /// its own, so that it fails alone.
+    /// Commits the writes and answers their callers. If some are at fault, they are screened out,
+    /// and failing that each half tries on its own. So each of those fails alone.
     fn commit_group<'a>(
         &'a self,
         writes: &'a (dyn Fn() -> &'a [PendingWrite] + Sync),
+        screening: Screening,
     ) -> BoxFuture<'a, ()> {
         Box::pin(async move {
-            let committed = self.try_to_commit(writes).await;
+            let committed = self.try_to_commit(writes, screening).await;
             let writes = writes();
             match committed {
                 Ok(Some(verdicts)) => {
-                    writes.iter().zip(verdicts).for_each(|(write, it)| write.answer(Ok(it)))
+                    writes.iter().zip(verdicts).for_each(|(write, it)| write.answer(it))
                 }
                 Err(error) if writes.len() == 1 || !is_about_one_write(&error) => {
                     writes.iter().for_each(|write| write.answer(Err(error.clone())))
+                }
+                Err(_) if screening == Screening::Off => {
+                    writes.iter().for_each(PendingWrite::note_not_stored);
+                    self.commit_group(&|| writes, Screening::On).await
                 }
                 Ok(None) | Err(_) => {
                     writes.iter().for_each(PendingWrite::note_not_stored);
                     let commit_half = async |half: &[PendingWrite]| {
                         if half.iter().any(PendingWrite::is_awaited) {
-                            self.commit_group(&|| half).await;
+                            self.commit_group(&|| half, screening).await;
                         }
                     };
                     let (first, second) = writes.split_at(writes.len() / 2);
@@ -191,7 +204,8 @@ impl<M: Mapping> Migration<M> {
     async fn try_to_commit<'a>(
         &self,
         writes: &(dyn Fn() -> &'a [PendingWrite] + Sync),
-    ) -> Result<Option<Vec<Verdict>>> {
+        screening: Screening,
+    ) -> Result<Option<Vec<Result<Verdict>>>> {
         let runs = AtomicUsize::new(0);
         let commit = async |tx: &Transaction| {
             let earlier_runs = runs.fetch_add(1, Relaxed);
@@ -204,8 +218,22 @@ impl<M: Mapping> Migration<M> {
             let state = self.state_in(tx).await?;
             let keys = writes().iter().map(|write| write.key.cast()).collect::<Result<Vec<_>>>()?;
             let routes = self.routes(Source::Transaction(tx), &state, &keys).await?;
-            let verdicts = writes().iter().zip(routes).map(|(write, route)| write.send(tx, route));
-            verdicts.collect::<Result<_>>().map(Some)
+            // Only on its right route does a refusal say anything about a write.
+            let routed = || writes().iter().enumerate().filter(|(at, it)| it.route == routes[*at]);
+            let staged = Vec::from_iter(routed().map(|(_, write)| &*write.staged));
+            let turns = match screening {
+                Screening::Off => vec![Ok(Turn::Now); staged.len()],
+                Screening::On => self.committer.db.screen(&staged).await?,
+            };
+            let mut verdicts = vec![Ok(Verdict::LeftOut); routes.len()];
+            for ((at, write), turn) in routed().zip(turns) {
+                match turn {
+                    Ok(Turn::Now) => verdicts[at] = Ok(write.send(tx)?),
+                    Ok(Turn::Later) => {}
+                    Err(refusal) => verdicts[at] = Err(refusal),
+                }
+            }
+            Ok(Some(verdicts))
         };
         self.committer.db.transaction(commit).await
     }

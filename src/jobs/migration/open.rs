@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::indexes::require_indexes;
 use super::mapping::Side;
 use super::state::{EVERYONE, MigrationState};
 use super::{Mapping, Migration, Phase};
@@ -15,7 +16,8 @@ const MAX_NAME: usize = 200;
 /// How many keys of a kind that holds both schemes a starting server looks at.
 const KEYS_TO_CHECK: u64 = 1000;
 
-/// One for each migration in a database, in the default namespace.
+/// One for each migration in a database, and one for each tenant that has finished it. All are in the
+/// default namespace.
 #[derive(Entity)]
 #[datastore(kind = "TypedDatastoreMigrationStart")]
 struct InitialPhase {
@@ -26,7 +28,8 @@ impl Datastore {
     /// Opens the [`Migration`] with this name in this handle's namespace.
     ///
     /// A namespace that has none yet starts in [`OldOnly`](Phase::OldOnly) if it has old entities,
-    /// and otherwise in the [initial phase](Self::set_initial_phase). That is refused with
+    /// and otherwise in the [initial phase](Self::set_initial_phase), or in
+    /// [`NewOnly`](Phase::NewOnly) if it got there before it was deleted. That is refused with
     /// [`Config`](ErrorKind::Config) if it would hide entities that are on the new side already.
     ///
     /// It also fails if the name is not 1 to 200 bytes or belongs to a migration of other kinds, and
@@ -42,9 +45,13 @@ impl Datastore {
     /// A namespace in which the migration has been opened keeps its own phase.
     ///
     /// It fails for a name or models that [`migration`](Self::migration) refuses, and [as any call
-    /// can](Self#errors).
+    /// can](Self#errors). A later phase than the first is refused, as by [`Migration::enter`], if the
+    /// new model does not fit its kind.
     pub async fn set_initial_phase<M: Mapping>(&self, name: &str, phase: Phase) -> Result<()> {
         check::<M>(name)?;
+        if phase != Phase::OldOnly {
+            require_indexes::<M>(self).await?;
+        }
         let key = initial_phase_key::<M>(name);
         self.root().put(&key, &InitialPhase { phase }).await.map(drop)
     }
@@ -77,8 +84,27 @@ impl<M: Mapping> Migration<M> {
             );
             return Err(Error::config(message));
         }
-        this.note_state(Some(state))?;
+        if this.note_state(Some(state))?.is_finished() && !db.is_read_only() {
+            this.note_end().await?;
+        }
         Ok(this)
+    }
+
+    /// A handle that has seen the last phase never reads the phase again. So that must outlast the
+    /// namespace, or a tenant of the same name would start anew, and hide such a handle's writes.
+    pub(super) async fn note_end(&self) -> Result<()> {
+        if self.db.namespace_name().is_empty() || self.has_ended_before().await? {
+            return Ok(());
+        }
+        self.db.root().put(&self.end_key(), &InitialPhase { phase: Phase::NewOnly }).await.map(drop)
+    }
+
+    async fn has_ended_before(&self) -> Result<bool> {
+        Ok(self.db.root().get(&self.end_key()).await?.is_some())
+    }
+
+    fn end_key(&self) -> Key<InitialPhase> {
+        hashed_key([&self.name, M::Old::KIND, M::New::KIND, self.db.namespace_name()])
     }
 
     /// Inserts the first state. It does not read what it writes, so processes that start at once do
@@ -102,6 +128,7 @@ impl<M: Mapping> Migration<M> {
     }
 
     async fn first_phase(&self, initial: Phase) -> Result<Phase> {
+        let initial = if self.has_ended_before().await? { Phase::NewOnly } else { initial };
         let new = self.first_on(Side::New, self.keys(Side::New)?.limit(KEYS_TO_CHECK)).await?;
         let has_old = initial != Phase::OldOnly
             && self.first_on(Side::Old, self.keys(Side::Old)?).await?.is_some();

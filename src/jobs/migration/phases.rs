@@ -1,5 +1,6 @@
 //! Changes of the phase and the cohort.
 
+use super::indexes::require_indexes;
 use super::mapping::{Side, has_one_kind};
 use super::state::{EVERYONE, MigrationState};
 use super::{Mapping, Migration, Phase};
@@ -19,7 +20,10 @@ impl<M: Mapping> Migration<M> {
     /// | `ParallelReads` | A clean [`verify`](Self::verify) under dual writes |
     /// | `NewOnly` | A clean [`verify`](Self::verify) under parallel reads, and still no old entity |
     ///
-    /// It fails if that need is not met, or `phase` is not the next one. The error says what to do.
+    /// The first two also need a new model that fits its kind's catalog. It must have a value for
+    /// each index that is listed there, and each index that it declares must be built.
+    ///
+    /// It fails if a need is not met, or `phase` is not the next one. The error says what to do.
     pub async fn enter(&self, phase: Phase) -> Result<()> {
         let seen = self.state().await?;
         let needs_verification =
@@ -32,9 +36,12 @@ impl<M: Mapping> Migration<M> {
                 } else {
                     "the new side must be empty, or the migration could overwrite it"
                 };
-                self.require_empty(Side::New, reason).await?
+                self.require_empty(Side::New, reason).await?;
+                require_indexes::<M>(&self.db).await?
             }
-            (Phase::DualWrites, Phase::ParallelReads) if seen.verified => {}
+            (Phase::DualWrites, Phase::ParallelReads) if seen.verified => {
+                require_indexes::<M>(&self.db).await?
+            }
             (Phase::DualWrites, Phase::ParallelReads) => {
                 return Err(needs_verification("dual writes"));
             }
@@ -42,7 +49,8 @@ impl<M: Mapping> Migration<M> {
                 // No write makes an old entity after this, so the look below misses none.
                 self.allow_moves(seen.clone()).await?;
                 let reason = "code that bypasses the migration has written this since `verify`";
-                self.require_empty(Side::Old, reason).await?
+                self.require_empty(Side::Old, reason).await?;
+                self.note_end().await?
             }
             (Phase::ParallelReads, Phase::NewOnly) => {
                 return Err(needs_verification("parallel reads"));

@@ -3,7 +3,7 @@
 //! All of a write is checked before any of it joins a commit. So a caller who swallows an error
 //! commits none of it, and nothing is stored that could not be moved.
 
-use super::copies::{is_copy, marked, unmarked};
+use super::copies::{is_copy, unmarked};
 use super::mapping::KeyPair;
 use super::route::{Route, Source, still_at_version};
 use super::{Mapping, Migration};
@@ -26,10 +26,10 @@ impl<M: Mapping> Migration<M> {
         if let Route::Old | Route::Both = route {
             let old = self.old_form(key, value, None)?;
             let pair = self.pair_of_new(key)?;
-            return Ok(self.stage_old(route, &pair, old.draft(), Condition::None)?.0);
+            return Ok(self.stage_old(route, &pair, old.draft(), None, Condition::None)?.0);
         }
         let new = self.preview(key, value.draft())?;
-        let mut staged = self.stage_moved(key, &new, Condition::None)?;
+        let mut staged = self.stage_moved(key, &new, None, Condition::None)?;
         if route == Route::Move {
             staged.delete(&self.db, &self.pair_of_new(key)?.old, Condition::None)?;
         }
@@ -52,7 +52,7 @@ impl<M: Mapping> Migration<M> {
             if route != Route::Move {
                 let old = self.old_form(key, value, None)?;
                 let absent = source.unchanged::<M::Old>(None);
-                return Ok(self.stage_old(route, &pair, Draft::bare(&old), absent)?.0);
+                return Ok(self.stage_old(route, &pair, Draft::bare(&old), None, absent)?.0);
             }
         }
         // An entity that would be moved gains no old one, so only the new key needs a guard.
@@ -61,7 +61,7 @@ impl<M: Mapping> Migration<M> {
             return Err(taken());
         }
         let new = self.preview(key, Draft::bare(value))?;
-        self.stage_moved(key, &new, source.unchanged(found.as_ref()))
+        self.stage_moved(key, &new, None, source.unchanged(found.as_ref()))
     }
 
     /// Also returns the value that a read will give.
@@ -89,7 +89,8 @@ impl<M: Mapping> Migration<M> {
             return Ok((Staged::default(), new.into_inner()));
         }
         let edited = self.preview(key, new.draft())?;
-        Ok((self.stage_moved(key, &edited, source.unchanged(Some(&new)))?, edited.into_inner()))
+        let staged = self.stage_moved(key, &edited, Some(&new), source.unchanged(Some(&new)))?;
+        Ok((staged, edited.into_inner()))
     }
 
     fn stage_edit_of_old(
@@ -105,14 +106,14 @@ impl<M: Mapping> Migration<M> {
             let mut new = self.preview(&pair.new, self.copy_of(&old)?.draft())?;
             edit(&mut new);
             let edited = self.preview(&pair.new, new.draft())?;
-            let mut staged = self.stage_moved(&pair.new, &edited, Condition::None)?;
+            let mut staged = self.stage_moved(&pair.new, &edited, None, Condition::None)?;
             staged.delete(&self.db, &pair.old, unchanged)?;
             return Ok((staged, edited.into_inner()));
         }
         let mut value = self.value_of(&old)?;
         edit(&mut value);
         *old = self.old_form(&pair.new, &value, Some(&old))?;
-        self.stage_old(route, pair, old.draft(), unchanged)
+        self.stage_old(route, pair, old.draft(), Some(&old), unchanged)
     }
 
     /// `found`, which is either side's entity, must be unchanged if it is given.
@@ -122,17 +123,17 @@ impl<M: Mapping> Migration<M> {
         key: &Key<M::New>,
         found: Option<&Stored<Record>>,
     ) -> Result<Staged> {
-        let mut keys = Vec::new();
+        let condition = |key: Key<Record>| {
+            found.filter(|found| *found.key() == key).map_or(Condition::None, still_at_version)
+        };
+        // Each side is deleted by its model, which frees its unique values.
+        let mut staged = Staged::default();
         if route != Route::New {
-            keys.push(self.pair_of_new(key)?.old.untyped());
+            let old = self.pair_of_new(key)?.old;
+            staged.delete(&self.db, &old, condition(old.untyped()))?;
         }
         if route != Route::Old {
-            keys.push(key.untyped());
-        }
-        let mut staged = Staged::default();
-        for key in keys {
-            let found = found.filter(|found| *found.key() == key);
-            staged.delete(&self.db, &key, found.map_or(Condition::None, still_at_version))?;
+            staged.delete(&self.db, key, condition(key.untyped()))?;
         }
         Ok(staged)
     }
@@ -143,14 +144,16 @@ impl<M: Mapping> Migration<M> {
         route: Route,
         pair: &KeyPair<M>,
         old: Draft<'_, M::Old>,
+        before: Option<&Stored<M::Old>>,
         condition: Condition,
     ) -> Result<(Staged, M::New)> {
         let old = self.preview(&pair.old, old)?;
         let copy = self.preview(&pair.new, self.copy_of(&old)?.draft())?;
         let mut staged = Staged::default();
-        staged.put(&self.db, &pair.old, old.draft(), condition)?;
+        staged.put(&self.db, &pair.old, old.draft(), before, condition)?;
         if route == Route::Both {
-            staged.put_as(&self.db, &pair.new, marked::<M>(&copy)?.draft(), Condition::None)?;
+            let marked = self.marked(&old, &copy)?;
+            staged.put(&self.db, &pair.new, marked.draft(), None, Condition::None)?;
         }
         Ok((staged, copy.into_inner()))
     }
@@ -160,14 +163,15 @@ impl<M: Mapping> Migration<M> {
         &self,
         key: &Key<M::New>,
         new: &Stored<M::New>,
+        before: Option<&Stored<M::New>>,
         condition: Condition,
     ) -> Result<Staged> {
         let mut staged = Staged::default();
         if is_copy(new) {
             // A model that holds its undeclared properties can have taken the mark from a query.
-            staged.put_as(&self.db, key, unmarked(new)?.draft(), condition)?;
+            staged.put(&self.db, key, unmarked(new)?.draft(), before, condition)?;
         } else {
-            staged.put(&self.db, key, new.draft(), condition)?;
+            staged.put(&self.db, key, new.draft(), before, condition)?;
         }
         Ok(staged)
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use parking_lot::Mutex;
 
+use super::indexes::require_indexes;
 use super::mapping::{KeyPair, Side};
 use super::state::MigrationState;
 use super::{Mapping, Migration, Phase};
@@ -13,7 +14,7 @@ use crate::jobs::context::JobContext;
 use crate::jobs::summary::RowOutcome;
 use crate::jobs::{Batch, Job, Scan, Summary};
 
-use crate::model::{Converted, Key, Record, Stored, Writable};
+use crate::model::{Key, Record, Stored};
 
 /// What [`Migration::verify`] found.
 #[derive(Debug, Clone)]
@@ -47,7 +48,8 @@ impl<M: Mapping> Migration<M> {
     /// | Later ones | No old entity or copy is left, and every new one decodes |
     ///
     /// In every phase, a child or a reference that would be left with an old key is a problem too,
-    /// unless the mapping [`allows`](Mapping::allows) it.
+    /// unless the mapping [`allows`](Mapping::allows) it. Until moves begin, it fails as
+    /// [`enter`](Self::enter) does if the new model does not fit the indexes of its kind.
     ///
     /// The verdict is stored with the phase, unless the handle is read-only. It fails with
     /// [`Conflict`](ErrorKind::Conflict) if the phase changed meanwhile. A verdict needs all of the
@@ -59,6 +61,9 @@ impl<M: Mapping> Migration<M> {
 
     async fn check_all(&self, context: &JobContext) -> Result<Verification> {
         let seen = self.state_for_everyone(context, "verify").await?;
+        if !seen.moved {
+            context.with_retries(|| require_indexes::<M>(&self.db)).await?;
+        }
         let root_kinds = &Mutex::new(BTreeSet::new());
         let check = |Batch::<Key<Record>> { rows, .. }| async move {
             root_kinds.lock().extend(rows.iter().filter_map(|key| self.old_root_kind(key)));
@@ -92,6 +97,7 @@ impl<M: Mapping> Migration<M> {
         if phase == Phase::DualWrites {
             return self.compare(keys).await;
         }
+        let duties = &self.new_duties().await?;
         let found = self.db.get_all(keys).await?;
         let orphans =
             if phase == Phase::ParallelReads { self.orphans(&found).await? } else { Vec::new() };
@@ -100,8 +106,7 @@ impl<M: Mapping> Migration<M> {
             match (phase, self.side_of(found.key())) {
                 (Phase::OldOnly, Side::Old) => {
                     let pair = self.pair_of(found.key())?;
-                    let copy = self.copy_of(&found.read_as()?)?;
-                    self.check_references(&self.preview(&pair.new, copy.draft())?.read_as()?)
+                    self.check_references(&self.wanted_copy(&pair, &found, duties)?)
                 }
                 (Phase::OldOnly, Side::New) => Err(problem(found.key(), "the new side is in use")),
                 (_, Side::Old) => Err(problem(found.key(), "it has not moved")),
@@ -130,6 +135,7 @@ impl<M: Mapping> Migration<M> {
                 Err(error) => findings.push(Err(error)),
             }
         }
+        let duties = &self.new_duties().await?;
         let read = async |tx: &Transaction| self.both_sides(tx, &pairs).await;
         let found = self.db.read_only_transaction(read).await?;
         // Each pair is compared from its old side, so that no problem counts twice.
@@ -139,9 +145,9 @@ impl<M: Mapping> Migration<M> {
             ) {
                 (Side::New, (None, Some(_))) => Err(problem(&pair.new, "it has no old entity")),
                 (Side::Old, (Some(old), new)) => {
-                    let copy = self.copy_of(&old.read_as()?)?;
+                    let wanted = self.wanted_copy(pair, &old, duties)?;
                     let new = new.ok_or_else(|| problem(&pair.old, "it has no copy"))?;
-                    if let Some(name) = self.disagreement(pair, &copy, &new)? {
+                    if let Some(name) = self.disagreement(&wanted, &new)? {
                         return Err(problem(&pair.old, format!("its copy differs in {name:?}")));
                     }
                     self.check_references(&new)
@@ -162,17 +168,6 @@ impl<M: Mapping> Migration<M> {
         let found = tx.get_all(keys);
         let mut found = found.await?.into_iter();
         Ok(std::iter::from_fn(|| found.next().zip(found.next())).collect())
-    }
-
-    /// A property in which `stored` is not what writing `copy` would leave.
-    pub(super) fn disagreement(
-        &self,
-        pair: &KeyPair<M>,
-        copy: &Converted<M::New>,
-        stored: &Record,
-    ) -> Result<Option<String>> {
-        let wanted = self.preview(&pair.new, copy.draft())?.read_as::<Record>()?;
-        self.difference_of(&wanted, stored)
     }
 }
 

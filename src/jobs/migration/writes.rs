@@ -130,7 +130,8 @@ impl<M: Mapping> Migration<M> {
         M::Old: Writable<Entity = M::Old>,
         M::New: Writable<Entity = M::New>,
     {
-        self.stage_put(self.route_in(tx, key).await?, key, value)?.add_to(tx)
+        let route = self.route_in(tx, key).await?;
+        self.add_in(tx, route, self.stage_put(route, key, value)?).await
     }
 
     /// [`insert`](Self::insert) in a transaction. It fails as that does.
@@ -141,7 +142,8 @@ impl<M: Mapping> Migration<M> {
         value: M::New,
     ) -> Result<()> {
         let route = self.route_in(tx, key).await?;
-        self.stage_insert(Source::Transaction(tx), route, key, &value).await?.add_to(tx)
+        let staged = self.stage_insert(Source::Transaction(tx), route, key, &value).await?;
+        self.add_in(tx, route, staged).await
     }
 
     /// [`update`](Self::update) in a transaction. It fails as that does.
@@ -153,7 +155,7 @@ impl<M: Mapping> Migration<M> {
     ) -> Result<M::New> {
         let route = self.route_in(tx, key).await?;
         let (staged, value) = self.stage_update(Source::Transaction(tx), route, key, edit).await?;
-        staged.add_to(tx).map(|()| value)
+        self.add_in(tx, route, staged).await.map(|()| value)
     }
 
     /// [`delete`](Self::delete) in a transaction. It fails as that does.

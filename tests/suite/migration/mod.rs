@@ -2,6 +2,7 @@
 
 mod cost;
 mod dangling;
+mod indexes;
 mod layout;
 mod load;
 mod pauses;
@@ -10,6 +11,7 @@ mod queries;
 mod safety;
 mod simulation;
 mod tenants;
+mod unique;
 mod upgrade;
 
 use typed_datastore::jobs::{ConversionError, Mapping, Migration, Phase, Summary};
@@ -101,6 +103,100 @@ macro_rules! case {
 
 case!(NewKind, Client, "Client");
 case!(SameKind, Rekeyed, "Customer");
+
+/// A module with the models `Old` and `New`, each with a text field and a count, and their `Map`.
+macro_rules! texts {
+    (
+        $module:ident: $old_kind:literal $(#[$old_rule:meta])? $old:ident: $old_type:ty
+        => $new_kind:literal $(#[$new_rule:meta])? $new:ident: $new_type:ty, $there:expr, $back:expr
+    ) => {
+        mod $module {
+            use super::*;
+
+            #[derive(Entity, Debug)]
+            #[datastore(kind = $old_kind)]
+            pub struct Old {
+                $(#[$old_rule])?
+                pub $old: $old_type,
+                pub count: i64,
+            }
+
+            #[derive(Entity, Debug)]
+            #[datastore(kind = $new_kind)]
+            pub struct New {
+                $(#[$new_rule])?
+                pub $new: $new_type,
+                pub count: i64,
+            }
+
+            #[derive(Default)]
+            pub struct Map;
+
+            impl Mapping for Map {
+                type Old = Old;
+                type New = New;
+
+                fn new_key(&self, old: &Key<Old>) -> Option<Key<New>> {
+                    old.id().map(Self::key)
+                }
+
+                fn old_key(&self, new: &Key<New>) -> Option<Key<Old>> {
+                    Key::from_id(id_of(new)?).ok()
+                }
+
+                fn to_new(&self, old: &Old) -> Result<New, ConversionError> {
+                    Ok(New { $new: $there(&old.$old), count: old.count })
+                }
+
+                fn to_old(&self, new: &New, _: Option<&Old>) -> Result<Old, ConversionError> {
+                    Ok(Old { $old: $back(&new.$new), count: new.count })
+                }
+            }
+
+            impl Texts for Map {
+                fn old(text: &str) -> Old {
+                    Old { $old: text.to_owned().into(), count: 0 }
+                }
+
+                fn count(new: &mut New) -> &mut i64 {
+                    &mut new.count
+                }
+            }
+        }
+    };
+}
+use texts;
+
+trait Texts:
+    Mapping<
+        Old: Root + Writable<Entity = <Self as Mapping>::Old>,
+        New: Root + Writable<Entity = <Self as Mapping>::New>,
+    > + Default
+{
+    fn old(text: &str) -> Self::Old;
+
+    fn count(new: &mut Self::New) -> &mut i64;
+
+    /// What the old value with this text becomes.
+    fn value(text: &str) -> Self::New {
+        Self::default().to_new(&Self::old(text)).unwrap()
+    }
+
+    fn key(id: i64) -> Key<Self::New> {
+        Key::hashed(&id.to_string()).unwrap()
+    }
+
+    fn id(id: i64) -> Key<Self::Old> {
+        Key::from_id(id).unwrap()
+    }
+
+    /// A migration of entities with these texts, and IDs from 1.
+    async fn start(db: &Datastore, texts: &[&str]) -> Migration<Self> {
+        let entities = (1..).zip(texts).map(|(id, text)| (Self::id(id), Self::old(text)));
+        db.put_all(entities).await.unwrap();
+        db.migration("texts", Self::default()).await.unwrap()
+    }
+}
 
 fn id_of<T>(new: &Key<T>) -> Option<i64> {
     new.name()?.split_once('-')?.1.parse().ok()

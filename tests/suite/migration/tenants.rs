@@ -82,6 +82,35 @@ async fn a_run_over_all_namespaces_leaves_no_tenant_behind() {
 }
 
 #[tokio::test]
+async fn a_tenant_that_is_deleted_and_returns_agrees_with_the_handles_that_are_still_open() {
+    let (_engine, db) = embedded();
+    let tenant = db.namespace("tenant").unwrap();
+    let agrees = async |survivor: Migration<NewKind>| {
+        db.delete_namespace("tenant").await.unwrap();
+        let fresh = open::<NewKind>(&tenant).await;
+        survivor.insert(&key(1), client(1, 7)).await.unwrap();
+        assert_eq!(kind_of(fresh.insert(&key(1), client(1, 8)).await), ErrorKind::AlreadyExists);
+        fresh.insert(&key(2), client(2, 9)).await.unwrap();
+        assert_eq!((total(&fresh, 1).await, total(&survivor, 2).await), (Some(7), Some(9)));
+        db.delete_namespace("tenant").await.unwrap();
+    };
+    for phase in [Phase::DualWrites, Phase::ParallelReads, Phase::NewOnly] {
+        let survivor = start::<NewKind>(&tenant, 1).await;
+        survivor.run_to(phase, QUIET).await.unwrap();
+        assert_eq!(survivor.status().await.unwrap().phase, phase);
+        agrees(survivor).await;
+    }
+    assert_eq!(phase_in(&db, "other").await, Phase::OldOnly);
+
+    // One that began in the last phase, which new tenants no longer do.
+    db.set_initial_phase::<NewKind>("scatter", Phase::NewOnly).await.unwrap();
+    assert_eq!(phase_in(&db, "late").await, Phase::NewOnly);
+    db.set_initial_phase::<NewKind>("scatter", Phase::OldOnly).await.unwrap();
+    db.delete_namespace("late").await.unwrap();
+    assert_eq!(phase_in(&db, "late").await, Phase::NewOnly);
+}
+
+#[tokio::test]
 async fn a_fleet_shares_the_namespaces() {
     let (_engine, db) = embedded();
     let migration = open::<NewKind>(&db).await;
