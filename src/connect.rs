@@ -16,6 +16,8 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::memory::Engine;
 use crate::model::{Entity, Kind, names};
 use crate::query::token::TokenSeal;
+#[cfg(feature = "ndb-cache")]
+use crate::rpc::ndb_cache::{NdbCache, NdbCacheSettings};
 use crate::rpc::retry::RetryPolicy;
 use crate::rpc::service::Backend;
 use crate::tasks::check_runtime;
@@ -52,6 +54,11 @@ pub struct Builder {
     hedges_reads: Option<bool>,
     page_token_key: Option<[u8; 32]>,
     other_page_token_keys: Vec<[u8; 32]>,
+    #[cfg(feature = "ndb-cache")]
+    ndb_cache_settings: NdbCacheSettings,
+    /// What `check` made of those.
+    #[cfg(feature = "ndb-cache")]
+    ndb_cache: Option<NdbCache>,
 }
 
 #[derive(Debug, Clone)]
@@ -98,6 +105,10 @@ impl Datastore {
             hedges_reads: None,
             page_token_key: None,
             other_page_token_keys: Vec::new(),
+            #[cfg(feature = "ndb-cache")]
+            ndb_cache_settings: NdbCacheSettings::default(),
+            #[cfg(feature = "ndb-cache")]
+            ndb_cache: None,
         }
     }
 
@@ -243,6 +254,28 @@ impl Builder {
         self
     }
 
+    /// Keeps the Redis cache of Python's NDB right: each commit locks its keys there first, and
+    /// clears them afterwards. It needs the feature `ndb-cache`.
+    ///
+    /// `url` is `redis://[[user]:password@]host[:port][/database]`, or `rediss://` for TLS, and
+    /// must name the server and database that NDB uses. Reads never use it, and the first write
+    /// opens the connection. A write whose keys cannot be locked is not sent. It fails with
+    /// [`Unavailable`](ErrorKind::Unavailable) when its time is up, or at once with
+    /// [`Config`](ErrorKind::Config) for a cause such as a wrong password.
+    #[cfg(feature = "ndb-cache")]
+    pub fn ndb_cache(mut self, url: impl Into<String>) -> Self {
+        self.ndb_cache_settings.url = Some(url.into());
+        self
+    }
+
+    /// Trusts this PEM certificate, and others so given, in place of the platform's roots, for a
+    /// `rediss://` [`ndb_cache`](Self::ndb_cache) alone.
+    #[cfg(feature = "ndb-cache")]
+    pub fn ndb_cache_root_certificate(mut self, pem: impl Into<Vec<u8>>) -> Self {
+        self.ndb_cache_settings.root_certificates.push(pem.into());
+        self
+    }
+
     /// Sets the clock behind `created`, `updated` and `expires`.
     pub fn clock(self, clock: Clock) -> Self {
         Self { clock: Some(clock), ..self }
@@ -331,7 +364,7 @@ impl Builder {
     ///
     /// It fails if a setting is wrong, as [`connect_lazy`](Self::connect_lazy) does.
     #[cfg(feature = "memory")]
-    pub fn in_memory(self, engine: &Engine) -> Result<Datastore> {
+    pub fn in_memory(mut self, engine: &Engine) -> Result<Datastore> {
         self.check().map(|()| self.on_engine(engine))
     }
 
@@ -351,7 +384,7 @@ impl Builder {
         if self.waits_for_leases { Notice::Wait } else { Notice::InProcess(changes) }
     }
 
-    fn check(&self) -> Result<()> {
+    fn check(&mut self) -> Result<()> {
         let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte);
         if !(1..=100).contains(&self.project.len()) || !self.project.bytes().all(is_legal) {
             let message = format!(
@@ -374,6 +407,10 @@ impl Builder {
         if self.page_token_key.is_none() && !self.other_page_token_keys.is_empty() {
             return Err(Error::config("`other_page_token_key` needs a `page_token_key`"));
         }
+        #[cfg(feature = "ndb-cache")]
+        {
+            self.ndb_cache = NdbCache::new(&self.ndb_cache_settings)?;
+        }
         self.retry.check()
     }
 
@@ -390,6 +427,8 @@ impl Builder {
                 None => TokenSeal::Checksum,
             },
             seed,
+            #[cfg(feature = "ndb-cache")]
+            ndb_cache: self.ndb_cache,
         }
     }
 }

@@ -208,13 +208,10 @@ fn on_unclear<'a>(
     if matches!(mode, CommitMode::NonTransactional) {
         OnUnclear::Fail
     } else if writes.iter().any(|write| write.class == WriteClass::ExactlyOnce) {
-        OnUnclear::CheckReceipt { by: batch.earliest, payers: meters }
+        OnUnclear::CheckReceipt { payers: meters }
     } else if service.is_worth_a_receipt(writes.iter().map(|it| it.mutations.len()).sum()) {
         // Nobody asked for it, so it must not count once for each caller.
-        OnUnclear::CheckReceipt {
-            by: batch.earliest,
-            payers: &writes[0].reply.call().options.meters,
-        }
+        OnUnclear::CheckReceipt { payers: &writes[0].reply.call().options.meters }
     } else if writes.iter().all(can_be_resent) {
         OnUnclear::Resend
     } else if writes.iter().all(|write| write.returning == Returning::Created) {
@@ -244,7 +241,7 @@ async fn attempt(
     let context = batch.context();
     let start = Instant::now();
     let on_unclear = on_unclear(service, batch, mode, &context.meters);
-    let sent = service.commit(request, on_unclear, &context, retries);
+    let sent = service.commit(request, on_unclear, batch.earliest, &context, retries);
     let give_up = |write: &PendingWrite| {
         write.fail_in_doubt(Error::timeout("while its commit was on its way"));
     };

@@ -17,6 +17,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::model::description::Model;
 use crate::model::upkeep::Duties;
 use crate::model::{Key, KeyId, Kind, Record, Stored};
+use crate::rpc::commit::LANDING;
 use crate::rpc::leases::{LEASE, Lease, LeaseSource, Moment, Placed};
 use crate::rpc::retry::is_lost_race;
 use crate::wire::key::Id;
@@ -301,8 +302,6 @@ impl Catalogs {
 
     /// Waits until every process must know of `stored`, and what others sent before has landed.
     pub async fn wait_until_known(&self, stored: &StoredCatalog) -> Result<()> {
-        /// The longest that a commit is taken to need to land.
-        const LANDING: Duration = Duration::from_secs(330);
         if let Notice::InProcess(_) = self.0.notice {
             return Ok(());
         }

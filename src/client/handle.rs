@@ -103,6 +103,8 @@ pub(crate) struct Settings {
     pub hedges_reads: bool,
     pub token_seal: TokenSeal,
     pub seed: u64,
+    #[cfg(feature = "ndb-cache")]
+    pub ndb_cache: Option<crate::rpc::ndb_cache::NdbCache>,
 }
 
 /// The ways to one backend.
@@ -127,6 +129,9 @@ impl Datastore {
             hedges_reads: false,
             token_seal: TokenSeal::Checksum,
             seed: !settings.seed,
+            // That client also repairs the user's entities.
+            #[cfg(feature = "ndb-cache")]
+            ndb_cache: settings.ndb_cache.clone(),
         };
         let catalogs =
             Catalogs::new(Self::client(transports.catalogs, backend, for_catalogs, None), notice);
@@ -148,6 +153,7 @@ impl Datastore {
             hedges_reads,
             token_seal,
             seed,
+            ..
         } = settings;
         let options = HandleOptions {
             partition: Arc::new(root.clone()),
@@ -169,6 +175,10 @@ impl Datastore {
         let mut service = Service::new(transport, backend, root, retry, traffic, telemetry, seed);
         service.hedger = hedges_reads.then(Hedger::default);
         service.leases = catalogs.clone().map(|catalogs| Box::new(catalogs) as _);
+        #[cfg(feature = "ndb-cache")]
+        {
+            service.ndb_cache = settings.ndb_cache;
+        }
         let service = Arc::new(service);
         let shared = Client {
             lookups: BatchQueue::new(service.clone()),

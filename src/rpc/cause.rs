@@ -26,6 +26,9 @@ pub(super) enum Cause {
     TooLarge,
     /// A transaction has over 25 entity groups, in the mode OPTIMISTIC_WITH_ENTITY_GROUPS.
     TooManyGroups,
+    /// The client's own: the commit's keys could not be locked in NDB's cache.
+    #[cfg(feature = "ndb-cache")]
+    NoCacheLock,
 }
 
 /// Words in lower case, the code that they must come with, if any, and what they mean. The first

@@ -1,6 +1,7 @@
 //! The one place that sends a commit.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -22,6 +23,8 @@ pub(crate) const WRITES_PER_COMMIT: usize = 500;
 const MAX_REQUEST: usize = 10 << 20;
 /// From this many writes on, a receipt adds little to a commit's cost, and so goes unasked.
 pub(crate) const WRITES_WORTH_A_RECEIPT: usize = 16;
+/// The longest that a commit is taken to need to land.
+pub(crate) const LANDING: Duration = Duration::from_secs(330);
 
 /// What is to be done about an attempt that gets no clear answer.
 #[derive(Clone, Copy)]
@@ -34,8 +37,6 @@ pub(crate) enum OnUnclear<'a> {
     Look,
     /// A receipt shows whether it was applied. If not, it fails as known not to be.
     CheckReceipt {
-        /// When the most hurried of its callers needs to know.
-        by: Instant,
         /// The meters that the receipt is charged to.
         payers: &'a Meters,
     },
@@ -48,11 +49,30 @@ impl Service {
         writes >= WRITES_WORTH_A_RECEIPT && !self.limits_groups()
     }
 
-    /// Sends a commit once, and returns what each mutation left.
+    /// Sends a commit once, and returns what each mutation left. The most hurried of its callers
+    /// needs to know `by` then.
     pub async fn commit(
         self: &Arc<Self>,
         request: CommitRequest,
         on_unclear: OnUnclear<'_>,
+        by: Instant,
+        context: &RpcContext,
+        retries: &Retries<'_>,
+    ) -> Result<Vec<Revision>, FailedRequest> {
+        let send = |request| self.send_and_settle(request, on_unclear, by, context, retries);
+        // Around the receipt too, so that a commit which it settles is unlocked at once.
+        #[cfg(feature = "ndb-cache")]
+        if let Some(cache) = &self.ndb_cache {
+            return Box::pin(cache.around(request, by, context.deadline, send)).await;
+        }
+        send(request).await
+    }
+
+    async fn send_and_settle(
+        self: &Arc<Self>,
+        request: CommitRequest,
+        on_unclear: OnUnclear<'_>,
+        by: Instant,
         context: &RpcContext,
         retries: &Retries<'_>,
     ) -> Result<Vec<Revision>, FailedRequest> {
@@ -60,7 +80,7 @@ impl Service {
             OnUnclear::Fail => context.deadline,
             OnUnclear::Resend => retries.attempt_deadline(),
             OnUnclear::Look => context.deadline - (context.deadline - Instant::now()) / 4,
-            OnUnclear::CheckReceipt { by, payers } => {
+            OnUnclear::CheckReceipt { payers } => {
                 let commit = self.commit_with_receipt(request, by, payers, context, retries);
                 return Box::pin(commit).await;
             }

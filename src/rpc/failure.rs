@@ -44,6 +44,12 @@ impl FailedRequest {
         Self { delivery, code, message, is_from_service, cause, request }
     }
 
+    /// A commit that was held back, since NDB's cache failed so.
+    #[cfg(feature = "ndb-cache")]
+    pub(super) fn unlocked(failure: RpcFailure, request: RequestKind) -> Self {
+        Self { cause: Some(Cause::NoCacheLock), ..Self::new(failure, request) }
+    }
+
     pub fn class(&self) -> FailureClass {
         match (self.delivery, self.code) {
             (Delivery::Unanswered, _) => FailureClass::Unclear,
@@ -156,7 +162,7 @@ impl FailedRequest {
 
     fn meaning(&self) -> (ErrorKind, &'static str) {
         let class = self.class();
-        if let Some(meaning) = self.cause.and_then(meaning_of) {
+        if let Some(meaning) = self.cause.and_then(|cause| meaning_of(cause, class)) {
             return meaning;
         }
         match self.code {
@@ -188,8 +194,14 @@ impl FailedRequest {
 }
 
 /// `None` where the code, or the write that failed, says it as well.
-fn meaning_of(cause: Cause) -> Option<(ErrorKind, &'static str)> {
+#[cfg_attr(not(feature = "ndb-cache"), expect(unused_variables))]
+fn meaning_of(cause: Cause, class: FailureClass) -> Option<(ErrorKind, &'static str)> {
     Some(match cause {
+        #[cfg(feature = "ndb-cache")]
+        Cause::NoCacheLock => (
+            if class == FailureClass::Refused { ErrorKind::Config } else { ErrorKind::Unavailable },
+            "the write was not sent, as its keys could not be locked in NDB's cache",
+        ),
         Cause::WrongVersion => (ErrorKind::Conflict, "an entity is not at the expected version"),
         Cause::MissingIndex => (ErrorKind::MissingIndex, "the query needs a composite index"),
         Cause::BuildingIndex => (

@@ -31,6 +31,8 @@ pub(crate) mod locks;
 pub(crate) mod lookup;
 pub(crate) mod markers;
 pub(crate) mod mutation;
+#[cfg(feature = "ndb-cache")]
+pub(crate) mod ndb_cache;
 pub(crate) mod reply;
 pub(crate) mod request;
 pub(crate) mod retry;

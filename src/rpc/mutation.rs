@@ -181,6 +181,20 @@ impl Mutation {
     }
 }
 
+/// The `Key` messages that [`Mutation::put`] has appended to a `CommitRequest`.
+#[cfg(feature = "ndb-cache")]
+pub(super) fn keys_in(request: &[u8]) -> impl Iterator<Item = &[u8]> {
+    use crate::wire::protobuf::{Fields, Payload};
+    let mutations = Fields(request).repeated(MUTATIONS).flatten();
+    mutations.flat_map(|mutation| Fields(mutation).flatten()).filter_map(|field| match field {
+        (DELETE, Payload::Bytes(key)) => Some(key),
+        (INSERT | UPDATE | UPSERT, Payload::Bytes(entity)) => {
+            Fields(entity).repeated(ENTITY_KEY).flatten().next()
+        }
+        _ => None,
+    })
+}
+
 impl Patch {
     /// Whether it writes anything that `duties` are about.
     pub fn concerns(&self, duties: &Duties) -> bool {

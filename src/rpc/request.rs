@@ -324,6 +324,12 @@ impl CommitRequest {
         &mut self.request.kind
     }
 
+    /// The `Key` message of each mutation.
+    #[cfg(feature = "ndb-cache")]
+    pub(super) fn keys(&self) -> impl Iterator<Item = &[u8]> {
+        super::mutation::keys_in(&self.request.bytes)
+    }
+
     pub(super) fn finish(mut self) -> Commit {
         self.request.kind.entities = self.count as u32;
         Commit { request: self.request.finish(), count: self.count, bill: self.bill }

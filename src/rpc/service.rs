@@ -51,6 +51,8 @@ pub(crate) struct Service {
     pub trouble: Trouble,
     pub locks: Locks,
     pub leases: Option<Box<dyn LeaseSource>>,
+    #[cfg(feature = "ndb-cache")]
+    pub ndb_cache: Option<super::ndb_cache::NdbCache>,
     pub dropped: DroppedWrites,
     pub(super) answers: Answers,
     pub(super) receipts: Receipts,
@@ -85,6 +87,8 @@ impl Service {
             trouble: Trouble::default(),
             locks: Locks::default(),
             leases: None,
+            #[cfg(feature = "ndb-cache")]
+            ndb_cache: None,
             dropped: DroppedWrites::default(),
             answers: Answers::default(),
             receipts: Receipts::default(),

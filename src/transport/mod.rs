@@ -3,6 +3,8 @@
 mod credentials;
 pub(crate) mod environment;
 mod grpc;
+#[cfg(feature = "ndb-cache")]
+mod redis;
 mod tls;
 
 use async_trait::async_trait;
@@ -13,6 +15,8 @@ use crate::query::index::Indexes;
 
 use crate::status::Code;
 
+#[cfg(feature = "ndb-cache")]
+pub(crate) use self::redis::Redis;
 pub(crate) use credentials::CredentialsSource;
 pub(crate) use grpc::{Endpoint, Grpc, GrpcSettings};
 

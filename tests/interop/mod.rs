@@ -6,6 +6,7 @@
 //! edits "ours".
 
 mod ndb;
+mod ndb_cache;
 
 use std::fmt::Debug;
 use std::process::Command;
@@ -15,18 +16,23 @@ use typed_datastore::{Entity, GeoPoint, Key, Property, Root, key};
 
 use crate::existing_data::*;
 
-/// Runs one step of a script, and returns what it printed.
-fn run(script: &str, fixture: &Fixture, arguments: &[&str]) -> String {
+/// The command for a script, with the project as its first argument.
+fn command(script: &str, fixture: &Fixture) -> Command {
     assert!(emulator_host().is_some(), "these tests need an emulator: use tests/interop/run");
     let program = if script.ends_with(".js") { "node/node" } else { "python/bin/python" };
     let root = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
-    let output = Command::new(format!("{root}/target/peers/{program}"))
+    let mut command = Command::new(format!("{root}/target/peers/{program}"));
+    command
         .args([&format!("{root}/tests/interop/{script}"), fixture.db.project()])
-        .args(arguments)
         .env("NODE_PATH", format!("{root}/target/peers/node/node_modules"))
-        .envs([("NO_GCE_CHECK", "true"), ("METADATA_SERVER_DETECTION", "none")])
-        .output()
-        .expect("the clients are installed");
+        .envs([("NO_GCE_CHECK", "true"), ("METADATA_SERVER_DETECTION", "none")]);
+    command
+}
+
+/// Runs one step of a script, and returns what it printed.
+fn run(script: &str, fixture: &Fixture, arguments: &[&str]) -> String {
+    let output =
+        command(script, fixture).args(arguments).output().expect("the clients are installed");
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap().trim().to_owned()
 }

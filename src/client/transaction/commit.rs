@@ -153,7 +153,7 @@ impl Datastore {
         let on_unclear = match mutations {
             [] => OnUnclear::Resend,
             _ if self.options.exactly_once || has_unasked_receipt => {
-                OnUnclear::CheckReceipt { by: context.deadline, payers: &context.meters }
+                OnUnclear::CheckReceipt { payers: &context.meters }
             }
             _ => OnUnclear::Fail,
         };
@@ -164,7 +164,8 @@ impl Datastore {
             for marker in markers {
                 request.push(marker, self.partition(), &self.options.meters);
             }
-            let failure = match service.commit(request, on_unclear, &context, &retries).await {
+            let sent = service.commit(request, on_unclear, context.deadline, &context, &retries);
+            let failure = match sent.await {
                 Ok(revisions) => return Ok(revisions),
                 Err(failure) => failure,
             };
