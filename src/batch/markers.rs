@@ -18,6 +18,7 @@ use crate::rpc::locks::key_hash;
 use crate::rpc::markers::NewValues;
 use crate::rpc::mutation::{Condition, Mutation};
 use crate::rpc::service::Service;
+use crate::rpc::session::View;
 use crate::wire::key::RawKey;
 use crate::wire::partition::Partition;
 
@@ -48,7 +49,7 @@ pub(super) async fn plan_markers(
     let writes = batch.runs().filter_map(<[_]>::last);
     let writes = writes.map(|it| (&*it.reply.call().options, &it.mutations[..])).collect();
     let context = batch.context();
-    let plans = Box::pin(service.plan_markers(writes, leases, new_values, &context));
+    let plans = Box::pin(service.plan_markers(writes, leases, new_values, &View::Latest, &context));
     let plans = batch.waiting_for(plans, |write| write.fail(timed_out())).await;
 
     let mut markers = Markers::new();

@@ -32,7 +32,22 @@ impl Model {
             entries.push(Entry { path, other, within, shards, ..entry(&[field], form) });
         }
         entries.extend(self.unique_entries());
+        if self.computes {
+            let indexes = entries.iter_mut().filter(|entry| entry.form != EntryForm::Alias);
+            indexes.for_each(|entry| self.require_inputs(entry));
+        }
         entries
+    }
+
+    /// A writer that lacks one of the entry's fields cannot know what `before_write` would put there.
+    fn require_inputs(&self, entry: &mut Entry) {
+        let fields = self.fields_along(&entry.path, &Catalog::default());
+        // An empty list under dotted names leaves no property, so nobody can be asked for one.
+        if fields.iter().any(|field| field.dotted) {
+            return;
+        }
+        let steps = entry.path.iter_mut().chain(&mut entry.within);
+        steps.filter(|step| step.missing != Missing::Each).for_each(Step::require);
     }
 
     pub fn unique_entries(&self) -> impl Iterator<Item = Entry> {
@@ -41,7 +56,14 @@ impl Model {
             let form =
                 if unique.ignores_case { EntryForm::UniqueIgnoringCase } else { EntryForm::Unique };
             let within = unique.scope.iter().filter_map(|name| field(name)).map(step).collect();
-            Some(Entry { within, ..entry(&[field(unique.field)?], form) })
+            let field = field(unique.field)?;
+            let mut entry = Entry { within, ..entry(&[field], form) };
+            // With no scope, only one entity could have the default.
+            let is_some = |default: fn() -> _| !matches!(default(), Ok(Value::Null));
+            if unique.scope.is_empty() && field.default.is_some_and(is_some) {
+                entry.path.iter_mut().for_each(Step::require);
+            }
+            Some(entry)
         })
     }
 

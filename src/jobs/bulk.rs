@@ -11,6 +11,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::context::JobContext;
+use super::handover::Handovers;
 use super::sizer::BatchSizer;
 use super::window::{DEFAULT_SIZE, ShuffleWindow};
 use super::{Job, Summary};
@@ -37,10 +38,18 @@ pub enum Change<V: Writable> {
 }
 
 impl<V: Writable> Change<V> {
+    /// Whether one write can depend on another to a different key, by taking its unique value.
+    pub(super) const CAN_HAND_OVER: bool = !V::Entity::SCHEMA.uniques.is_empty();
+
     /// The entity's key.
     pub fn key(&self) -> &Key<V::Entity> {
         let (Self::Put(key, _) | Self::Insert { key, .. } | Self::Delete(key)) = self;
         key
+    }
+
+    fn sized(self, db: &Datastore) -> (Self, usize) {
+        let size = db.size_of_write(self.operation());
+        (self, size)
     }
 
     fn operation(&self) -> BulkOperation<'_, V> {
@@ -80,8 +89,9 @@ impl Datastore {
     /// A job that makes any number of puts and deletes, in bounded memory.
     ///
     /// They are shuffled within a [window](Job::window), so that sorted input is not written in
-    /// sequence; those of one key keep their order. Batches shrink when the service is slow, and
-    /// each goes [`exactly_once`](Self::exactly_once).
+    /// sequence; those of one key keep their order, and a write can take a `unique` value that an
+    /// earlier one gives up. Batches shrink when the service is slow, and each goes
+    /// [`exactly_once`](Self::exactly_once).
     ///
     /// Awaiting the job stops it at the first write that fails. [`failures`](Job::failures) goes on,
     /// and hands each such write back.
@@ -159,14 +169,14 @@ impl<'a, V: Writable + Send + Sync + 'a> Job<BulkWrite<'a, V>> {
     /// It fails at once with [`ReadOnly`](crate::ErrorKind::ReadOnly) on a read-only handle, and
     /// with [`Config`](crate::ErrorKind::Config) for a bad setting.
     pub fn failures(self) -> Result<Failures<'a, V>> {
-        let runs = futures::stream::unfold(self.start()?, |(writer, mut window)| async move {
-            let (_, failures) = writer.write_until_failure(&mut window).await;
-            (!failures.is_empty()).then(|| (futures::stream::iter(failures), (writer, window)))
+        let runs = futures::stream::unfold(self.start()?, |(writer, mut input)| async move {
+            let (_, failures) = writer.write_until_failure(&mut input).await;
+            (!failures.is_empty()).then(|| (futures::stream::iter(failures), (writer, input)))
         });
         Ok(Failures(runs.flatten().fuse().boxed()))
     }
 
-    fn start(self) -> Result<(BulkWriter, ShuffleWindow<'a, V>)> {
+    fn start(self) -> Result<(BulkWriter, Unwritten<'a, V>)> {
         let context = self.context.started()?;
         let BulkWrite { changes, window } = self.work;
         context.writable()?;
@@ -176,12 +186,12 @@ impl<'a, V: Writable + Send + Sync + 'a> Job<BulkWrite<'a, V>> {
         let (least, most) = changes.size_hint();
         context.tracker.expect((most == Some(least)).then_some(least as u64), 1);
         let db = context.db.clone();
-        let sized = changes.map(move |change| {
-            let size = db.size_of_write(change.operation());
-            (change, size)
-        });
+        let sized = changes.map(move |change| change.sized(&db));
         let window = ShuffleWindow::new(sized.boxed(), window);
-        Ok((BulkWriter { context, sizer: BatchSizer::new() }, window))
+        Ok((
+            BulkWriter { context, sizer: BatchSizer::new() },
+            Unwritten { window, handovers: Handovers::new() },
+        ))
     }
 }
 
@@ -192,8 +202,8 @@ impl<'a, V: Writable + Send + Sync + 'a> IntoFuture for Job<BulkWrite<'a, V>> {
     fn into_future(self) -> Self::IntoFuture {
         let started = self.start();
         Box::pin(async {
-            let (writer, mut window) = started?;
-            let (stored, failures) = writer.write_until_failure(&mut window).await;
+            let (writer, mut input) = started?;
+            let (stored, failures) = writer.write_until_failure(&mut input).await;
             let errors = failures.iter().map(|failure| &failure.error);
             match worst_failure(
                 errors,
@@ -205,6 +215,11 @@ impl<'a, V: Writable + Send + Sync + 'a> IntoFuture for Job<BulkWrite<'a, V>> {
             }
         })
     }
+}
+
+struct Unwritten<'a, V: Writable> {
+    window: ShuffleWindow<'a, V>,
+    handovers: Handovers<V>,
 }
 
 struct BulkWriter {
@@ -220,7 +235,38 @@ impl BulkWriter {
     /// while the user handles a failure.
     async fn write_until_failure<V: Writable + Send + Sync>(
         &self,
-        window: &mut ShuffleWindow<'_, V>,
+        input: &mut Unwritten<'_, V>,
+    ) -> (u64, Vec<Failure<V>>) {
+        let JobContext { db, tracker, .. } = &self.context;
+        let mut stored = 0;
+        loop {
+            let (count, failures) = self.write_available(input).await;
+            stored += count;
+            if !failures.is_empty() {
+                return (stored, failures);
+            }
+            if !input.window.is_open() {
+                tracker.finish();
+                return (stored, failures);
+            }
+            let freed = input.handovers.take_freed();
+            if !freed.is_empty() {
+                input.window.put_back(freed.into_iter().map(|change| change.sized(db)));
+                continue;
+            }
+            input.window.close();
+            let refused = input.handovers.take_refused();
+            if !refused.is_empty() {
+                tracker.advance(refused.len());
+                return (stored, refused);
+            }
+        }
+    }
+
+    /// The same, but it also stops at the end of a window that is open.
+    async fn write_available<V: Writable + Send + Sync>(
+        &self,
+        Unwritten { window, handovers }: &mut Unwritten<'_, V>,
     ) -> (u64, Vec<Failure<V>>) {
         let failed = &Notify::new();
         let batches = futures::stream::unfold(window, |window| async move {
@@ -236,30 +282,33 @@ impl BulkWriter {
         let mut batches = batches.buffer_unordered(self.context.parallel).boxed();
         let mut stored = 0;
         let mut failures = Vec::new();
-        while let Some((count, failing)) = batches.next().await {
-            stored += count as u64;
-            failures.extend(failing);
+        while let Some(results) = batches.next().await {
+            let mut ended = 0;
+            for outcome in results.filter_map(|(change, result)| handovers.note(change, result)) {
+                ended += 1;
+                match outcome {
+                    Ok(()) => stored += 1,
+                    Err(failure) => failures.push(failure),
+                }
+            }
+            self.context.tracker.advance(ended);
             if !failures.is_empty() {
                 failed.notify_one();
             }
         }
-        if failures.is_empty() {
-            self.context.tracker.finish();
-        }
         (stored, failures)
     }
 
-    async fn write<V: Writable>(&self, batch: Vec<Change<V>>) -> (usize, Vec<Failure<V>>) {
+    async fn write<V: Writable>(
+        &self,
+        batch: Vec<Change<V>>,
+    ) -> impl Iterator<Item = (Change<V>, Result<()>)> + use<V> {
         let start = Instant::now();
         let count = batch.len();
         let results =
             self.context.db.write_all(&batch, |it| &it.key().raw, Change::operation).await;
         self.sizer.note(count, start.elapsed());
-        let failure =
-            |(change, result): (_, Result<()>)| Some(Failure { change, error: result.err()? });
-        let failures: Vec<_> = batch.into_iter().zip(results).filter_map(failure).collect();
-        self.context.tracker.advance(count);
-        (count - failures.len(), failures)
+        batch.into_iter().zip(results)
     }
 }
 

@@ -15,8 +15,9 @@ impl<T: Entity> Query<T> {
     /// A job that deletes every entity that matches, whether or not it decodes or has expired.
     ///
     /// Each is deleted at the version that matched, so one that is edited meanwhile is
-    /// [`spared`](Summary::spared). It splits the query and resumes by `name`, as a
-    /// [`scan`](Self::scan) does, but starts anew after a run that finished. A limit and `distinct` are refused, since a resumed job would
+    /// [`spared`](Summary::spared). It splits the query as a [`scan`](Self::scan) does. An unfinished
+    /// run goes on by `name` with its counts, but reads from the start, so that it also deletes what
+    /// was stored since it stopped. A limit and `distinct` are refused, since a resumed job would
     /// find other rows for them; so is a query over all kinds that has no ancestor.
     ///
     /// A `None` filter or an empty [`Filter::all`](crate::Filter::all) is refused too, so that an

@@ -9,6 +9,7 @@ mod checkpoint;
 mod context;
 mod delete;
 mod drop_index;
+mod handover;
 mod job;
 mod lease;
 mod list;

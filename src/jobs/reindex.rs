@@ -35,7 +35,9 @@ impl Datastore {
     /// flaw or cannot be written are passed, and the job then ends as
     /// [`Incomplete`](ErrorKind::Incomplete). An index that cannot be computed for one of them does
     /// not become ready, nor does a `unique` one in which two have the same value. An unfinished run
-    /// resumes by `name`, and after a finished one the job starts anew.
+    /// resumes by `name` and makes its indexes ready. If it had stood still for over a minute, it then
+    /// reads again what it had passed before, since an import may have come between. After a finished
+    /// run the job starts anew.
     pub fn reindex<T: Entity>(&self, name: &str) -> Job<Scan<'static>> {
         let name = name.to_owned();
         Job::new(&self.including_expired().exactly_once(), move |mut context| async move {
@@ -65,7 +67,7 @@ impl Datastore {
                 };
                 context.change_catalog(T::KIND, complete).await?;
             }
-            let summary = scanned?;
+            let summary = scanner.catch_up(scanned?, repair_all).await?;
             for (_, unique) in &reindexer.uniques {
                 clear_markers(context, T::KIND, unique, Unwanted::Stale).await?;
             }
@@ -175,7 +177,10 @@ impl<'a> Reindexer<'a> {
                 let mut failures = self.failures.lock();
                 failures.rows += 1;
                 failures.blocked.extend(blocked);
-                RowOutcome::Failed(error)
+                RowOutcome::Failed(match error.owner_of_value().cloned() {
+                    Some(owner) => error.context(format_args!("a duplicate of {owner:?}")),
+                    None => error,
+                })
             }
         })
     }

@@ -1,5 +1,11 @@
 //! The partitioned scan, on which most jobs are built.
 
+use std::time::{Duration, SystemTime};
+
+use futures::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
 use super::checkpoint::{Checkpoint, JobPlan, VersionedState, delete_checkpoints, is_finished};
 use super::context::JobContext;
 use super::run::{EarlierProgress, Rerun, Run, RunRecord, Runner, name_is_taken};
@@ -13,6 +19,8 @@ use crate::query::{PageToken, Row};
 use crate::wire::hash;
 
 const MAX_NAME: usize = 500;
+/// A run that goes on this soon counts as never stopped. So one that is killed again and again ends.
+const PROMPT_RESTART: Duration = Duration::from_secs(60);
 
 /// Neighbouring rows of a scan, which its handler gets together.
 #[derive(Debug)]
@@ -83,6 +91,45 @@ pub(super) struct Scanner<'a, T, R> {
     pub rerun: Rerun,
     /// The catalog's entries that it serves. What was scanned before they were listed does not count.
     pub entries: String,
+    pub resumption: Resumption,
+    pub started: Instant,
+    pub resumed: Mutex<Resumed<T, R>>,
+}
+
+/// What a task has taken over from an earlier call.
+pub(super) struct Resumed<T, R> {
+    /// Those that it does not read from their start.
+    ranges: Vec<Query<T, R>>,
+    /// The service's time of the last checkpoint.
+    stopped: Option<SystemTime>,
+}
+
+impl<T, R> Default for Resumed<T, R> {
+    fn default() -> Self {
+        Self { ranges: Vec::new(), stopped: None }
+    }
+}
+
+/// Where a range goes on that an earlier call has begun.
+#[derive(Clone, Copy)]
+pub(super) enum Resumption {
+    AtCheckpoint,
+    /// The same, unless rows have failed there. They may have been mended, and their errors are lost.
+    UnlessFailed,
+    /// What is handled ceases to match, so all that lies behind the checkpoint is still to do.
+    AtStart,
+}
+
+impl Resumption {
+    fn go_on_from(self, stored: Checkpoint) -> Checkpoint {
+        let rows = match self {
+            Self::AtCheckpoint => return stored,
+            Self::UnlessFailed if stored.failed == 0 => return stored,
+            Self::UnlessFailed => 0,
+            Self::AtStart => stored.changed,
+        };
+        Checkpoint { job: stored.job, rows, changed: stored.changed, ..Checkpoint::default() }
+    }
 }
 
 struct ScanRange<T, R> {
@@ -106,14 +153,19 @@ impl<'a, T: Entity, R: Row<Entity = T>> Scanner<'a, T, R> {
             sample: None,
             rerun: Rerun::Never,
             entries: String::new(),
+            resumption: Resumption::AtCheckpoint,
+            started: Instant::now(),
+            resumed: Mutex::default(),
         }
     }
 
-    /// For a scan that counts only if it began once every writer knew of `entries`.
+    /// For a scan that counts only if it began once every writer knew of `entries`. Those writers
+    /// keep the rows that it has passed, so it can go on from its checkpoints.
     pub fn after(self, entries: &[Entry]) -> Self {
         let changing =
             entries.iter().filter(|entry| entry.state != State::Ready || entry.has_news());
-        Self { entries: changing.map(|entry| format!("{entry:?}")).collect(), ..self }
+        let entries = changing.map(|entry| format!("{entry:?}")).collect();
+        Self { entries, resumption: Resumption::UnlessFailed, ..self }
     }
 
     /// How many rows failed in all tasks together, if the run of this work has ended.
@@ -125,9 +177,10 @@ impl<'a, T: Entity, R: Row<Entity = T>> Scanner<'a, T, R> {
     }
 
     /// For work that is safe to repeat. It starts anew after a run that finished or was for another
-    /// query or model, and it is an error if any row fails.
+    /// query or model, and it is an error if any row fails. An unfinished run keeps its ranges and its
+    /// counts, and reads each range from its start.
     pub fn repeatable(self) -> Self {
-        Self { rerun: Rerun::Anew, ..self }
+        Self { rerun: Rerun::Anew, resumption: Resumption::AtStart, ..self }
     }
 
     pub async fn run<E, F>(&self, handle: impl Fn(Batch<R>) -> F + Sync) -> Result<Summary, E>
@@ -162,6 +215,37 @@ impl<'a, T: Entity, R: Row<Entity = T>> Scanner<'a, T, R> {
         }
     }
 
+    /// After a [`run`](Self::run), reads once more the ranges that it resumed, for what was stored
+    /// behind their checkpoints while it stood still. That adds no `rows` to the run's `summary`.
+    pub async fn catch_up<F: Future<Output = Result<Summary>>>(
+        &self,
+        mut summary: Summary,
+        handle: impl Fn(Batch<R>) -> F + Sync,
+    ) -> Result<Summary> {
+        let Resumed { ranges, stopped } = std::mem::take(&mut *self.resumed.lock());
+        if let Some(stopped) = stopped
+            && let Ok(now) = self.context.with_retries(|| self.context.db.service_time()).await
+            && now < stopped + self.started.elapsed() + PROMPT_RESTART
+        {
+            return Ok(summary);
+        }
+        let handle = &handle;
+        let read = |query| async move {
+            let mut position = Checkpoint::default();
+            let mut summary = Summary::default();
+            while !position.finished {
+                summary.add(self.read_batch(&query, &mut position, handle).await?.1);
+            }
+            Ok::<_, Error>(summary)
+        };
+        let mut passes =
+            futures::stream::iter(ranges).map(read).buffer_unordered(self.context.parallel);
+        while let Some(pass) = passes.try_next().await? {
+            summary.add(Summary { rows: 0, ..pass });
+        }
+        summary.require_complete()
+    }
+
     /// This scan in the form that its run began on, if the model has declared another index since.
     async fn as_begun(&self) -> Result<Option<Self>> {
         if self.rerun == Rerun::Anew || self.query.spec().targets().is_empty() {
@@ -171,7 +255,12 @@ impl<'a, T: Entity, R: Row<Entity = T>> Scanner<'a, T, R> {
         let record = self.context.with_retries(|| self.context.db.get(&key)).await?;
         let work = self.whole_work()?;
         let Some(record) = record.filter(|record| record.work != work) else { return Ok(None) };
-        let in_form = |query| Self { query, entries: self.entries.clone(), ..*self };
+        let in_form = |query| Self {
+            query,
+            entries: self.entries.clone(),
+            resumed: Mutex::default(),
+            ..*self
+        };
         let mut forms = self.query.in_each_form().await?.into_iter().map(in_form);
         Ok(forms.find(|form| form.whole_work().is_ok_and(|work| work == record.work)))
     }
@@ -239,14 +328,21 @@ impl<'a, T: Entity, R: Row<Entity = T>> Scanner<'a, T, R> {
         context.tracker.expect(estimate, mine.len());
         let range = |(index, key)| {
             let initial = Checkpoint { job: run.id.clone(), ..Checkpoint::default() };
-            let mut checkpoint = VersionedState::new(key, found.next().flatten(), initial.clone());
-            if run.progress == EarlierProgress::Discard {
-                checkpoint.state = initial;
-            }
+            let found = found.next().flatten();
+            let mut resumed = self.resumed.lock();
+            resumed.stopped = resumed.stopped.max(found.as_ref().and_then(|it| it.update_time()));
+            let mut checkpoint = VersionedState::new(key, found, initial.clone());
+            checkpoint.state = match run.progress {
+                EarlierProgress::Resume => self.resumption.go_on_from(checkpoint.state),
+                EarlierProgress::Discard => initial,
+            };
             context.tracker.resume(checkpoint.state.rows);
             let mut query = split::range(&query, &plan.cuts, index)?;
             if let Some(rows) = self.sample {
                 query = query.limit(rows.saturating_add(index as u64) / all as u64);
+            }
+            if checkpoint.state.finished || checkpoint.state.token.is_some() {
+                resumed.ranges.push(query.clone());
             }
             Ok(ScanRange { query, checkpoint, is_counted: estimate.is_some() })
         };
@@ -305,21 +401,14 @@ impl<'a, T: Entity, R: Row<Entity = T>> Scanner<'a, T, R> {
     {
         let context = self.context;
         let mut summary = Summary { resumed: checkpoint.state.rows, ..checkpoint.state.summary() };
-        while !checkpoint.state.finished {
-            let token: Option<PageToken> =
-                checkpoint.state.token.as_deref().map(str::parse).transpose()?;
-            let page = context
-                .with_retries(|| query.bounded_page(context.next_batch_size(), token.as_ref()))
-                .await?;
-            let rows = page.items.len();
-            if rows > 0 {
-                context.admit(rows).await;
-                summary.add(handle(Batch { db: query.db().clone(), rows: page.items }).await?);
-            }
-            checkpoint.state.count(&summary);
-            checkpoint.state.finished = page.next.is_none();
-            checkpoint.state.token = page.next.map(|token| token.to_string());
+        // A store whose outcome is unknown can bring back the checkpoint of an earlier call.
+        let mut position = checkpoint.state.clone();
+        while !position.finished {
+            let (rows, batch) = self.read_batch(&query, &mut position, handle).await?;
+            summary.add(batch);
+            position.count(&summary);
             if self.keeps_checkpoints() {
+                checkpoint.state = position.clone();
                 checkpoint.store(context).await?;
             }
             context.tracker.advance(rows);
@@ -328,6 +417,33 @@ impl<'a, T: Entity, R: Row<Entity = T>> Scanner<'a, T, R> {
             context.tracker.learn(summary.rows);
         }
         Ok(summary)
+    }
+
+    /// Handles the rows that follow `position`, and moves it past them. It also returns their number.
+    async fn read_batch<E, F>(
+        &self,
+        query: &Query<T, R>,
+        position: &mut Checkpoint,
+        handle: &impl Fn(Batch<R>) -> F,
+    ) -> Result<(usize, Summary), E>
+    where
+        E: From<Error>,
+        F: Future<Output = Result<Summary, E>>,
+    {
+        let context = self.context;
+        let token: Option<PageToken> = position.token.as_deref().map(str::parse).transpose()?;
+        let page = context
+            .with_retries(|| query.bounded_page(context.next_batch_size(), token.as_ref()))
+            .await?;
+        let mut summary = Summary::default();
+        let rows = page.items.len();
+        if rows > 0 {
+            context.admit(rows).await;
+            summary = handle(Batch { db: query.db().clone(), rows: page.items }).await?;
+        }
+        position.finished = page.next.is_none();
+        position.token = page.next.map(|token| token.to_string());
+        Ok((rows, summary))
     }
 }
 

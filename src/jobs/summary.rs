@@ -56,6 +56,8 @@ impl Summary {
         let mut message = format!("the job went past {} entities that failed", self.failed);
         if let Some(first) = self.errors.first() {
             message = format!("{message}, such as {first}");
+        } else if self.already_finished {
+            message = format!("{message}: run it in a new execution to see which");
         }
         Err(Error::new(ErrorKind::Incomplete, message).with_detail(self))
     }

@@ -4,12 +4,14 @@ use std::collections::VecDeque;
 use std::hash::BuildHasher;
 use std::time::Duration;
 
+use foldhash::HashSet;
 use futures::StreamExt;
 use futures::stream::{BoxStream, Fuse};
 
 use super::Change;
 use crate::model::Writable;
 use crate::tasks::check_runtime;
+use crate::wire::key::RawKey;
 
 /// How long a window waits to be filled.
 const LINGER: Duration = Duration::from_secs(1);
@@ -27,6 +29,10 @@ pub(super) struct ShuffleWindow<'a, V: Writable> {
     filling: Vec<(Change<V>, usize)>,
     filled_bytes: usize,
     shuffled: VecDeque<(Change<V>, usize)>,
+    /// Where values can be handed over: the keys of this window, until it is closed.
+    keys: HashSet<RawKey>,
+    /// A write to one of those, which begins the next window.
+    repeat: Option<(Change<V>, usize)>,
 }
 
 impl<'a, V: Writable> ShuffleWindow<'a, V> {
@@ -37,12 +43,30 @@ impl<'a, V: Writable> ShuffleWindow<'a, V> {
             filling: Vec::new(),
             filled_bytes: 0,
             shuffled: VecDeque::new(),
+            keys: HashSet::default(),
+            repeat: None,
         }
+    }
+
+    /// Whether no further window comes until this one is [closed](Self::close).
+    pub fn is_open(&self) -> bool {
+        !self.keys.is_empty() && self.filling.is_empty()
+    }
+
+    pub fn close(&mut self) {
+        self.keys.clear();
+    }
+
+    pub fn put_back(&mut self, writes: impl Iterator<Item = (Change<V>, usize)>) {
+        self.shuffled.extend(writes);
     }
 
     /// The next writes: at most so many, and fewer if they are large. Dropping the future loses none.
     pub async fn take(&mut self, most: usize) -> Option<Vec<Change<V>>> {
         if self.shuffled.is_empty() {
+            if self.is_open() {
+                return None;
+            }
             self.shuffled = VecDeque::new();
             self.shuffled = self.fill().await?.into();
         }
@@ -62,8 +86,15 @@ impl<'a, V: Writable> ShuffleWindow<'a, V> {
     async fn fill(&mut self) -> Option<Vec<(Change<V>, usize)>> {
         let max_bytes = MAX_BYTES.max((MAX_BYTES / DEFAULT_SIZE).saturating_mul(self.size));
         let changes = &mut self.filling;
+        let mut is_new = |change: &Change<V>| {
+            !Change::<V>::CAN_HAND_OVER || self.keys.insert(change.key().raw.local())
+        };
         if changes.is_empty() {
-            let first = self.input.next().await?;
+            let first = match self.repeat.take() {
+                Some(repeat) => repeat,
+                None => self.input.next().await?,
+            };
+            is_new(&first.0);
             self.filled_bytes = first.1;
             changes.push(first);
         }
@@ -72,6 +103,10 @@ impl<'a, V: Writable> ShuffleWindow<'a, V> {
                 && self.filled_bytes < max_bytes
                 && let Some((change, size)) = self.input.next().await
             {
+                if !is_new(&change) {
+                    self.repeat = Some((change, size));
+                    break;
+                }
                 changes.push((change, size));
                 self.filled_bytes += size;
             }

@@ -18,6 +18,8 @@ pub(crate) struct Model {
     /// When a stored entity expires, if it does.
     pub expiry_of: fn(&[u8]) -> Option<Micros>,
     pub shared: bool,
+    /// Whether it has a `before_write`, which may compute any of its fields.
+    pub computes: bool,
 }
 
 impl Model {
@@ -31,6 +33,7 @@ impl Model {
                 uniques: T::SCHEMA.uniques,
                 expiry_of: expiry_of::<T>,
                 shared: T::SCHEMA.shared,
+                computes: T::SCHEMA.before_write.is_some(),
             }
         }
     }

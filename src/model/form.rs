@@ -27,7 +27,7 @@ pub struct Form {
     /// Whether the stored bytes sort unlike the values.
     pub(crate) is_opaque: bool,
     /// For an integer that counts small units: how many of its digits lie after the point.
-    pub(crate) scale: u32,
+    pub(crate) scale: Option<u32>,
     /// Whether indexing it indexes timestamps that no attribute of their own asked for.
     holds_time: bool,
     /// Whether it holds a struct that is not marked `shared`.
@@ -61,7 +61,7 @@ impl Form {
             secret_key: None,
             tag: None,
             is_opaque: false,
-            scale: 0,
+            scale: None,
             holds_time: matches!(base, Base::Time),
             holds_unshared: false,
             holds_struct: false,
@@ -95,7 +95,7 @@ impl Form {
 
     pub(crate) const fn scaled(scale: u32) -> Self {
         let reason = "a scale is at most 18, as the value is stored as an `i64`";
-        let form = Self { scale, ..Self::of(Base::Integer) };
+        let form = Self { scale: Some(scale), ..Self::of(Base::Integer) };
         if scale > 18 { form.unstorable(reason) } else { form }
     }
 

@@ -79,17 +79,38 @@ struct PathAndReason {
     reason: Box<dyn StdError + Send + Sync>,
     /// Set if it is not the kind that a failed read or write usually has.
     kind: Option<ErrorKind>,
+    floor: Option<Floor>,
 }
+
+/// Where a number that cannot be stored would lie among the stored integers: it is this one rounded
+/// down, which may be past the range of `i64`.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Floor(pub i128);
 
 impl ValueError {
     /// An error from a message, or from another error.
     pub fn custom(reason: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
-        Self(Box::new(PathAndReason { path: String::new(), reason: reason.into(), kind: None }))
+        Self(Box::new(PathAndReason {
+            path: String::new(),
+            reason: reason.into(),
+            kind: None,
+            floor: None,
+        }))
     }
 
     pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {
         self.0.kind = Some(kind);
         self
+    }
+
+    #[cold]
+    pub(crate) fn with_floor(mut self, floor: i128) -> Self {
+        self.0.floor = Some(Floor(floor));
+        self
+    }
+
+    pub(crate) fn floor(&self) -> Option<Floor> {
+        self.0.floor
     }
 
     pub(crate) fn path(&self) -> &str {

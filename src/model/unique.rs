@@ -151,14 +151,24 @@ impl Unique {
         self.inputs.iter().any(|input| input.names.iter().any(|name| name == property))
     }
 
-    /// The error for a write to `key` of a value that another entity holds.
-    pub fn taken(&self, key: &RawKey) -> Error {
+    /// The error for a write to `key` of a value that `owner` holds, which it does not show.
+    pub fn taken(&self, key: &RawKey, owner: &RawKey) -> Error {
         let message = format!("another entity has this value of {:?}", self.property);
-        Error::new(ErrorKind::AlreadyExists, message).with_property(&*self.property).with_key(key)
+        Error::new(ErrorKind::AlreadyExists, message)
+            .with_property(&*self.property)
+            .with_key(key)
+            .with_detail(OwnerOfValue(owner.local()))
     }
 }
 
+struct OwnerOfValue(RawKey);
+
 impl Error {
+    /// The entity that has the unique value which a write was refused.
+    pub(crate) fn owner_of_value(&self) -> Option<&RawKey> {
+        self.detail().map(|OwnerOfValue(owner)| owner)
+    }
+
     /// Whether an insert found its key taken.
     pub(crate) fn is_taken_key(&self) -> bool {
         self.kind() == ErrorKind::AlreadyExists && self.property().is_none()

@@ -98,7 +98,8 @@ impl<E, O: Property> Aggregates<E> for Aggregate<E, O> {
     fn read(&self, results: &mut dyn Iterator<Item = Value>) -> Result<O> {
         let wants_float = O::FORM.base == Base::Float;
         let field = self.aggregation.field().and_then(FieldPath::info);
-        let units_in_one = field.map_or(1.0, |field| 10f64.powi(field.form.scale as i32));
+        let scale = field.and_then(|field| field.form.scale);
+        let units_in_one = 10f64.powi(scale.unwrap_or(0) as i32);
         match results.next().unwrap_or_default() {
             Value::Integer(units) if wants_float => Value::Double(units as f64 / units_in_one).to(),
             Value::Double(units) if wants_float => Value::Double(units / units_in_one).to(),

@@ -16,6 +16,7 @@ use super::prefix::Prefix;
 use crate::error::Result;
 use crate::model::companion::CompanionKind;
 use crate::model::form::rules;
+use crate::model::property::Floor;
 use crate::model::variants::Variants;
 use crate::model::{Entity, Key, Property, Record, Value};
 
@@ -335,10 +336,14 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
         Filter::from_node(test.map(|test| Target::plain(self.path.clone()).test(test)))
     }
 
-    /// The values, but for NaN, which nothing equals.
+    /// The values, but for those that nothing equals: NaN, and numbers that cannot be stored.
     fn operands(&self, values: impl IntoIterator<Item = impl Operand<V>>) -> Result<Vec<Value>> {
         let operands = values.into_iter().map(|value| self.operand(Operand::value(value)));
-        operands.filter(|operand| !operand.as_ref().is_ok_and(is_nan)).collect()
+        let can_equal = |operand: &Result<Value>| match operand {
+            Ok(value) => !is_nan(value),
+            Err(error) => error.detail::<Floor>().is_none(),
+        };
+        operands.filter(can_equal).collect()
     }
 
     fn operand(&self, value: Result<Value>) -> Result<Value> {
@@ -358,6 +363,9 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
     where
         I: Queryable,
     {
+        if let Some(floor) = value.as_ref().err().and_then(|error| error.detail()) {
+            return self.test(Ok(compare_with_unstorable(comparison, *floor)));
+        }
         let nothing = Test::Among(Vec::new());
         self.test(self.operand(value).and_then(|value| match (value, V::FORM.variants) {
             (value, _) if is_nan(&value) => Ok(nothing),
@@ -415,6 +423,17 @@ impl<E: Entity, V: Property> Field<E, V, InScope> {
     pub fn all(&self) -> Filter<E> {
         self.test(Ok(Test::Exists))
     }
+}
+
+/// The same range, with a bound that can be stored.
+fn compare_with_unstorable(comparison: Comparison, Floor(floor): Floor) -> Test<Value> {
+    let (comparison, bound) = match (i64::try_from(floor.min(i64::MAX.into())), comparison) {
+        (Ok(floor), Comparison::Gt | Comparison::Ge) => (Comparison::Gt, floor),
+        (Ok(floor), Comparison::Lt | Comparison::Le) => (Comparison::Le, floor),
+        (Err(_), Comparison::Gt | Comparison::Ge) => (Comparison::Ge, i64::MIN),
+        (Err(_), Comparison::Lt | Comparison::Le) => (Comparison::Lt, i64::MIN),
+    };
+    Test::Compare(comparison, Value::Integer(bound))
 }
 
 fn is_nan(value: &Value) -> bool {

@@ -16,7 +16,7 @@ const MAX_NESTING: usize = 20;
 /// A condition on the entities of the model `E`.
 ///
 /// It is a plain value, so a handler can choose and combine filters at run time. One that could not
-/// be built, say from a number that is out of range, fails the query that runs it.
+/// be built, say from a value that cannot be encoded, fails the query that runs it.
 pub struct Filter<E> {
     pub(crate) node: Result<Node>,
     nesting: usize,

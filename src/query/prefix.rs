@@ -9,7 +9,7 @@ use crate::model::{Entity, Value};
 
 /// The entity, struct or enum that a set of handles points into.
 #[doc(hidden)]
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Prefix(pub(super) FieldPath);
 
 impl Prefix {

@@ -137,13 +137,24 @@ impl Service {
         mask: LookupMask,
         context: &RpcContext,
     ) -> Result<Vec<Option<EntityResult>>> {
+        self.lookup_all(keys, mask, &View::Latest, context).await
+    }
+
+    /// The same in any view.
+    pub async fn lookup_all(
+        &self,
+        keys: Vec<(&Partition, &RawKey, &Meters)>,
+        mask: LookupMask,
+        view: &View,
+        context: &RpcContext,
+    ) -> Result<Vec<Option<EntityResult>>> {
         let mut wanted = Vec::with_capacity(keys.len());
         for (partition, key, meters) in keys {
             wanted.push(DirectKey { partition, key, meters, answer: None });
         }
         let mut lookups = Vec::new();
         for keys in wanted.chunks_mut(KEYS_PER_LOOKUP) {
-            lookups.push(self.lookup(keys, mask, &View::Latest, |_| context.clone()));
+            lookups.push(self.lookup(keys, mask, view, |_| context.clone()));
         }
         try_join_all(lookups).await?;
         Ok(wanted.into_iter().map(|key| key.answer.flatten()).collect())

@@ -20,6 +20,7 @@ use super::mutation::{Condition, Mutation};
 use super::reply::EntityResult;
 use super::request::LookupMask;
 use super::service::Service;
+use super::session::View;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::description::Model;
 use crate::model::unique::{Unique, marker_properties, owner_of};
@@ -49,6 +50,7 @@ impl Service {
         writes: Vec<AtomicWrite<'_>>,
         leases: &Leases<'_>,
         new_values: NewValues,
+        view: &View,
         context: &RpcContext,
     ) -> Vec<Result<Vec<Mutation>>> {
         // Each namespace has its own values, and so its own plan.
@@ -59,8 +61,10 @@ impl Service {
             counts.push(parts.clone().count());
             plans.extend(parts.map(|part| Plan::new((options, part), leases, new_values)));
         }
-        self.read_for(&mut plans, Plan::entities_and_markers, Plan::note_entities, context).await;
-        self.read_for(&mut plans, Plan::owners_and_old_markers, Plan::note_owners, context).await;
+        self.read_for(&mut plans, Plan::entities_and_markers, Plan::note_entities, view, context)
+            .await;
+        self.read_for(&mut plans, Plan::owners_and_old_markers, Plan::note_owners, view, context)
+            .await;
         let now = leases.now();
         let mut planned = plans.into_iter().map(|plan| plan?.placed_mutations(now));
         let join = |count| {
@@ -75,6 +79,7 @@ impl Service {
         plans: &mut [Result<Plan<'a>>],
         wanted: fn(&Plan<'a>) -> HashSet<RawKey>,
         note: fn(&mut Plan<'a>, Found) -> Result<()>,
+        view: &View,
         context: &RpcContext,
     ) {
         let mut questions = Vec::new();
@@ -92,7 +97,7 @@ impl Service {
         for (partition, meters, own, _) in &questions {
             keys.extend(own.iter().map(|key| (*partition, key, *meters)));
         }
-        let found = self.lookup_latest(keys, LookupMask::Whole, context).await;
+        let found = self.lookup_all(keys, LookupMask::Whole, view, context).await;
         let mut found = found.map(Vec::into_iter);
         for (.., keys, slot) in questions {
             let Ok(plan) = slot else { continue };
@@ -255,24 +260,25 @@ impl<'a> Plan<'a> {
             return Ok(planned);
         }
         let written: HashMap<_, _> = self.mutations.iter().map(|it| (it.key.local(), it)).collect();
-        let mut touched = HashSet::default();
+        let mut claimants = HashMap::default();
+        let mut displaced = HashSet::default();
         for change in &self.changes {
             let Some(marker) = change.claimed() else { continue };
             let key = &change.mutation.key;
-            if !touched.insert(marker.clone()) {
-                return Err(change.unique.taken(key));
+            if let Some(other) = claimants.insert(marker, key) {
+                return Err(change.unique.taken(key, other));
             }
             if let Some(owner) = self.owner(marker, change).filter(|it| *it != key.local())
                 && let Some(delete) =
                     self.displace(&owner, written.get(&owner).copied(), change, now)?
-                && touched.insert(owner)
+                && displaced.insert(owner)
             {
                 planned.push(delete);
             }
             planned.push(claim(marker, self.found(marker), key, self.partition));
         }
         for change in &self.changes {
-            if let Some(marker) = change.released().filter(|marker| !touched.contains(marker))
+            if let Some(marker) = change.released().filter(|marker| !claimants.contains_key(marker))
                 && let Some(found) = self.found(marker)
                 && self.owner(marker, change) == Some(change.mutation.key.local())
             {
@@ -304,7 +310,7 @@ impl<'a> Plan<'a> {
             (Some(stored), Some(model), None) if stored.has_expired(model, now) => {
                 Ok(Some(Mutation::delete(owner, Condition::At(stored.revision().version))))
             }
-            _ => Err(change.unique.taken(&change.mutation.key)),
+            _ => Err(change.unique.taken(&change.mutation.key, owner)),
         }
     }
 }

@@ -42,11 +42,9 @@ impl View {
     /// Notes the time that a reply in this view was read at.
     #[inline]
     pub fn note_read_time(&self, read_time: Option<Micros>) {
-        if let Self::Transaction(session) = self
-            && !session.takes_locks()
-        {
-            let snapshot_time = &mut session.state.lock().snapshot_time;
-            *snapshot_time = snapshot_time.or(read_time);
+        if let Self::Transaction(session) = self {
+            let first = &mut session.state.lock().first_read_time;
+            *first = first.or(read_time);
         }
     }
 }
@@ -95,8 +93,7 @@ struct SessionState {
     /// The contention that ended it, which the closure may have swallowed.
     lost: Option<Error>,
     ended: bool,
-    /// For a read-only one that has read.
-    snapshot_time: Option<Micros>,
+    first_read_time: Option<Micros>,
     /// Whether it has read a secret key, which the service may name in any later failure.
     secret: bool,
     /// The queries that would miss its writes.
@@ -156,8 +153,14 @@ impl Session {
         })
     }
 
+    /// For a read-only one that has read.
     pub fn snapshot_time(&self) -> Option<Micros> {
-        self.state.lock().snapshot_time
+        self.first_read_time().filter(|_| !self.takes_locks())
+    }
+
+    /// In an optimistic database, all its reads see the state of this time.
+    pub fn first_read_time(&self) -> Option<Micros> {
+        self.state.lock().first_read_time
     }
 
     pub fn has_read_secret(&self) -> bool {

@@ -129,7 +129,7 @@ async fn converted_fields_newtypes_and_decimals_are_transformed_blind() {
         f.ip().set(ip(7)),
         f.gateway().set(Some(ip(8))),
         f.peers().set(vec![ip(9)]),
-        f.price().increment(decimal("0.2")),
+        f.price().set(decimal("0.3")),
         f.quota().increment(Quota(Bytes(40))),
     ];
     db.transform(&key, changes).await.unwrap();
@@ -339,4 +339,60 @@ async fn a_migration_takes_a_model_with_computed_fields() {
     let first = all.page(2, None).await.unwrap();
     let second = all.page(2, first.next.as_ref()).await.unwrap();
     assert_eq!(all.page(2, second.previous.as_ref()).await.unwrap().items, first.items);
+}
+
+#[tokio::test]
+async fn an_increment_past_the_range_of_a_decimal_is_refused_as_in_update() {
+    let db = db().await;
+    let (f, key) = (Host::fields(), key!(Host, 1));
+    for (end, step) in [("92233720368547758.00", "1"), ("-92233720368547758.00", "-1")] {
+        db.put(&key, &host(1, end)).await.unwrap();
+        let step = decimal(step);
+        let in_transaction =
+            db.transaction(async |tx| tx.transform(&key, [f.price().increment(step)]));
+        for result in [
+            db.update(&key, |host| *host.price += step).await.map(drop),
+            db.transform(&key, [f.price().increment(step)]).await.map(drop),
+            in_transaction.await,
+        ] {
+            let error = result.unwrap_err();
+            assert_eq!((error.kind(), error.property()), (ErrorKind::InvalidValue, Some("price")));
+        }
+        db.transform(&key, [f.price().increment(-step)]).await.unwrap();
+        assert_eq!(*db.get(&key).await.unwrap().unwrap().price, decimal(end) - step);
+    }
+}
+
+#[tokio::test]
+async fn a_filter_can_compare_with_a_number_that_cannot_be_stored() {
+    #[derive(Entity)]
+    struct Reading {
+        #[datastore(index)]
+        amount: Option<FixedDecimal<2>>,
+        #[datastore(index(sharded = 2))]
+        count: u64,
+        #[datastore(index)]
+        took: Duration,
+    }
+    let (db, f) = (db().await, Reading::fields());
+    let ends = ["-92233720368547758.08", "92233720368547758.07"];
+    let amounts = Vec::from_iter(["-1.01", "-1", "1", "1.01"].into_iter().chain(ends).map(decimal));
+    let stored = amounts.iter().map(|it| Some(FixedDecimal(*it))).chain([None]);
+    db.create_all(stored.map(|amount| Reading { amount, count: 1, took: SECOND })).await.unwrap();
+    let count =
+        async |filter: Filter<Reading>| db.query().filter(filter).fetch(9).await.unwrap().len();
+    let amount = f.amount();
+    let barely_past = ["-92233720368547758.081", "92233720368547758.071"];
+    let odd = ["1.005", "-1.005"].into_iter().chain(barely_past).map(decimal);
+    for bound in odd.chain([Decimal::MIN, Decimal::MAX]) {
+        let below = amounts.iter().filter(|it| **it < bound).count();
+        assert_eq!([count(amount.lt(bound)).await, count(amount.le(bound)).await], [below; 2]);
+        assert_eq!([count(amount.gt(bound)).await, count(amount.ge(bound)).await], [6 - below; 2]);
+        assert_eq!([count(amount.eq(bound)).await, count(amount.ne(bound)).await], [0, 7]);
+        assert_eq!(count(amount.is_in([bound, Decimal::ONE])).await, 1);
+    }
+    assert_eq!(count(f.took().lt(Duration::MAX)).await, 7);
+    assert_eq!(count(f.took().ge(Duration::MAX)).await, 0);
+    assert_eq!(count(f.count().le(u64::MAX)).await, 7);
+    assert_eq!(count(f.count().eq(u64::MAX)).await, 0);
 }

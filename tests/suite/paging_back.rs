@@ -170,7 +170,7 @@ async fn paging_forth_and_back_over_ties_agrees_with_the_oracle() {
         let card = |key: &Key<Card>| &deck[key.id().unwrap() as usize - 1].1;
         let time = |card: &Card| card.dealt;
         let newest = |card: &Card| std::cmp::Reverse(card.dealt);
-        for (name, query, by_time) in [
+        let mut cases = vec![
             ("sharded", all().order(f.dealt().desc()), oracle(deck, |_| true, newest)),
             (
                 "a sharded range",
@@ -187,7 +187,38 @@ async fn paging_forth_and_back_over_ties_agrees_with_the_oracle() {
                 all().filter(f.dealt().within(0).lt(at(3))),
                 oracle(deck, |it| it.suit == 0 && it.dealt < at(3), time),
             ),
-        ] {
+        ];
+        if backend() != Backend::Legacy {
+            let scoped = |filter| all().filter(filter).order(f.dealt().within(1).desc());
+            let in_scope =
+                |passes: fn(&Card) -> bool| oracle(deck, |it| it.suit == 1 && passes(it), newest);
+            let either = f.rank().gt(2).or(f.note().stars().lt(2));
+            cases.extend([
+                ("scoped, with ge", scoped(f.rank().ge(1)), in_scope(|it| it.rank >= 1)),
+                ("scoped, with ne", scoped(f.rank().ne(2)), in_scope(|it| it.rank != 2)),
+                (
+                    "scoped, with not_in",
+                    scoped(f.rank().not_in([2, 9])),
+                    in_scope(|it| it.rank != 2),
+                ),
+                (
+                    "scoped, with an or of ranges",
+                    scoped(either),
+                    in_scope(|it| it.rank > 2 || it.note.as_ref().is_some_and(|it| it.stars < 2)),
+                ),
+                (
+                    "scoped, with a range or an equality",
+                    scoped(f.rank().gt(1).or(f.rank().eq(0))),
+                    in_scope(|it| it.rank != 1),
+                ),
+                (
+                    "sharded, with ge",
+                    all().filter(f.rank().ge(1)).order(f.dealt().asc()),
+                    oracle(deck, |it| it.rank >= 1, time),
+                ),
+            ]);
+        }
+        for (name, query, by_time) in cases {
             let expected = query.clone().keys().fetch(100).await.unwrap();
             let times = |keys: &[Key<Card>]| Vec::from_iter(keys.iter().map(card).map(time));
             assert_eq!(times(&expected), times(&by_time), "{name}");

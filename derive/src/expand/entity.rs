@@ -20,7 +20,7 @@ pub fn expand(target: &ImplTarget) -> TokenStream {
 
             type Fields = __Fields<Self, Self>;
 
-            fn fields() -> Self::Fields { __Fields(__td::Prefix::root::<Self>(), __td::PhantomData) }
+            fn fields() -> Self::Fields { __Fields(const { &__td::Prefix::root::<Self>() }, __td::PhantomData) }
         },
     );
     let visibility = &model.input.vis;

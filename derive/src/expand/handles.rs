@@ -25,13 +25,36 @@ pub fn expand(target: &ImplTarget) -> TokenStream {
 
         fn fields<__E>(__prefix: __td::Prefix) -> Self::Fields<__E> { __Fields(__prefix, __td::PhantomData) }
     }));
+    // Only a model's own handles have a path that is known when compiling.
+    let (prefix, copy) = match model.role {
+        Role::Entity => (
+            quote!(&'static __td::Prefix),
+            quote! {
+                impl<E, T> ::core::marker::Copy for __Fields<E, T> {}
+
+                impl<E, T> ::core::clone::Clone for __Fields<E, T> {
+                    fn clone(&self) -> Self { *self }
+                }
+            },
+        ),
+        _ => (
+            quote!(__td::Prefix),
+            quote! {
+                impl<E, T> ::core::clone::Clone for __Fields<E, T> {
+                    fn clone(&self) -> Self { Self(::core::clone::Clone::clone(&self.0), self.1) }
+                }
+            },
+        ),
+    };
     let mut generics = target.generics.clone();
     generics.params.push(parse_quote!(__E: __td::Entity));
     let (parameters, _, bounds) = generics.split_for_impl();
     quote! {
         /// The handles of a type's fields.
         #[derive(::core::fmt::Debug)]
-        #visibility struct __Fields<E, T>(__td::Prefix, __td::PhantomData<fn() -> (E, T)>);
+        #visibility struct __Fields<E, T>(#prefix, __td::PhantomData<fn() -> (E, T)>);
+
+        #copy
 
         impl #parameters __Fields<__E, #ty> #bounds { #(#fields)* #(#variants)* #key }
 

@@ -108,7 +108,7 @@ impl Datastore {
         let mut markers = Vec::new();
         if leases.have_uniques() {
             let context = session.context.clone().in_task();
-            markers = Box::pin(self.plan_markers(&mutations, &leases, &context)).await?;
+            markers = Box::pin(self.plan_markers(session, &mutations, &leases, &context)).await?;
         }
         let revisions = self.send_commit(session, id, &mutations, &markers).await?;
         if leases.have_ended() {

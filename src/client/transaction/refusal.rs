@@ -11,21 +11,49 @@ use crate::rpc::markers::NewValues;
 use crate::rpc::mutation::Mutation;
 use crate::rpc::request::LookupMask;
 use crate::rpc::retry::kept_losing;
+use crate::rpc::session::{Session, View};
 
 impl Datastore {
     /// They are always read, since a wrong guess would cost a whole run of the closure.
+    ///
+    /// They are read in the latest state, which in an optimistic database may no longer be the one
+    /// that the closure went by. So a refusal is final only if it holds in that state too.
     pub(super) async fn plan_markers(
         &self,
+        session: &Session,
         mutations: &[Mutation],
         leases: &Leases<'_>,
         context: &RpcContext,
     ) -> Result<Vec<Mutation>, AttemptFailure> {
-        let writes = vec![(&*self.options, mutations)];
-        let plans =
-            self.shared.service.plan_markers(writes, leases, NewValues::MaybeTaken, context);
-        plans.await.pop().unwrap_or(Ok(Vec::new())).map_err(|error| match error.kind() {
-            ErrorKind::Contention => AttemptFailure::Rerun(error),
-            _ => AttemptFailure::Final(error),
+        let plan_in = |view: View| async move {
+            let writes = vec![(&*self.options, mutations)];
+            let service = &self.shared.service;
+            let plans = service.plan_markers(writes, leases, NewValues::MaybeTaken, &view, context);
+            plans.await.pop().unwrap_or(Ok(Vec::new()))
+        };
+        let error = match plan_in(View::Latest).await {
+            Ok(markers) => return Ok(markers),
+            Err(error) if error.kind() == ErrorKind::Contention => {
+                return Err(AttemptFailure::Rerun(error));
+            }
+            Err(error) => error,
+        };
+        let Some(time) = session.first_read_time().filter(|_| is_refusal(&error)) else {
+            return Err(AttemptFailure::Final(error));
+        };
+        let held_then = match plan_in(View::At(time)).await {
+            Ok(_) => false,
+            Err(then) if is_refusal(&then) => {
+                (then.kind(), then.key(), then.property())
+                    == (error.kind(), error.key(), error.property())
+            }
+            // A backend that cannot read the past would never let the closure end.
+            Err(then) => then.kind() != ErrorKind::Contention && !then.is_transient(),
+        };
+        Err(if held_then {
+            AttemptFailure::Final(error)
+        } else {
+            AttemptFailure::Rerun(kept_losing(error))
         })
     }
 
@@ -64,4 +92,9 @@ impl Datastore {
         let mut answers = suspects.into_iter().zip(found.ok()?);
         answers.find_map(|(mutation, found)| unmet_error(mutation, found.as_ref(), failure))
     }
+}
+
+/// Whether it is what is stored that turns the writes away.
+fn is_refusal(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::Conflict | ErrorKind::NotFound)
 }

@@ -6,12 +6,14 @@ use std::mem::discriminant;
 
 use super::computed::computed;
 use super::draft::encode_base;
+use super::spelling::{is_misspelt, misspelt_inputs};
 use super::stored_fields::StoredProperties;
 use crate::error::{ErrorKind, Result};
 use crate::model::codec::json::JsonTypes;
 use crate::model::codec::write::WriteContext;
 use crate::model::companion::{Companion, CompanionInputs};
 use crate::model::limits::fits_index;
+use crate::model::unique::UniqueField;
 use crate::model::{Entity, Stored, ValueError};
 use crate::wire::raw::{self, Data, Raw, note};
 use crate::wire::time::Micros;
@@ -28,8 +30,9 @@ pub enum Flaw {
     /// An indexed field holds a string or bytes of over 1,500 bytes, which no index takes. Queries
     /// on it miss the entity until the value is shortened.
     TooLong,
-    /// An indexed field is stored as another type, such as an integer for a float. It can be read,
-    /// but filters miss it. Reindexing rewrites it, or counts it as failed if the model is `shared`.
+    /// An indexed field is stored as another type, such as an integer for a float, or in another
+    /// spelling, such as a UUID in capitals. It can be read, but filters and `get_by` miss it.
+    /// Reindexing rewrites it, or counts it as failed if the model is `shared`.
     OtherType,
     /// The companion of a sharded, scoped or expiry index is missing or out of date.
     StaleCompanion,
@@ -93,12 +96,15 @@ impl<T: Entity> Stored<T> {
         let declared = &encode_base::<T>(&self.origin, &JsonTypes::default())?;
         let mut finder = FlawFinder { flaws: Flaws::new(), shared: T::SCHEMA.shared };
         finder.entity(entity, declared, "", Visibility::Visible)?;
+        for name in misspelt_inputs::<T>(entity, declared)? {
+            finder.note(Flaw::OtherType, &String::from_utf8_lossy(name));
+        }
         let encode = |value| WriteContext::for_merge(partition).entity(value, declared.len());
         let computed = computed(&self.value, partition)?;
         let hooked = computed.as_ref().or(T::SCHEMA.after_read.map(|_| &self.value));
         let as_read = hooked.map(encode).transpose()?;
         if let Some(as_read) = &as_read {
-            finder.stale_indexes(declared, as_read)?;
+            finder.stale_indexes(declared, as_read, T::SCHEMA.uniques)?;
         }
         let declared = as_read.as_ref().unwrap_or(declared);
         let refreshed = CompanionInputs { key, partition, now, declared, entity }
@@ -197,6 +203,7 @@ impl FlawFinder {
             _ if visibility == Visibility::Hidden => self.note(Flaw::NotIndexed, path),
             // A shared model's filters on a float match integers as well as doubles.
             (Data::Integer(_), Data::Double(_)) if self.shared => {}
+            _ if is_misspelt(stored, declared) => self.note(Flaw::OtherType, path),
             (stored, declared) if discriminant(&stored) != discriminant(&declared) => {
                 self.note(Flaw::OtherType, path)
             }
@@ -205,12 +212,18 @@ impl FlawFinder {
         Ok(())
     }
 
-    /// Notes the indexed properties that the model's hooks have changed.
-    fn stale_indexes(&mut self, declared: &[u8], as_read: &[u8]) -> Result<(), ValueError> {
+    /// Notes the indexed and unique properties that the model's hooks have changed.
+    fn stale_indexes(
+        &mut self,
+        declared: &[u8],
+        as_read: &[u8],
+        uniques: &[UniqueField],
+    ) -> Result<(), ValueError> {
         let properties = |entity| raw::properties(entity).collect::<Result<BTreeSet<_>, _>>();
         for (name, value) in properties(declared)?.symmetric_difference(&properties(as_read)?) {
-            if has_index_entry(Raw::parse(value)?)? {
-                self.note(Flaw::StaleIndex, &String::from_utf8_lossy(name));
+            let name = &String::from_utf8_lossy(name);
+            if has_index_entry(Raw::parse(value)?)? || uniques.iter().any(|it| it.has_input(name)) {
+                self.note(Flaw::StaleIndex, name);
             }
         }
         Ok(())

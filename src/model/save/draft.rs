@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::computed::computed;
 use super::merge::{Additions, merge};
 use super::origins::Encodings;
+use super::spelling::misspelt_inputs;
 use crate::clock::Clock;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::codec::json::JsonTypes;
@@ -14,6 +15,7 @@ use crate::model::codec::write::{Created, Stamps, WriteContext};
 use crate::model::companion::{CompanionInputs, time_of};
 use crate::model::entity::{FieldInfo, Stamp};
 use crate::model::stored::{Origin, Revision};
+use crate::model::upkeep::without;
 use crate::model::{Entity, Key, Record, Stored, ValueError, limits};
 use crate::wire::key::RawKey;
 use crate::wire::partition::Partition;
@@ -229,11 +231,18 @@ impl<'a, T: Entity> Draft<'a, T> {
                     encode_as_read(context, partition, self.value, 48 * T::FIELDS.len())?;
                 (Encoded { properties, changed: true }, Vec::new())
             }
-            Some(MergeInputs { stored, base, mut new, json_types }) => {
+            Some(MergeInputs { stored, mut base, mut new, json_types }) => {
                 if self.sets_updated && updated_fields::<T>().next().is_some() && new != base {
                     let context =
                         WriteContext { stamps: stamps(), ..merge_context(partition, &json_types) };
                     new = encode_as_read(context, partition, self.value, new.len())?;
+                }
+                if self.additions == Additions::Types {
+                    // What the base lacks counts as edited, and so is written anew.
+                    let misspelt = misspelt_inputs::<T>(stored, &base)?;
+                    if !misspelt.is_empty() {
+                        base = without(&base, |name| misspelt.contains(&name))?;
+                    }
                 }
                 let encodings =
                     Encodings { stored, base: &base, new: &new, json_types: &json_types };

@@ -11,6 +11,7 @@ use foldhash::HashMap;
 
 use super::origins::{Encodings, Origin, Origins};
 use super::precedent::Precedent;
+use super::spelling::is_misspelt;
 use super::stored_fields::{StoredField, StoredProperties, embedded_entity, may_hold_undeclared};
 use crate::model::codec::json::JsonTypes;
 use crate::model::codec::{aliases, dotted};
@@ -31,7 +32,7 @@ pub(crate) enum Additions {
     Missing,
     /// Those, and a field's default in place of null.
     Defaults,
-    /// Those, and an indexed value in the field's own type, where it is stored as another.
+    /// Those, and an indexed value in the field's own type and spelling, where it is stored in another.
     Types,
 }
 
@@ -145,12 +146,14 @@ fn is_entity(value: &Raw<'_>) -> bool {
     matches!(value.data, Data::Entity(_))
 }
 
-/// Whether the index would hold `new`, or one of its elements, as another type than it does `stored`.
+/// Whether the index would hold `new`, or one of its elements, as another type or value than it does `stored`.
 fn has_other_type(stored: Raw<'_>, new: Raw<'_>) -> bool {
     let (Ok(stored), Ok(new)) = (stored.as_list(), new.as_list()) else { return false };
     stored.iter().zip(new).any(|(stored, new)| {
         let is_far_time = stored.flags.meaning == meaning::FAR_TIME;
-        !new.flags.excluded && !is_far_time && discriminant(&stored.data) != discriminant(&new.data)
+        let differs =
+            discriminant(&stored.data) != discriminant(&new.data) || is_misspelt(*stored, new);
+        !new.flags.excluded && !is_far_time && differs
     })
 }
 

@@ -8,6 +8,7 @@ mod matching;
 mod merge;
 mod origins;
 mod precedent;
+mod spelling;
 mod stored_fields;
 mod tree;
 pub(crate) mod undecodable;

@@ -10,8 +10,9 @@ use crate::model::{Form, Property, ValueError, ValueReader, ValueWriter};
 /// A [`Decimal`] with up to `SCALE` digits after the point, which can be 0 to 18.
 ///
 /// It is stored as an integer, so 12.50 at a scale of 2 is 1250. That is exact, and the service
-/// sorts, sums and increments it as a number. Nothing is ever rounded: a value with more digits, or
-/// past the range of that integer, is [`InvalidValue`](crate::ErrorKind::InvalidValue).
+/// sorts and sums it as a number. Nothing is ever rounded: to write a value with more digits, or past
+/// the range of that integer, is [`InvalidValue`](crate::ErrorKind::InvalidValue). A filter can
+/// compare with any decimal.
 ///
 /// The scale is not stored, and another would give the same integers another meaning. To change it,
 /// add a field under a new name.
@@ -39,9 +40,10 @@ impl<const SCALE: u32> Property for FixedDecimal<SCALE> {
     fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError> {
         let shortest = self.0.normalize();
         let Some(zeros) = SCALE.checked_sub(shortest.scale()) else {
-            return Err(ValueError::custom(format!(
-                "the decimal has more than {SCALE} digits after the point: round it first"
-            )));
+            let floor = shortest.mantissa().div_euclid(10i128.pow(shortest.scale() - SCALE));
+            let reason =
+                format!("the decimal has more than {SCALE} digits after the point: round it first");
+            return Err(ValueError::custom(reason).with_floor(floor));
         };
         // Whatever saturates is out of range too.
         shortest.mantissa().saturating_mul(10i128.saturating_pow(zeros)).write(out)

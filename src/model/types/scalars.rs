@@ -52,6 +52,11 @@ fn out_of_range(target: &str) -> ValueError {
     ValueError::custom(format!("the number does not fit in {target}"))
 }
 
+#[cold]
+fn past_i64(number: impl TryInto<i128>) -> ValueError {
+    out_of_range("the service's i64").with_floor(number.try_into().unwrap_or(i128::MAX))
+}
+
 macro_rules! integers {
     ($($integer:ty $({ $extra:item })?),*) => {$(
         impl Property for $integer {
@@ -61,7 +66,7 @@ macro_rules! integers {
 
             #[cfg_attr(not(debug_assertions), inline(always))]
             fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError> {
-                let wide = i64::try_from(*self).map_err(|_| out_of_range("the service's i64"))?;
+                let wide = i64::try_from(*self).map_err(|_| past_i64(*self))?;
                 out.scalar(Data::Integer(wide))
             }
 
@@ -150,7 +155,8 @@ impl Property for Duration {
     const FORM: Form = Form::scaled(9);
 
     fn write(&self, out: ValueWriter<'_>) -> Result<(), ValueError> {
-        let too_long = |_| ValueError::custom("a duration can be up to 292 years");
+        let too_long =
+            |_| ValueError::custom("a duration can be up to 292 years").with_floor(i128::MAX);
         i64::try_from(self.as_nanos()).map_err(too_long)?.write(out)
     }
 

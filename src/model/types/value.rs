@@ -46,7 +46,12 @@ impl Value {
     ///
     /// It fails with [`InvalidValue`](ErrorKind::InvalidValue) if that cannot be stored.
     pub fn of(value: &impl Property) -> Result<Self> {
-        recast(value).map_err(|error| Error::invalid_value(error.to_string()))
+        recast(value).map_err(|error| {
+            error
+                .floor()
+                .into_iter()
+                .fold(Error::invalid_value(error.to_string()), Error::with_detail)
+        })
     }
 
     /// Reads this value as a field of type `V` would.

@@ -38,6 +38,14 @@ pub(crate) enum Nulls {
     Allowed,
 }
 
+impl Step {
+    /// Has a writer refused that has no value for it.
+    pub fn require(&mut self) {
+        self.missing = Missing::Refuse;
+        self.constant.clear();
+    }
+}
+
 /// In these methods the step is the catalog's, and `own` is a model's for the same property.
 impl Step {
     fn is_in(&self, variant: &String) -> bool {

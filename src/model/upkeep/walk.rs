@@ -94,7 +94,8 @@ impl<'a> Place<'a> {
                 Ok(())
             }
             Missing::Refuse if self.stored.is_none_or(has_it) => Err(ValueError::custom(
-                "it is missing, and the model that indexes it has no constant default for it",
+                "it is missing, and the model that indexes it may compute it in `before_write`, or has no \
+                 default that every entity could have: write with a model that has the field",
             )),
             Missing::Refuse | Missing::Leave | Missing::Each => Ok(()),
         }

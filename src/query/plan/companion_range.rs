@@ -145,7 +145,7 @@ impl Range {
         self.lower >= self.upper
     }
 
-    /// `query`, kept to this range under one prefix and sorted by it.
+    /// `query`, kept to this range under one prefix, and sorted by it ahead of its own orders.
     pub fn restrict(&self, query: &pb::Query, prefix: &str) -> pb::Query {
         let bound = |operator, bound: &str| {
             let value = messages::of_type(ValueType::StringValue([prefix, bound].concat()));
@@ -158,6 +158,7 @@ impl Range {
             filter: messages::join(Join::And, query.filter.iter().cloned().chain(bounds)),
             order: [messages::order(&self.property, self.direction)]
                 .into_iter()
+                .chain(query.order.iter().cloned())
                 .chain(by_key)
                 .collect(),
             ..query.clone()

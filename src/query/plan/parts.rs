@@ -162,14 +162,21 @@ impl PartBuilder<'_> {
             filter = filter.sortable_by(first);
         }
         let kind = Some(&self.spec.kind).filter(|kind| !kind.is_empty());
-        let query = pb::Query {
+        let mut query = pb::Query {
             kind: Vec::from_iter(kind.map(|name| pb::KindExpression { name: name.clone() })),
             filter: filter.into_filter(),
             order: order.iter().map(|(name, it)| messages::order(name, *it)).collect(),
             ..Default::default()
         };
         match &self.range {
-            Some(range @ Range { scope: Some(prefix), .. }) => range.restrict(&query, prefix),
+            Some(range @ Range { scope: Some(prefix), key_order, .. }) => {
+                // The service would add these by itself, ascending in both directions.
+                if let Some(direction) = *key_order {
+                    let implied = group.implied.iter().map(|column| &column.field.name);
+                    query.order = implied.map(|name| messages::order(name, direction)).collect();
+                }
+                range.restrict(&query, prefix)
+            }
             _ => query,
         }
     }

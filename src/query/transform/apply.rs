@@ -138,6 +138,7 @@ impl FieldEdit<'_> {
         match self.change {
             FieldChange::Set(recode, operand) => slot.copy(out, &self.operand(*recode, operand)?),
             FieldChange::Number(change, amount) => {
+                self.require_in_range(old.data)?;
                 slot.put(out, change.result(old.data, *amount), old.flags, &[]);
             }
             FieldChange::ServerTime => {
@@ -170,6 +171,18 @@ impl FieldEdit<'_> {
                 }
                 array.close(out, Flags::default(), &[]);
             }
+        }
+        Ok(())
+    }
+
+    /// A plain integer stops at its ends, but a decimal is never changed to fit.
+    fn require_in_range(&self, old: Data<'_>) -> Result<(), ValueError> {
+        if let FieldChange::Number(NumberChange::Increment, Amount::Integer(amount)) = self.change
+            && let Data::Integer(old) = old
+            && old.checked_add(*amount).is_none()
+            && self.path.info().is_some_and(|field| field.form.scale.is_some())
+        {
+            return Err(ValueError::custom("the sum is past the range of the decimal"));
         }
         Ok(())
     }

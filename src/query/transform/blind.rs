@@ -111,6 +111,8 @@ impl<E: Entity> Transform<E> {
             FieldChange::Set(_, operand) => {
                 is_replaced_whole(field.form) && names_a_variant(field.form, operand)
             }
+            // The service would clamp a decimal that is past its range.
+            FieldChange::Number(NumberChange::Increment, _) if field.form.scale.is_some() => false,
             // The service takes a missing number for `None`.
             FieldChange::Number(NumberChange::Increment, _) => {
                 !has_companion() && default_is(&[Value::Null, 0.into(), 0.0.into()])

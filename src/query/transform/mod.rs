@@ -81,8 +81,9 @@ impl<E: Entity, V: Property, I> Field<E, V, I> {
         self.transform(self.encode(value).map(|value| FieldChange::Set(Recode::of::<V>(), value)))
     }
 
-    /// Adds `amount`, which may be negative. Integers stop at the ends of `i64`, and `None` counts
-    /// as zero.
+    /// Adds `amount`, which may be negative. `None` counts as zero. An integer stops at the ends of
+    /// `i64`, as with `saturating_add`, and a decimal past its range is
+    /// [`InvalidValue`](ErrorKind::InvalidValue).
     pub fn increment(&self, amount: impl Operand<V>) -> Transform<E>
     where
         V: Arithmetic,

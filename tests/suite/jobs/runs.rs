@@ -5,8 +5,8 @@ use typed_datastore::jobs::{JobState, Share};
 use typed_datastore::scale::Ramp;
 use typed_datastore::{Datastore, Entity, ErrorKind, Record};
 
-use super::{Item, fill};
-use crate::support::{collect, db, embedded, kind_of, ms};
+use super::{Item, fill, item};
+use crate::support::{Backend, Fixture, backend, collect, db, embedded, kind_of, minutes, ms};
 
 fn slow() -> Ramp {
     Ramp::new().up_to(20).unwrap()
@@ -168,4 +168,31 @@ fn a_share_comes_from_the_platforms_variables() {
         let printed = String::from_utf8(output.stdout).unwrap();
         assert!(printed.contains("1 passed"), "{printed}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_resumed_delete_or_reindex_handles_what_was_stored_behind_its_checkpoints() {
+    if backend() != Backend::Embedded {
+        return;
+    }
+    let fixture = Fixture::new().await;
+    let db = &fixture.db;
+    fill(db, 300).await;
+    let job = db.query::<Item>().delete("nightly").ramp(slow()).parallel(1);
+    timeout(ms(5000), job).await.unwrap_err();
+    assert!(items(db).await < 300);
+    fill(db, 300).await;
+    assert!(db.query::<Item>().delete("nightly").await.unwrap().resumed > 0);
+    assert_eq!(items(db).await, 0);
+
+    fill(db, 300).await;
+    timeout(ms(5000), db.reindex::<Flagged>("flag").ramp(slow()).parallel(1)).await.unwrap_err();
+    sleep(minutes(2)).await;
+    for number in 0..300 {
+        fixture.put_raw(&item(number).0, []).await;
+    }
+    let summary = db.reindex::<Flagged>("flag").await.unwrap();
+    assert!(summary.resumed > 0 && summary.rows == 300, "{summary:?}");
+    let unflagged = db.query().filter(Flagged::fields().flag().eq(false));
+    assert_eq!(unflagged.count().await.unwrap(), 300);
 }

@@ -144,3 +144,38 @@ async fn a_transaction_that_read_an_old_value_runs_again_and_does_not_find_it_ta
     tokio::join!(slow_swap, meddle).0.unwrap();
     assert_eq!([owner(&db, "bob").await, owner(&db, "eve").await], [Some(1), Some(2)]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_that_rests_on_a_changed_read_runs_the_closure_again() {
+    let f = User::fields();
+    for case in ["get_by", "query", "key", "swap"] {
+        let (engine, db) = embedded();
+        engine.set_concurrency(Concurrency::Optimistic);
+        let db = ada_and_bob(db).await;
+        let slow = db.transaction(async move |tx| {
+            let is_free = match case {
+                "get_by" => tx.get_by(f.email(), "eve").await?.is_none(),
+                "query" => tx.query::<User>().count().await? == 2,
+                "key" => tx.get(&key::<User>(3)).await?.is_none(),
+                _ => {
+                    let mut bob = tx.get(&key::<User>(2)).await?.unwrap();
+                    let email = bob.email.take();
+                    tx.put(&key(1), &User { email, visits: 0 })?;
+                    tx.put(&key(2), &user("ada"))?;
+                    false
+                }
+            };
+            if is_free {
+                tx.insert(&key(if case == "key" { 3 } else { 4 }), user("eve"))?;
+            }
+            tokio::time::sleep(SECOND).await;
+            Ok::<_, Error>(is_free)
+        });
+        let meddle = async {
+            tokio::time::sleep(ms(500)).await;
+            db.put(&key(2), &user("eve")).await.unwrap();
+            db.put(&key(3), &user("bob")).await.unwrap();
+        };
+        assert!(!tokio::join!(slow, meddle).0.expect(case), "{case}");
+    }
+}

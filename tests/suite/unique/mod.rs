@@ -3,6 +3,8 @@
 mod calls;
 mod changes;
 mod commits;
+mod derived;
+mod jobs;
 mod simulation;
 
 use std::time::SystemTime;
