@@ -47,7 +47,9 @@ impl Model {
             return;
         }
         let steps = entry.path.iter_mut().chain(&mut entry.within);
-        steps.filter(|step| step.missing != Missing::Each).for_each(Step::require);
+        steps
+            .filter(|step| step.missing != Missing::Each)
+            .for_each(|it| it.require(Missing::Computed));
     }
 
     pub fn unique_entries(&self) -> impl Iterator<Item = Entry> {
@@ -61,7 +63,7 @@ impl Model {
             // With no scope, only one entity could have the default.
             let is_some = |default: fn() -> _| !matches!(default(), Ok(Value::Null));
             if unique.scope.is_empty() && field.default.is_some_and(is_some) {
-                entry.path.iter_mut().for_each(Step::require);
+                entry.path.iter_mut().for_each(|step| step.require(Missing::Refuse));
             }
             Some(entry)
         })

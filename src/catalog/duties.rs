@@ -3,7 +3,9 @@
 use super::entry::{Catalog, Entry, EntryForm, State};
 use crate::model::description::Model;
 use crate::model::entity::FieldInfo;
-use crate::model::upkeep::{Duties, IndexAction, IndexDuty, Mirror, Step, StoredType, ValueRule};
+use crate::model::upkeep::{
+    Duties, IndexAction, IndexDuty, Mirror, Missing, Step, StoredType, ValueRule,
+};
 
 impl Entry {
     /// The duty to do `action` about this entry's property.
@@ -66,7 +68,18 @@ impl Catalog {
                 duty
             }));
         }
-        Duties { mirrors, indexes, strays: None, uniques: self.uniques(model, declared) }
+        let uniques = self.uniques(model, declared);
+        Duties { mirrors, indexes, strays: None, uniques, uncomputable: self.uncomputable(model) }
+    }
+
+    /// A `Record` has every property, and is trusted with them.
+    fn uncomputable(&self, model: &Model) -> Option<String> {
+        let lacks = |path: &[Step]| {
+            let first_unknown = path.get(model.fields_along(path, self).len());
+            first_unknown.is_some_and(|it| it.missing == Missing::Computed && it.tag.is_none())
+        };
+        let mut kept = self.entries.iter().filter(|entry| entry.state != State::Stripping);
+        kept.find(|entry| !model.kind.is_empty() && lacks(&entry.path)).map(Entry::property)
     }
 
     /// None, if the model writes every name by itself.

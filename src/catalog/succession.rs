@@ -3,7 +3,7 @@
 use super::entry::{Entry, EntryForm, State};
 use super::view::ModelView;
 use crate::model::description::Model;
-use crate::model::upkeep::{Missing, Step};
+use crate::model::upkeep::Step;
 
 impl ModelView {
     /// A property that the model lacks, and that a listed index needs in every write.
@@ -11,7 +11,7 @@ impl ModelView {
         let catalog = self.catalog()?;
         let lacks = |path: &[Step]| {
             let first_unknown = path.get(self.model.fields_along(path, catalog).len());
-            first_unknown.is_some_and(|it| it.missing == Missing::Refuse && it.tag.is_none())
+            first_unknown.is_some_and(|it| it.is_required() && it.tag.is_none())
         };
         let lacking = |entry: &Entry| match entry.form {
             _ if lacks(&entry.path) => Some(entry.property()),

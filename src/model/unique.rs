@@ -72,7 +72,7 @@ impl Input {
         }
         Ok(match self.step.missing {
             Missing::Constant => Raw::parse(&self.step.constant)?.data,
-            Missing::Leave | Missing::Each | Missing::Refuse => Data::Null,
+            Missing::Leave | Missing::Each | Missing::Refuse | Missing::Computed => Data::Null,
         })
     }
 

@@ -76,7 +76,7 @@ impl Service {
                     return Err(Error::timeout("while the service kept deferring its keys"));
                 }
             }
-            self.charge_reads(answers.iter().map(|(first, _)| *first), &positions, keys, &context);
+            self.charge_reads(firsts.iter().copied(), &positions, keys, &context);
             if answer.is_doubled {
                 self.charge_reads(positions.firsts.values().copied(), &positions, keys, &context);
             }

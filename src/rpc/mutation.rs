@@ -199,9 +199,10 @@ impl Patch {
     /// Whether it writes anything that `duties` are about.
     pub fn concerns(&self, duties: &Duties) -> bool {
         let transformed = self.transforms.iter().map(|transform| &transform.property);
-        self.mask.iter().chain(transformed).any(|name| {
-            duties.concern(name.as_bytes()) || duties.uniques.iter().any(|it| it.concerns(name))
-        })
+        duties.uncomputable.is_some()
+            || self.mask.iter().chain(transformed).any(|name| {
+                duties.concern(name.as_bytes()) || duties.uniques.iter().any(|it| it.concerns(name))
+            })
     }
     fn encode(&self) -> Vec<u8> {
         let mut mutation = pb::Mutation {

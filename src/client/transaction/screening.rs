@@ -13,6 +13,7 @@ use crate::rpc::markers::NewValues;
 use crate::rpc::mutation::{Condition, Mutation};
 use crate::rpc::request::LookupMask;
 use crate::rpc::retry::after;
+use crate::rpc::session::View;
 use crate::wire::key::RawKey;
 
 /// When a write that is not refused can be committed.
@@ -57,7 +58,13 @@ impl Datastore {
         let each = sent.iter().map(|it| (&*self.options, it.as_deref().unwrap_or_default()));
         let context = call.context();
         let service = &self.shared.service;
-        let plans = service.plan_markers(each.collect(), &leases, NewValues::MaybeTaken, &context);
+        let plans = service.plan_markers(
+            each.collect(),
+            &leases,
+            NewValues::MaybeTaken,
+            &View::Latest,
+            &context,
+        );
         let (unmet, plans) = join(self.unmet_among(writes, &call), plans).await;
         let unmet = call.end(unmet)?;
 

@@ -18,6 +18,7 @@ use super::companion::{Companion, CompanionInputs, CompanionKind};
 use super::unique::Unique;
 use super::{ValueError, limits};
 use crate::error::{ErrorKind, Result};
+use crate::model::codec::aliases::is_same_entity;
 use crate::pb;
 use crate::wire::key::RawKey;
 use crate::wire::partition::Partition;
@@ -34,6 +35,8 @@ pub(crate) struct Duties {
     pub strays: Option<StrayCompanions>,
     /// The unique indexes whose markers it writes, its model's own among them.
     pub uniques: Vec<Unique>,
+    /// An indexed property that another model may compute, and this one lacks. It can change nothing.
+    pub uncomputable: Option<String>,
 }
 
 /// The companions of a field that are to go, whatever their form: all but those named.
@@ -175,7 +178,10 @@ impl Duties {
     /// Whether they leave the entity itself as it is.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.mirrors.is_empty() && self.indexes.is_empty() && self.strays.is_none()
+        self.mirrors.is_empty()
+            && self.indexes.is_empty()
+            && self.strays.is_none()
+            && self.uncomputable.is_none()
     }
 
     /// Whether any of them involves this top-level property.
@@ -192,6 +198,13 @@ impl Duties {
     }
 
     fn rewrite(&self, subject: Subject<'_>) -> Result<Option<Vec<u8>>, ValueError> {
+        if let Some(property) = &self.uncomputable
+            && !subject.stored.map_or(Ok(false), |stored| is_same_entity(stored, subject.entity))?
+        {
+            let reason = "the model that indexes it may compute it in `before_write`, so this write could \
+                          leave it out of date: write with a model that has the field";
+            return Err(ValueError::custom(reason).in_property(property.as_bytes()));
+        }
         let mut rewritten = self.edit_values(subject)?;
         for duty in &self.indexes {
             let entity = rewritten.as_deref().unwrap_or(subject.entity);

@@ -24,6 +24,9 @@ pub(crate) enum Missing {
     Constant,
     /// It cannot write, since no value is known.
     Refuse,
+    /// The same, but `before_write` may make the value from any other. So a model that lacks the
+    /// field cannot change an entity that has it either.
+    Computed,
     /// The step is no one property, but stands for each value of a map.
     Each,
 }
@@ -40,9 +43,13 @@ pub(crate) enum Nulls {
 
 impl Step {
     /// Has a writer refused that has no value for it.
-    pub fn require(&mut self) {
-        self.missing = Missing::Refuse;
+    pub fn require(&mut self, missing: Missing) {
+        self.missing = missing;
         self.constant.clear();
+    }
+
+    pub fn is_required(&self) -> bool {
+        matches!(self.missing, Missing::Refuse | Missing::Computed)
     }
 }
 

@@ -93,11 +93,13 @@ impl<'a> Place<'a> {
                 self.properties.insert(name, value);
                 Ok(())
             }
-            Missing::Refuse if self.stored.is_none_or(has_it) => Err(ValueError::custom(
-                "it is missing, and the model that indexes it may compute it in `before_write`, or has no \
-                 default that every entity could have: write with a model that has the field",
-            )),
-            Missing::Refuse | Missing::Leave | Missing::Each => Ok(()),
+            Missing::Refuse | Missing::Computed if self.stored.is_none_or(has_it) => {
+                Err(ValueError::custom(
+                    "it is missing, and the model that indexes it has no default that every entity could \
+                 have: write with a model that has the field",
+                ))
+            }
+            Missing::Refuse | Missing::Computed | Missing::Leave | Missing::Each => Ok(()),
         }
     }
 

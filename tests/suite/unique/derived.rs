@@ -49,7 +49,14 @@ async fn a_reindex_names_both_entities_whose_computed_values_are_equal() {
         let found = db.get_by(Author::fields().folded(), folded).await.unwrap();
         assert_eq!(found.and_then(|it| it.key().id()), id);
     }
-    db.update(&key::<OldAuthor>(2), |it| it.name = "Eve".into()).await.unwrap();
+    let error = db.update(&key::<OldAuthor>(2), |it| it.name = "Eve".into()).await.unwrap_err();
+    assert_eq!((error.kind(), error.property()), (ErrorKind::InvalidValue, Some("folded")));
+    let rename = [OldAuthor::fields().name().set("Eve")];
+    let error = db.transform(&key::<OldAuthor>(2), rename).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidValue);
+    assert!(db.audit::<Author>().await.unwrap().is_clean());
+
+    db.update(&key::<Author>(2).untyped(), |it| it.set("name", "Eve").unwrap()).await.unwrap();
     assert_eq!(db.audit::<Author>().await.unwrap().count(Flaw::StaleIndex, "folded"), 1);
 }
 
