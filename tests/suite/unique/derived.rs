@@ -56,7 +56,7 @@ async fn a_reindex_names_both_entities_whose_computed_values_are_equal() {
     assert_eq!(error.kind(), ErrorKind::InvalidValue);
     assert!(db.audit::<Author>().await.unwrap().is_clean());
 
-    db.update(&key::<Author>(2).untyped(), |it| it.set("name", "Eve").unwrap()).await.unwrap();
+    db.update(&key::<Author>(2).untyped(), |it| _ = it.set("name", "Eve").unwrap()).await.unwrap();
     assert_eq!(db.audit::<Author>().await.unwrap().count(Flaw::StaleIndex, "folded"), 1);
 }
 
