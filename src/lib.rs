@@ -43,6 +43,7 @@ mod catalog;
 mod client;
 mod clock;
 mod connect;
+pub mod dump;
 mod error;
 #[cfg(fuzzing)]
 #[doc(hidden)]

@@ -37,7 +37,8 @@
 //! | [Migration](migration) | Moving a live kind to another name or other keys |
 //! | [Beside other languages](other_clients) | Sharing a database with Python, Node, Go or Java |
 //! | [NDB's cache](ndb_cache) | Keeping the Redis cache of Python's NDB up to date |
-//! | [The command line](command_line) | The `typed-datastore` tool, and dumps |
+//! | [The command line](command_line) | The `typed-datastore` tool |
+//! | [Dumps](dumps) | Entities in a file, for fixtures and copies |
 //!
 //! | Reference | Topic |
 //! |---|---|
@@ -120,6 +121,7 @@ pages! {
     other_clients: "other-clients" ["key-strings", "their-types-and-ours"],
     ndb_cache: "ndb-cache" [],
     command_line: "command-line" [],
+    dumps: "dumps" ["fixtures"],
     attributes: "attributes" ["limits"],
     guarantees: "guarantees" ["receipts", "retries"],
     query_plans: "query-plans" ["sharded-indexes"],

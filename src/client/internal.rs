@@ -61,6 +61,11 @@ impl Datastore {
         self.shared.service.backend == Backend::Emulator
     }
 
+    /// The past time that this handle reads at, if it does.
+    pub(crate) fn read_time(&self) -> Option<std::time::SystemTime> {
+        self.options.read_time?.to_system()
+    }
+
     /// A handle on the default namespace, also where the client requires another.
     pub(crate) fn root(&self) -> Self {
         self.with(|options| {

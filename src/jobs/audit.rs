@@ -35,6 +35,7 @@ pub struct Report {
     pub findings: Vec<Finding>,
     /// The kind's indexes that need a further step.
     pub indexes: Vec<IndexStatus>,
+    is_shared: bool,
 }
 
 /// The entities that have one flaw in one property. Each reason why it does not decode is a finding
@@ -57,8 +58,15 @@ pub struct Finding {
 impl Report {
     /// Whether every query of the model is complete: it found nothing but undeclared properties and
     /// unused indexes, and no index is waiting for a reindex.
+    ///
+    /// For a `shared` model a [missing](Flaw::Missing) property does not count by itself, since other
+    /// languages go on leaving it out. If a query would miss it, it is [`Flaw::NotIndexed`] too.
     pub fn is_clean(&self) -> bool {
-        self.findings.iter().all(|it| matches!(it.flaw, Flaw::Undeclared | Flaw::UnusedIndex))
+        let is_harmless = |it: &Finding| match it.flaw {
+            Flaw::Missing => self.is_shared,
+            flaw => matches!(flaw, Flaw::Undeclared | Flaw::UnusedIndex),
+        };
+        self.findings.iter().all(is_harmless)
             && self.indexes.iter().all(|index| {
                 index.next_step != Some(NextStep::Reindex) || index.state == IndexState::Trusted
             })
@@ -155,6 +163,7 @@ impl Datastore {
                 rows,
                 findings: by_flaw.flat_map(BTreeMap::into_values).collect(),
                 indexes,
+                is_shared: T::SCHEMA.shared,
             })
         })
     }

@@ -170,7 +170,7 @@ impl<'a, V: Writable + Send + Sync + 'a> Job<BulkWrite<'a, V>> {
     /// with [`Config`](crate::ErrorKind::Config) for a bad setting.
     pub fn failures(self) -> Result<Failures<'a, V>> {
         let runs = futures::stream::unfold(self.start()?, |(writer, mut input)| async move {
-            let (_, failures) = writer.write_until_failure(&mut input).await;
+            let (_, failures) = writer.finish_or_fail(&mut input).await;
             (!failures.is_empty()).then(|| (futures::stream::iter(failures), (writer, input)))
         });
         Ok(Failures(runs.flatten().fuse().boxed()))
@@ -188,10 +188,7 @@ impl<'a, V: Writable + Send + Sync + 'a> Job<BulkWrite<'a, V>> {
         let db = context.db.clone();
         let sized = changes.map(move |change| change.sized(&db));
         let window = ShuffleWindow::new(sized.boxed(), window);
-        Ok((
-            BulkWriter { context, sizer: BatchSizer::new() },
-            Unwritten { window, handovers: Handovers::new() },
-        ))
+        Ok((BulkWriter::new(context), Unwritten::new(window)))
     }
 }
 
@@ -203,7 +200,7 @@ impl<'a, V: Writable + Send + Sync + 'a> IntoFuture for Job<BulkWrite<'a, V>> {
         let started = self.start();
         Box::pin(async {
             let (writer, mut input) = started?;
-            let (stored, failures) = writer.write_until_failure(&mut input).await;
+            let (stored, failures) = writer.finish_or_fail(&mut input).await;
             let errors = failures.iter().map(|failure| &failure.error);
             match worst_failure(
                 errors,
@@ -217,36 +214,54 @@ impl<'a, V: Writable + Send + Sync + 'a> IntoFuture for Job<BulkWrite<'a, V>> {
     }
 }
 
-struct Unwritten<'a, V: Writable> {
+pub(super) struct Unwritten<'a, V: Writable> {
     window: ShuffleWindow<'a, V>,
     handovers: Handovers<V>,
 }
 
-struct BulkWriter {
-    context: JobContext,
+impl<'a, V: Writable> Unwritten<'a, V> {
+    pub fn new(window: ShuffleWindow<'a, V>) -> Self {
+        Self { window, handovers: Handovers::new() }
+    }
+}
+
+pub(super) struct BulkWriter {
+    pub context: JobContext,
     sizer: BatchSizer,
 }
 
 impl BulkWriter {
+    pub fn new(context: JobContext) -> Self {
+        Self { context, sizer: BatchSizer::new() }
+    }
+
+    /// For a job that has no other input.
+    async fn finish_or_fail<V: Writable + Send + Sync>(
+        &self,
+        input: &mut Unwritten<'_, V>,
+    ) -> (u64, Vec<Failure<V>>) {
+        let (stored, failures) = self.write_until_failure(&self.context.db, input).await;
+        if failures.is_empty() {
+            self.context.tracker.finish();
+        }
+        (stored, failures)
+    }
+
     /// Writes to the end of the input, or until a write fails. It returns how many were stored, and
     /// the failures.
     ///
     /// It finishes every batch that has started before it returns, so that nothing is in doubt
     /// while the user handles a failure.
-    async fn write_until_failure<V: Writable + Send + Sync>(
+    pub async fn write_until_failure<V: Writable + Send + Sync>(
         &self,
+        db: &Datastore,
         input: &mut Unwritten<'_, V>,
     ) -> (u64, Vec<Failure<V>>) {
-        let JobContext { db, tracker, .. } = &self.context;
         let mut stored = 0;
         loop {
-            let (count, failures) = self.write_available(input).await;
+            let (count, failures) = self.write_available(db, input).await;
             stored += count;
-            if !failures.is_empty() {
-                return (stored, failures);
-            }
-            if !input.window.is_open() {
-                tracker.finish();
+            if !failures.is_empty() || !input.window.is_open() {
                 return (stored, failures);
             }
             let freed = input.handovers.take_freed();
@@ -257,7 +272,7 @@ impl BulkWriter {
             input.window.close();
             let refused = input.handovers.take_refused();
             if !refused.is_empty() {
-                tracker.advance(refused.len());
+                self.context.tracker.advance(refused.len());
                 return (stored, refused);
             }
         }
@@ -266,6 +281,7 @@ impl BulkWriter {
     /// The same, but it also stops at the end of a window that is open.
     async fn write_available<V: Writable + Send + Sync>(
         &self,
+        db: &Datastore,
         Unwritten { window, handovers }: &mut Unwritten<'_, V>,
     ) -> (u64, Vec<Failure<V>>) {
         let failed = &Notify::new();
@@ -276,7 +292,7 @@ impl BulkWriter {
                 batch = window.take(self.context.paced(self.sizer.size())) => batch,
             }?;
             self.context.admit(batch.len()).await;
-            Some((self.write(batch), window))
+            Some((self.write(db, batch), window))
         });
         // Batches are first polled in this order, which is then that of the client's queue.
         let mut batches = batches.buffer_unordered(self.context.parallel).boxed();
@@ -301,12 +317,12 @@ impl BulkWriter {
 
     async fn write<V: Writable>(
         &self,
+        db: &Datastore,
         batch: Vec<Change<V>>,
     ) -> impl Iterator<Item = (Change<V>, Result<()>)> + use<V> {
         let start = Instant::now();
         let count = batch.len();
-        let results =
-            self.context.db.write_all(&batch, |it| &it.key().raw, Change::operation).await;
+        let results = db.write_all(&batch, |it| &it.key().raw, Change::operation).await;
         self.sizer.note(count, start.elapsed());
         batch.into_iter().zip(results)
     }

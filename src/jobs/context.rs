@@ -149,7 +149,7 @@ impl JobContext {
         Ok(all)
     }
 
-    fn namespaces(&self) -> BoxStream<'_, Result<Datastore>> {
+    pub fn namespaces(&self) -> BoxStream<'_, Result<Datastore>> {
         if let Some(names) = &self.listed_namespaces {
             return futures::stream::iter(Vec::from_iter(
                 names.iter().map(|name| self.db.listed_namespace(name)),
@@ -193,7 +193,7 @@ where
 }
 
 /// Returns the error, unless the step is to be tried again.
-async fn pause_after(error: Error, failures: &mut u32) -> Result<()> {
+pub(super) async fn pause_after(error: Error, failures: &mut u32) -> Result<()> {
     *failures += 1;
     if *failures == TRIES || !is_worth_repeating(&error) {
         return Err(error);

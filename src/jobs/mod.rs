@@ -9,16 +9,19 @@ mod checkpoint;
 mod context;
 mod delete;
 mod drop_index;
+mod dump;
 mod handover;
 mod job;
 mod lease;
 mod list;
+mod load;
 mod markers;
 mod migration;
 mod namespace;
 mod progress;
 mod reindex;
 mod run;
+mod sample;
 mod scan;
 mod share;
 mod sizer;
@@ -32,6 +35,7 @@ pub use audit::{Finding, Report};
 pub use bulk::{BulkWrite, Change, Failure, Failures};
 pub use job::{Job, Scan};
 pub use list::{JobState, JobStatus};
+pub use load::Load;
 pub use migration::{
     ConversionError, Dangling, Mapping, Migration, MigrationQuery, MigrationStatus, Phase,
     UserStatus, Verification,

@@ -24,7 +24,11 @@ pub(super) async fn cuts(db: &Datastore, kind: &str, tasks: u32) -> Result<Vec<K
 }
 
 /// Up to `most` of the keys that the service has marked at random, which is about one in 128.
-async fn scattered_keys(db: &Datastore, kind: &str, most: u64) -> Result<Vec<Key<Record>>> {
+pub(super) async fn scattered_keys(
+    db: &Datastore,
+    kind: &str,
+    most: u64,
+) -> Result<Vec<Key<Record>>> {
     let query = db.records(&Kind::legacy(kind)?).order(Record::field("__scatter__").asc());
     let mut keys = query.limit(most).keys().stream();
     let mut sample = Vec::new();

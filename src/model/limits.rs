@@ -70,7 +70,7 @@ impl EntitySize {
     fn value(&mut self, value: Raw<'_>, outer: Index, depth: u8) -> Result<(), ValueError> {
         let index = if value.flags.excluded { Index::No } else { outer };
         let indexed = index == Index::Yes;
-        self.size += match value.data {
+        match value.data {
             Data::Array(_) | Data::Entity(_) if depth == MAX_DEPTH => return Err(too_deep()),
             Data::Array(array) => {
                 return raw::elements(array).enumerate().try_for_each(|(at, element)| {
@@ -95,18 +95,28 @@ impl EntitySize {
                         format!("{} bytes is over the limit of {limit} for {what}", bytes.len());
                     return Err(ValueError::custom(message));
                 }
-                bytes.len() + usize::from(matches!(value.data, Data::Text(_)))
             }
-            Data::Key(key) => {
-                let (partition, path) = key::split(key)?;
-                let [.., namespace] = Partition::parts(partition)?;
-                key::storage_size(namespace, &path)
-            }
-            Data::Null | Data::Bool(_) | Data::Unknown => 1,
-            Data::Integer(_) | Data::Double(_) | Data::Time(_) => 8,
-            Data::Geo(_) => 16,
-        };
+            _ => {}
+        }
+        self.size += scalar_size(value.data)?;
         self.entries += usize::from(indexed);
         Ok(())
     }
+}
+
+/// Bytes by the service's storage formula, apart from any values inside.
+pub(crate) fn scalar_size(data: Data<'_>) -> Result<usize, ValueError> {
+    Ok(match data {
+        Data::Array(_) | Data::Entity(_) => 0,
+        Data::Text(bytes) => bytes.len() + 1,
+        Data::Blob(bytes) => bytes.len(),
+        Data::Key(key) => {
+            let (partition, path) = key::split(key)?;
+            let [.., namespace] = Partition::parts(partition)?;
+            key::storage_size(namespace, &path)
+        }
+        Data::Null | Data::Bool(_) | Data::Unknown => 1,
+        Data::Integer(_) | Data::Double(_) | Data::Time(_) => 8,
+        Data::Geo(_) => 16,
+    })
 }

@@ -6,7 +6,7 @@ pub(crate) mod description;
 pub(crate) mod entity;
 pub(crate) mod form;
 pub(crate) mod key;
-mod limits;
+pub(crate) mod limits;
 pub(crate) mod names;
 pub(crate) mod property;
 pub(crate) mod save;

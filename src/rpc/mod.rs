@@ -40,3 +40,5 @@ pub(crate) mod service;
 pub(crate) mod session;
 pub(crate) mod telemetry;
 mod trouble;
+
+pub(crate) use exactly_once::receipt::KIND as RECEIPT_KIND;

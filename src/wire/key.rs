@@ -14,8 +14,8 @@ use super::protobuf::{
 use crate::error::{Error, ErrorKind, Result};
 
 // The fields of a `Key` message.
-const PARTITION: u32 = 1;
-const ELEMENT: u32 = 2;
+pub(crate) const PARTITION: u32 = 1;
+pub(crate) const ELEMENT: u32 = 2;
 // The fields of a `PathElement` message.
 const KIND: u32 = 1;
 const ID: u32 = 2;

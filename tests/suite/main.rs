@@ -13,6 +13,7 @@ mod codec;
 mod conversions;
 mod cost;
 mod differential;
+mod dumps;
 mod engine;
 mod existing_data;
 mod field_types;

@@ -74,7 +74,8 @@ fn handle(target: &ImplTarget, field: &Field) -> TokenStream {
     };
     let info = target.info(field);
 
-    let doc = format!("The property `{}`.", field.property());
+    // Escaped, since a name with line breaks could hold a doctest.
+    let doc = format!("The property `{}`.", field.property().escape_debug());
     quote! {
         #[doc = #doc]
         #visibility fn #ident(&self) -> __td::Field<__E, #ty, __td::#index> {

@@ -206,6 +206,11 @@ impl<'a> EntityReader<'a> {
         Ok(Undeclared { entity })
     }
 
+    /// The whole `Entity` message.
+    pub(crate) fn encoded(self) -> &'a [u8] {
+        self.bytes
+    }
+
     /// The key of an embedded entity, which few have.
     pub(crate) fn embedded_key(self) -> Result<Option<&'a [u8]>, ValueError> {
         Ok(if self.nesting.depth == 0 { None } else { raw::key_of(self.bytes)? })

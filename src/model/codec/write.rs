@@ -15,7 +15,7 @@ use crate::wire::raw::{self, ARRAY, Data, ENTITY, Flags, Raw, Slot, note};
 use crate::wire::time::Micros;
 
 /// How deep the service lets embedded entities go.
-const MAX_ENTITY_DEPTH: u8 = 20;
+pub(crate) const MAX_ENTITY_DEPTH: u8 = 20;
 /// With more, and an entity in each, a request can pass the 100 levels that protobuf parsers read.
 const MAX_LIST_DEPTH: u8 = 17;
 
@@ -147,6 +147,11 @@ impl EntityWriter<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Writes properties that are encoded already.
+    pub(crate) fn encoded(&mut self, properties: &[u8]) {
+        self.out.extend_from_slice(properties);
     }
 
     /// Writes an embedded entity's key.

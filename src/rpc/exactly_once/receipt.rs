@@ -37,7 +37,7 @@ use crate::wire::key::{Element, Id, RawKey};
 use crate::wire::protobuf::Malformed;
 use crate::wire::raw::{self, Data, Flags, Slot};
 
-const KIND: &str = "TypedDatastoreReceipt";
+pub(crate) const KIND: &str = "TypedDatastoreReceipt";
 const TOKEN: &[u8] = b"token";
 
 /// Each new receipt has this many others looked at, so they are swept faster than they are made.
