@@ -128,6 +128,15 @@ impl<'a> ReadyIndexes<'a> {
             .find(|own| own.index_name().is_some_and(|name| name == index));
         let entry = self.listed(index);
         let property = entry.or(own).map_or(index.to_owned(), Entry::property);
+        let is_retired = |it: &Entry| {
+            it.state == State::Retired && it.old_property().as_ref() == Some(&property)
+        };
+        if self.catalog.entries.iter().any(is_retired) {
+            let message = format!(
+                "{property:?} of {kind:?} has been renamed and its index dropped: use a model with the new name"
+            );
+            return Error::new(ErrorKind::IndexNotReady, message).with_property(&*property);
+        }
         let reason = match entry {
             None if own.is_none() => "has been dropped",
             None => "has not been built for the entities that are stored",

@@ -181,7 +181,7 @@ impl<'a> Leases<'a> {
         };
         let stored = mutation.stored.as_deref();
         let kept = duties.apply(Subject { key, partition, now: source.now(), entity, stored }).map_err(|error| {
-            error.context("the write cannot keep an index that the kind's catalog lists, which `drop_index` would remove")
+            error.context("the write does not fit the kind's catalog (an index that no code needs can go with `drop_index`)")
         });
         if let Some(kept) = kept? {
             mutation.properties = Some(kept);

@@ -191,12 +191,14 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
         self.returning()
     }
 
-    /// The composite indexes that this query needs in `index.yaml`.
+    /// The composite indexes that this query needs in `index.yaml`. Those of a field with an `alias`
+    /// are listed under its old name too.
     ///
     /// It sends nothing, and fails with [`InvalidQuery`](crate::ErrorKind::InvalidQuery) if the
     /// query cannot be run.
     pub fn indexes(&self) -> Result<Indexes> {
-        Ok(self.plan(R::select())?.indexes())
+        self.plan(R::select())?;
+        self.spec.indexes(R::select(), self.db.partition())
     }
 
     fn noting(mut self, step: Result<()>) -> Self {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Query;
 use super::cursor::Runner;
-use crate::catalog::entry::Catalog;
+use crate::catalog::entry::{Catalog, EntryForm};
 use crate::catalog::view::{ModelView, StoredCatalog};
 use crate::client::Datastore;
 use crate::client::catalogs::Purpose;
@@ -165,6 +165,11 @@ impl<'a> FormSearch<'a> {
             }
             Stage::Start(plan) => {
                 let view = self.model_view(Purpose::Use, call).await?;
+                // A test sees one step of a model's change, and production passes through them all.
+                if !view.agrees || view.declared.iter().any(|it| it.form == EntryForm::Alias) {
+                    let needed = || self.spec.indexes(self.select.clone(), db.partition());
+                    db.shared.service.expect_indexes(|| needed().unwrap_or_default());
+                }
                 let is_newer = |stored: &Arc<StoredCatalog>| {
                     db.snapshot_time().is_some_and(|time| time < stored.updated)
                 };

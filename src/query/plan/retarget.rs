@@ -1,10 +1,14 @@
 //! Finds and replaces the indexes that a query reads.
 
-use super::Spec;
+use super::{Select, Spec};
+use crate::error::Result;
+use crate::model::entity::FieldInfo;
 use crate::pb;
 use crate::pb::filter::FilterType;
 use crate::query::KEY;
-use crate::query::filter::{Node, Target};
+use crate::query::filter::{IndexChoice, Node, Target};
+use crate::query::index::Indexes;
+use crate::wire::partition::Partition;
 
 impl Target {
     fn is_same(&self, other: &Self) -> bool {
@@ -34,6 +38,42 @@ impl Spec {
                 target.field.was_optional = to.field.was_optional;
             }
         });
+    }
+
+    /// The query as it runs until its renamed fields are reindexed, if it has any.
+    fn under_old_names(&self) -> Option<Self> {
+        let old_name = |field: &FieldInfo| field.aliases.first().copied().unwrap_or(field.name);
+        let mut old = self.clone();
+        let mut is_renamed = false;
+        old.visit_targets(&mut |Target { field, index }| {
+            if field.steps.iter().any(|step| !step.aliases.is_empty()) {
+                let names = Vec::from_iter(field.steps.iter().map(|step| old_name(step)));
+                field.name = names.join(".").into();
+                is_renamed = true;
+            }
+            if let IndexChoice::Scoped(scope, _) = index
+                && let Some(renamed) =
+                    self.fields.iter().find(|it| it.name == *scope && !it.aliases.is_empty())
+            {
+                *scope = old_name(renamed);
+                is_renamed = true;
+            }
+        });
+        is_renamed.then_some(old)
+    }
+
+    /// The composite indexes that it needs as it is declared, and during a rename.
+    pub fn indexes(&self, select: Select, partition: &Partition) -> Result<Indexes> {
+        // A projection of a renamed field reads whole entities until then.
+        let old_select = match &select {
+            Select::Properties(fields) if fields.iter().any(|it| !it.aliases.is_empty()) => {
+                Select::Entities
+            }
+            select => select.clone(),
+        };
+        let old = self.under_old_names().and_then(|old| old.plan(old_select, partition).ok());
+        let plans = [self.plan(select, partition)?].into_iter().chain(old);
+        Ok(plans.flat_map(|plan| plan.indexes()).collect())
     }
 
     fn visit_targets(&mut self, visit: &mut dyn FnMut(&mut Target)) {

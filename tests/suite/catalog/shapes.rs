@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use typed_datastore::{Entity, ErrorKind, Property};
+use typed_datastore::{Datastore, Entity, ErrorKind, Property};
 
 use super::{ids, key};
-use crate::support::{db, kind_of};
+use crate::support::{db, embedded, kind_of};
 
 macro_rules! model {
     ($model:item) => {
@@ -211,4 +211,48 @@ async fn a_field_is_renamed_twice_and_its_old_names_are_not_for_others() {
     assert_eq!(reuse().await.property(), Some("a"));
     db.drop_index::<Second>("a").await.unwrap();
     assert_eq!(reuse().await.property(), Some("a"));
+}
+
+#[tokio::test]
+async fn a_renamed_field_has_its_composite_indexes_recorded_under_both_names() {
+    #[derive(Entity)]
+    #[datastore(kind = "Parcel")]
+    struct Old {
+        #[datastore(index)]
+        depot: String,
+        #[datastore(index)]
+        weight: i64,
+    }
+    #[derive(Entity)]
+    struct Parcel {
+        #[datastore(index)]
+        depot: String,
+        #[datastore(index, alias = "weight")]
+        grams: i64,
+    }
+    let list = |db: &Datastore| {
+        let f = Parcel::fields();
+        db.query().filter(f.depot().eq("north")).order(f.grams().asc())
+    };
+    let old = || Old { depot: "north".into(), weight: 5 };
+    let (empty, db) = embedded();
+    list(&db).first().await.unwrap();
+    let recorded = empty.needed_indexes();
+    assert_eq!(recorded, list(&db).indexes().unwrap());
+
+    let (with_old_rows, db) = embedded();
+    db.create(old()).await.unwrap();
+    list(&db).first().await.unwrap();
+    assert_eq!(with_old_rows.needed_indexes(), recorded);
+
+    let (production, db) = embedded();
+    production.require_indexes(recorded);
+    db.create(old()).await.unwrap();
+    assert_eq!(list(&db).fetch(9).await.unwrap().len(), 1);
+    db.reindex::<Parcel>("grams").await.unwrap();
+    db.drop_index::<Parcel>("weight").await.unwrap();
+    assert_eq!(list(&db).fetch(9).await.unwrap().len(), 1);
+
+    let error = db.query().order(Old::fields().weight().asc()).first().await.map(drop).unwrap_err();
+    assert!(error.to_string().contains("a model with the new name"), "{error}");
 }
