@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::catalogs::{Catalogs, Notice};
 use super::ids::IdPools;
 use super::internal::Locals;
+use super::query::ShardSpread;
 use crate::batch::BatchQueue;
 use crate::batch::ids::PendingId;
 use crate::batch::lookups::PendingLookup;
@@ -83,6 +84,7 @@ pub(super) struct Client {
     pub allocations: Arc<BatchQueue<PendingId>>,
     pub writes: Arc<BatchQueue<PendingWrite>>,
     pub ids: IdPools,
+    pub shard_spread: ShardSpread,
 
     /// `None` in the client that serves the catalogs of another.
     pub catalogs: Option<Catalogs>,
@@ -186,6 +188,7 @@ impl Datastore {
             writes: BatchQueue::new(service.clone()),
             service,
             ids: IdPools::default(),
+            shard_spread: ShardSpread::default(),
 
             catalogs,
             clock,

@@ -14,6 +14,7 @@ use crate::wire::hash;
 use crate::wire::key::{Element, Id, RawKey};
 use crate::wire::partition::Partition;
 use crate::wire::raw::{self, Data, Flags, Raw, Slot};
+use crate::wire::time::Micros;
 
 pub(crate) const MARKER_KIND: &str = "TypedDatastoreUnique";
 const OWNER: &[u8] = b"owner";
@@ -152,27 +153,39 @@ impl Unique {
     }
 
     /// The error for a write to `key` of a value that `owner` holds, which it does not show.
-    pub fn taken(&self, key: &RawKey, owner: &RawKey) -> Error {
+    /// `since` is a time from which it has held that, if one is known.
+    pub fn taken(&self, key: &RawKey, owner: &RawKey, since: Option<Micros>) -> Error {
         let message = format!("another entity has this value of {:?}", self.property);
         Error::new(ErrorKind::AlreadyExists, message)
             .with_property(&*self.property)
             .with_key(key)
-            .with_detail(OwnerOfValue(owner.local()))
+            .with_detail(OwnerOfValue { key: owner.local(), since })
     }
 }
 
-struct OwnerOfValue(RawKey);
+struct OwnerOfValue {
+    key: RawKey,
+    since: Option<Micros>,
+}
 
 impl Error {
     /// The entity that has the unique value which a write was refused.
     pub(crate) fn owner_of_value(&self) -> Option<&RawKey> {
-        self.detail().map(|OwnerOfValue(owner)| owner)
+        self.detail().map(|OwnerOfValue { key, .. }| key)
+    }
+
+    /// Whether that entity is known to have had the value at `time` already.
+    pub(crate) fn was_taken_at(&self, time: Micros) -> bool {
+        self.detail()
+            .and_then(|owner: &OwnerOfValue| owner.since)
+            .is_some_and(|since| since <= time)
     }
 
     /// Whether an insert found its key taken.
     pub(crate) fn is_taken_key(&self) -> bool {
         self.kind() == ErrorKind::AlreadyExists && self.property().is_none()
     }
+
     /// Whether it is about a unique value, and not a key, that another entity has.
     pub(crate) fn is_taken_value(&self) -> bool {
         self.kind() == ErrorKind::AlreadyExists && self.property().is_some()

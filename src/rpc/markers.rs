@@ -266,7 +266,7 @@ impl<'a> Plan<'a> {
             let Some(marker) = change.claimed() else { continue };
             let key = &change.mutation.key;
             if let Some(other) = claimants.insert(marker, key) {
-                return Err(change.unique.taken(key, other));
+                return Err(change.unique.taken(key, other, None));
             }
             if let Some(owner) = self.owner(marker, change).filter(|it| *it != key.local())
                 && let Some(delete) =
@@ -310,7 +310,10 @@ impl<'a> Plan<'a> {
             (Some(stored), Some(model), None) if stored.has_expired(model, now) => {
                 Ok(Some(Mutation::delete(owner, Condition::At(stored.revision().version))))
             }
-            _ => Err(change.unique.taken(&change.mutation.key, owner)),
+            _ => {
+                let since = stored.filter(|_| write.is_none()).and_then(|it| it.revision().updated);
+                Err(change.unique.taken(&change.mutation.key, owner, since))
+            }
         }
     }
 }

@@ -287,7 +287,10 @@ async fn a_reindex_computes_the_field_for_old_entities() {
     db.reindex::<Member>("fold").await.unwrap();
     assert_eq!(folded_names(&db).await, ["ada"]);
 
-    db.update(&key!(OldMember, 1), |member| member.name = "Bob".into()).await.unwrap();
+    let rename = db.update(&key!(OldMember, 1), |member| member.name = "Bob".into()).await;
+    assert_eq!(rename.map(drop).unwrap_err().kind(), ErrorKind::InvalidValue);
+    let record = key!(OldMember, 1).untyped();
+    db.update(&record, |member| _ = member.set("name", "Bob").unwrap()).await.unwrap();
     assert!(!db.audit::<Member>().await.unwrap().is_clean());
     db.reindex::<Member>("fold").await.unwrap();
     assert_eq!(folded_names(&db).await, ["bob"]);

@@ -69,12 +69,15 @@ impl SortedMerge {
         want: usize,
         call: &Call,
     ) -> Result<()> {
-        // Each part starts with about twice its fair share. Keys spread evenly over shards, so with
-        // a few rows more a shard hardly ever needs a second round trip.
+        // Whole entities are billed, so each part starts with twice its fair share. A shard's rows
+        // are small and free, and it may hold all the winners.
         let twice_fair = 2 * want / self.parts.len().max(1);
+        let even_share = twice_fair + FIRST_FETCH_SIZE;
+        let spread = &runner.db.shared.shard_spread;
+        let is_first = self.parts.iter().all(|part| part.fetch_size == 0);
         let share = match plan.shards {
-            Some(_) if self.parts.iter().any(|part| part.fetch_size > 0) => want,
-            Some(_) => twice_fair + FIRST_FETCH_SIZE,
+            Some(_) if is_first && spread.is_even() => even_share,
+            Some(_) => want,
             None => twice_fair.max(FIRST_FETCH_SIZE),
         };
         if let ([_, _, ..], View::Latest, None) = (&self.parts[..], &self.view, &plan.shards)
@@ -96,9 +99,25 @@ impl SortedMerge {
                 }
             }
             join_all(fetches).await.into_iter().collect::<Result<()>>()?;
+            if is_first && plan.shards.is_some() && even_share < want {
+                match self.rows_within(even_share) {
+                    Some(count) if count < want => spread.note_uneven(),
+                    Some(_) => spread.note_even(),
+                    None => {}
+                }
+            }
             self.release();
         }
         Ok(())
+    }
+
+    /// How many rows would be ready had each part given `share` at most. `None` if none has so many.
+    fn rows_within(&self, share: usize) -> Option<usize> {
+        let last_rows = self.parts.iter().filter_map(|part| part.rows.get(share - 1));
+        let horizon = last_rows.map(|row| &row.place.order).min()?;
+        let count =
+            |part: &MergedPart| part.rows.partition_point(|row| row.place.order <= *horizon);
+        Some(self.parts.iter().map(count).sum())
     }
 
     /// Makes ready every row up to the last one of the part that has been read least far.

@@ -38,7 +38,10 @@ impl Datastore {
             }
             Err(error) => error,
         };
-        let Some(time) = session.first_read_time().filter(|_| is_refusal(&error)) else {
+        let Some(time) = session
+            .first_read_time()
+            .filter(|time| is_refusal(&error) && !error.was_taken_at(*time))
+        else {
             return Err(AttemptFailure::Final(error));
         };
         let held_then = match plan_in(View::At(time)).await {

@@ -130,7 +130,7 @@ impl Datastore {
                 if !unchanged.holds_for(current.map(|it| it.revision().version)) {
                     return Err(unchanged.unmet());
                 }
-                return Err(unique.taken(key, &owner));
+                return Err(unique.taken(key, &owner, None));
             }
         };
         self.commit_atomic(call, mutations).await.map(drop)

@@ -283,7 +283,12 @@ async fn race<T: Texts>(seed: u64) {
         }
     };
     tokio::join!(traffic, async { servers[0].run_to(Phase::NewOnly, QUIET).await.unwrap() });
-    assert_eq!(markers(&db).await, 4, "seed {seed}");
+    // A put that raced another may have left a marker behind, which must block nothing.
+    for (at, text) in texts.into_iter().enumerate() {
+        let result = servers[0].put(&T::key(9), &T::value(text)).await;
+        assert_eq!(is_taken(&result), held.contains(&at), "seed {seed}, {text}: {result:?}");
+        assert_eq!(result.is_ok(), !held.contains(&at), "seed {seed}, {text}: {result:?}");
+    }
 }
 
 #[tokio::test(start_paused = true)]

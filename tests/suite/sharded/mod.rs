@@ -88,6 +88,25 @@ async fn a_page_bills_its_rows_and_one_read_a_shard_in_three_round_trips() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn even_shards_are_asked_for_less_until_one_turns_out_crowded() {
+    let ((engine, db), n) = (embedded(), Tick::fields().n());
+    store_ticks(&db, 2000, |n| *n < 600).await;
+    engine.set_latency(Duration::from_secs(1));
+    let page_from = async |first: i64| {
+        let (before, start) = (engine.usage(), Instant::now());
+        let query = db.query::<Tick>().filter(n.ge(first)).order(n.asc());
+        let page = query.page(100, None).await.unwrap();
+        assert!(page.items.iter().map(|tick| tick.n).eq(first..first + 100));
+        (start.elapsed().as_secs(), (engine.usage() - before).index_entries_scanned)
+    };
+    assert!(matches!(page_from(600).await, (3, 1000..)));
+    assert!(matches!(page_from(700).await, (3, ..400)));
+    assert!(page_from(0).await.0 > 3);
+    assert!(matches!(page_from(700).await, (3, 1000..)));
+    assert_eq!(page_from(0).await.0, 3);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_token_is_short_and_a_page_three_round_trips_at_the_most_shards() {
     let (engine, db) = embedded();
     db.create_all((0..1000).map(|n| MostShards { n })).await.unwrap();
