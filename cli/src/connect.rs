@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use typed_datastore::dump::Reader;
 use typed_datastore::memory::Engine;
-use typed_datastore::{Builder, Datastore};
+use typed_datastore::{Builder, Datastore, Record};
 
 use crate::args::Target;
 use crate::failure::{Failure, Result, Status};
-use crate::progress;
+use crate::terminal::note;
+use crate::{progress, show};
 
 /// Someone is waiting, so it is far below the library's.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -22,6 +23,9 @@ impl Target {
             Some(path) => engine_from(path).await.map_err(|failure| failure.in_file(path))?,
             None => self.builder().await?.connect().await?,
         };
+        if self.file.is_some() && self.namespace.is_none() {
+            point_to_entities(&db).await?;
+        }
         self.namespace.as_deref().map_or(Ok(db.clone()), |name| enter(&db, name))
     }
 
@@ -39,13 +43,16 @@ impl Target {
         if let Some(host) = &self.emulator {
             builder = builder.emulator(host);
         }
-        if let Some(url) = &self.ndb_cache {
+        if let Some(url) = self.ndb_cache.as_ref().filter(|url| !url.is_empty()) {
             builder = builder.ndb_cache(url);
         }
         if let Some(path) = &self.ndb_cache_certificate {
             let pem = std::fs::read(path).map_err(|error| Failure::from(error).in_file(path))?;
             builder = builder.ndb_cache_root_certificate(pem);
         }
+        // On the engine nothing but the settings can fail, and those are all arguments.
+        let wrong_argument = |error| Failure::from(error).with_status(Status::Usage);
+        builder.clone().in_memory(&Engine::new()).map_err(wrong_argument)?;
         Ok(builder.connect_timeout(CONNECT_TIMEOUT))
     }
 
@@ -90,7 +97,22 @@ async fn engine_from(path: &Path) -> Result<Datastore> {
     enter(&builder.in_memory(&engine)?, &header.namespace)
 }
 
-/// A load reads its input twice, so a pipe is copied to a temporary file.
+/// For a file whose entities are all in other namespaces, and which would seem empty.
+async fn point_to_entities(db: &Datastore) -> Result {
+    if db.query::<Record>().keys().first().await?.is_none()
+        && let Some(other) = db.namespaces().first().await?
+    {
+        note(format_args!(
+            "The file has nothing in {}, but has entities in {}. Choose one with --namespace; \
+             `namespaces` lists them.",
+            show::namespace(db.namespace_name()),
+            show::namespace(&other),
+        ));
+    }
+    Ok(())
+}
+
+/// A load reads its input more than once, so a pipe is copied to a temporary file.
 pub fn open_dump(path: &Path) -> Result<File> {
     let unreadable = |error| Failure::from(error).with_status(Status::BadDump);
     let mut pipe: Box<dyn io::Read> = if path == Path::new("-") {

@@ -36,6 +36,10 @@ impl Failure {
         Self { status, message: message.into() }
     }
 
+    pub fn is_partial(&self) -> bool {
+        matches!(self.status, Status::Partial)
+    }
+
     pub fn with_status(self, status: Status) -> Self {
         Self { status, ..self }
     }
@@ -62,6 +66,8 @@ impl From<Error> for Failure {
             _ if error.line().is_some() => Status::BadDump,
             InvalidName | InvalidKey | InvalidQuery | WrongPartition | Misuse => Status::Usage,
             Unauthenticated | PermissionDenied => Status::Denied,
+            // With no status, the service answered and the library could not use that.
+            Internal if error.status().is_none() => Status::Other,
             _ if error.is_transient() => Status::Unreachable,
             MissingIndex | IndexNotReady => Status::NoIndex,
             _ => Status::Other,

@@ -140,10 +140,36 @@ fn single(text: &str) -> Result<Value, Flaw> {
         ("true", _) => true.into(),
         ("false", _) => false.into(),
         (_, Some(("int", number))) => number.parse::<i64>()?.into(),
-        (_, Some(("double", number))) => number.parse::<f64>()?.into(),
+        (_, Some(("double", number))) => match number.parse::<f64>()? {
+            double if double.is_nan() => {
+                return Err("no filter finds NaN: look for it in the output of --json".into());
+            }
+            double => double.into(),
+        },
         (_, Some(("key", path))) => key_path::parse(path)?.into(),
-        _ => show::parse_time(text).map_or_else(|_| text.into(), Value::from),
+        _ => match show::parse_time(text) {
+            Ok(time) => time.into(),
+            Err(_) => bare_string(text)?,
+        },
     })
+}
+
+/// Refuses text that is more likely a slip than a string, since it would silently find nothing.
+fn bare_string(text: &str) -> Result<Value, Flaw> {
+    let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|it| it.is_ascii_digit());
+    let date = Vec::from_iter(text.split(['T', ' ']).take(1).flat_map(|it| it.split('-')));
+    let flaw = if text.starts_with(['=', '<', '>']) {
+        "the operators are = != < <= > >="
+    } else if date.len() == 3 && date[0].len() == 4 && date.into_iter().all(is_digits) {
+        "this is no valid time, such as 2024-05-31 or 2024-05-31T17:30:00Z"
+    } else if text.contains(|it: char| it.is_ascii_digit())
+        && text.parse().is_ok_and(f64::is_infinite)
+    {
+        "this number is too large"
+    } else {
+        return Ok(text.into());
+    };
+    Err(format!("{flaw}. If you mean a string, put it in double quotes").into())
 }
 
 impl SortOrder {

@@ -7,7 +7,7 @@ use typed_datastore::Value;
 use typed_datastore::dump::{RawData, RawValue};
 
 use crate::key_path;
-use crate::survey::blob::{Blob, Content, Mark};
+use crate::survey::blob::{Blob, Content, Format, Mark, Packing};
 
 const SHOWN_BYTES: usize = 32;
 
@@ -24,11 +24,17 @@ pub fn parse_time(text: &str) -> Result<SystemTime, &'static str> {
 pub fn value(raw: &RawValue, mark: Mark) -> String {
     let mark = mark.or_that_of(raw);
     match &raw.data {
-        RawData::Single(Value::Bytes(stored)) => match Blob::unpack(raw, stored, mark).1 {
-            Content::Json(json) => json.to_string(),
-            Content::Text(text) => quoted(&text),
-            Content::Entity(properties) => entity(properties.iter()),
-            Content::Bytes(bytes) => hex(&bytes),
+        RawData::Single(Value::Bytes(stored)) => match Blob::unpack(raw, stored, mark) {
+            (Blob { packing: Packing::Plain, format: Format::Text | Format::JsonScalar }, _) => {
+                format!("b{}", quoted(&String::from_utf8_lossy(stored)))
+            }
+            (Blob { format: Format::JsonScalar, .. }, Content::Json(json)) => {
+                quoted(&json.to_string())
+            }
+            (_, Content::Json(json)) => json.to_string(),
+            (_, Content::Text(text)) => quoted(&text),
+            (_, Content::Entity(properties)) => entity(properties.iter()),
+            (_, Content::Bytes(bytes)) => hex(&bytes),
         },
         RawData::Single(single) => match single {
             Value::Null => "null".to_owned(),

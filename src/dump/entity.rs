@@ -82,6 +82,10 @@ impl RawEntity {
         to_json::entity(line, Some(&key), &self.message, 0).map_err(|it| self.undecodable(it))
     }
 
+    pub(crate) fn encoded(&self) -> &[u8] {
+        &self.message
+    }
+
     /// Its key and its properties, as they are to be stored in `target`.
     pub(crate) fn moved_to(self, target: &Partition) -> Result<(Key<Record>, Vec<u8>)> {
         let mut properties = Vec::with_capacity(self.message.len() + 32);
@@ -97,10 +101,14 @@ impl RawEntity {
 }
 
 /// Whether a kind's entities mean the same in another database. The service's own cannot be
-/// written, and these three of the library's speak of the database that they are in.
+/// written, and these of the library's speak of the database that they are in.
 pub(crate) fn is_portable(kind: &str) -> bool {
     let is_reserved = kind.strip_prefix("__").is_some_and(|rest| rest.ends_with("__"));
-    !is_reserved && ![Catalog::KIND, MARKER_KIND, RECEIPT_KIND].contains(&kind)
+    let is_of_jobs = matches!(
+        kind.strip_prefix("TypedDatastore"),
+        Some("Job" | "JobLease" | "JobRange" | "JobRun" | "MigrationStart" | "Sweeper")
+    );
+    !is_reserved && !is_of_jobs && ![Catalog::KIND, MARKER_KIND, RECEIPT_KIND].contains(&kind)
 }
 
 /// Takes the keys in an entity along with it.

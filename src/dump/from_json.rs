@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
-use std::str::FromStr;
 use std::sync::Arc;
 
 use base64::Engine;
@@ -387,13 +386,30 @@ impl<'de: 'a, 'a> Visitor<'de> for Wanted<JsonValue<'a>> {
     }
 }
 
-impl<'de, T: FromStr> Deserialize<'de> for Number<T> {
+trait Numeric: Sized {
+    /// `None` for a number that does not fit.
+    fn parse(text: &str) -> Option<Self>;
+}
+
+impl Numeric for i64 {
+    fn parse(text: &str) -> Option<Self> {
+        text.parse().ok()
+    }
+}
+
+impl Numeric for f64 {
+    fn parse(text: &str) -> Option<Self> {
+        let is_word = || !text.contains(|it: char| it.is_ascii_digit());
+        text.parse().ok().filter(|it: &Self| it.is_finite() || is_word())
+    }
+}
+
+impl<'de, T: Numeric> Deserialize<'de> for Number<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         // Through its text, so that no integer is rounded on its way.
         let text = <&serde_json::value::RawValue>::deserialize(deserializer)?.get();
         let wanted = format_args!("a number that fits in {}", std::any::type_name::<T>());
-        let invalid =
-            |_| de::Error::invalid_value(Unexpected::Other("text"), &&*wanted.to_string());
-        text.trim_matches('"').parse().map(Self).map_err(invalid)
+        let invalid = || de::Error::invalid_value(Unexpected::Other("text"), &&*wanted.to_string());
+        T::parse(text.trim_matches('"')).map(Self).ok_or_else(invalid)
     }
 }

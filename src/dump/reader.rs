@@ -19,7 +19,7 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// The entities of a dump, or of hand-written fixtures, one at a time.
 ///
 /// It ends after the first error, which is of the kind [`Config`](ErrorKind::Config) and has the
-/// [`line`](Error::line). A dump that was cut short is an error at its end.
+/// [`line`](Error::line). A dump that was cut short is an error at its end, and so is empty input.
 pub struct Reader<R> {
     input: BufReader<R>,
     text: Vec<u8>,
@@ -32,6 +32,8 @@ pub struct Reader<R> {
 
 #[derive(Clone, Copy)]
 enum State {
+    /// There has been no line but blank ones.
+    Empty,
     /// There has been no header.
     Fixtures,
     /// There have been so many entities since the header.
@@ -72,7 +74,7 @@ impl<R: Read> Reader<R> {
             line: 0,
             header: None,
             home: Arc::default(),
-            state: State::Fixtures,
+            state: State::Empty,
         }
     }
 
@@ -83,7 +85,7 @@ impl<R: Read> Reader<R> {
 
     /// Names the line that was read last as the place of `error`.
     pub(crate) fn at_line(&self, error: Error) -> Error {
-        let line = self.line;
+        let line = self.line.max(1);
         error
             .with_kind(ErrorKind::Config)
             .context(format_args!("line {line}"))
@@ -98,6 +100,9 @@ impl<R: Read> Reader<R> {
         }
         match self.state {
             State::Open(_) => Err(self.at_line(cut_short())),
+            State::Empty => Err(self.at_line(Error::config(
+                "the input is empty, which no whole dump is: see whether what wrote it failed",
+            ))),
             _ => Ok(None),
         }
     }
@@ -148,7 +153,7 @@ impl State {
         match self {
             Self::Open(entities) => Ok(Self::Open(entities + 1)),
             Self::Closed => Err(edited("an entity follows the trailer")),
-            other => Ok(other),
+            _ => Ok(Self::Fixtures),
         }
     }
 

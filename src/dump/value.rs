@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::io::{self, Read};
 use std::sync::Arc;
 
-use crate::model::codec::read::{MAX_DEPTH, ReadContext, too_deep};
+use crate::model::codec::read::{MAX_DEPTH, MAX_INFLATED, ReadContext, too_deep};
 use crate::model::limits::scalar_size;
 use crate::model::{Property, Value, ValueError};
 use crate::wire::partition::Partition;
@@ -51,6 +52,14 @@ impl RawValue {
         let RawData::Single(Value::Bytes(bytes)) = &self.data else { return None };
         let raw = Raw::parse(&[]).ok()?;
         ReadContext::detached().value(raw).inflate(bytes).ok()
+    }
+
+    /// Whether it is a zlib stream that is too large to be [`inflated`](Self::inflated).
+    pub fn inflates_past_limit(&self) -> bool {
+        let RawData::Single(Value::Bytes(bytes)) = &self.data else { return false };
+        let limit = MAX_INFLATED as u64;
+        let mut inflated = flate2::bufread::ZlibDecoder::new(&bytes[..]).take(limit + 1);
+        io::copy(&mut inflated, &mut io::sink()).is_ok_and(|size| size > limit)
     }
 
     /// The properties in a byte string that a struct can be read from: a serialized entity, as NDB

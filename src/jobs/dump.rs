@@ -17,7 +17,7 @@ const SNAPSHOT_LIFE: Duration = Duration::from_secs(59 * 60);
 
 impl Datastore {
     /// A job that writes the entities of `kinds` to `output` as a [dump](crate::dump). With no
-    /// kinds it takes all, but for the library's catalogs, markers and receipts.
+    /// kinds it takes all, but for those that describe this database, such as catalogs and job runs.
     ///
     /// It reads one snapshot: that of the handle's [`at`](Self::at), or else of the job's start.
     /// The service keeps that for an hour. If the job fails, the dump has no trailer and will not

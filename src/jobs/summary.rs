@@ -5,6 +5,7 @@ use futures::future::join_all;
 
 use crate::client::Datastore;
 use crate::error::{Error, ErrorKind, Result};
+use crate::model::Kind;
 
 /// How many errors a summary keeps.
 const ERRORS: usize = 100;
@@ -30,6 +31,8 @@ pub struct Summary {
     pub errors: Vec<Error>,
     /// The key ranges, or the shards of an index, that were this task's.
     pub ranges: u64,
+    /// For a load, the kinds that its dump holds, in order.
+    pub kinds: Vec<Kind>,
 }
 
 /// What became of one entity.

@@ -18,6 +18,7 @@ mod sharded;
 
 pub use cohort::Cohort;
 pub use counter::Counter;
+pub(crate) use piece::{REPLICA_KIND, SHARD_KIND};
 pub use replica::Replicated;
 pub use rollover::Rollover;
 pub use sharded::{Merge, Sharded};

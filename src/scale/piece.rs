@@ -11,6 +11,9 @@ use crate::model::{Entity, Key, Property, Root, ValueError, Writable};
 use crate::wire::hash;
 use crate::wire::key::Id;
 
+pub(crate) const SHARD_KIND: &str = "TypedDatastoreShard";
+pub(crate) const REPLICA_KIND: &str = "TypedDatastoreReplica";
+
 const MAX_WIDTH: u16 = 256;
 const WIDTH: FieldInfo = FieldInfo::indexed("~width", u16::FORM);
 

@@ -15,7 +15,7 @@ use crate::model::{Key, Root, Stored};
 enum Replicas {}
 
 impl PieceKind for Replicas {
-    const KIND: &'static str = "TypedDatastoreReplica";
+    const KIND: &'static str = piece::REPLICA_KIND;
 }
 
 type Replica<T> = Piece<Replicas, T>;

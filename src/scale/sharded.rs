@@ -25,7 +25,7 @@ pub trait Merge: Root + Default {
 enum Shards {}
 
 impl PieceKind for Shards {
-    const KIND: &'static str = "TypedDatastoreShard";
+    const KIND: &'static str = piece::SHARD_KIND;
 }
 
 type Shard<T> = Piece<Shards, T>;

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use serde_json::{Value as Json, json};
 use typed_datastore::dump::{Header, RawData, RawEntity, Reader, Writer};
-use typed_datastore::jobs::{Job, Load};
+use typed_datastore::jobs::{ConversionError, Job, Load, Mapping, Phase};
 use typed_datastore::memory::Engine;
-use typed_datastore::scale::Ramp;
+use typed_datastore::scale::{Counter, Ramp};
 use typed_datastore::{
-    Clock, Datastore, Entity, ErrorKind, Key, KeyId, Kind, Record, Rpc, Value, key,
+    Clock, Datastore, Entity, Error, ErrorKind, Key, KeyId, Kind, Record, Rpc, Value, key,
 };
 
 use crate::support::*;
@@ -149,6 +149,11 @@ async fn a_bad_line_is_named_and_nothing_is_written() {
         (with(r#"{"booleanValue":"hush"}"#), "a boolean"),
         (with(r#"{"integerValue":"9223372036854775808"}"#), "fits in i64"),
         (with(r#"{"integerValue":1.5}"#), "fits in i64"),
+        (with(r#"{"doubleValue":1e999}"#), "fits in f64"),
+        (with(r#"{"doubleValue":"-1e999"}"#), "fits in f64"),
+        (thing("t0", 7), "an earlier line"),
+        (thing("t1", 7), "an earlier line"),
+        (json!({"key": key_in("other-project", "", "t1")}).to_string(), "an earlier line"),
         (with(r#"{"blobValue":"hush!"}"#), "base64"),
         (with(r#"{"timestampValue":"hush é"}"#), "timestamp"),
         (with(r#"{"timestampValue":"2023-02-30T00:00:00Z"}"#), "timestamp"),
@@ -190,7 +195,8 @@ fn a_dump_that_lacks_any_part_is_refused() {
     let mut writer = Writer::new(Vec::new(), &Header::default()).unwrap();
     Reader::new(things(2).as_bytes()).for_each(|it| writer.write(&it.unwrap()).unwrap());
     let whole = String::from_utf8(writer.finish().unwrap()).unwrap();
-    for end in 1..whole.len() - 1 {
+    assert!(read("\u{feff}\n \n").unwrap_err().to_string().contains("empty"));
+    for end in 0..whole.len() - 1 {
         assert!(read(&whole[..end]).unwrap_err().line().is_some(), "{end}");
     }
     for line in whole.split_inclusive('\n') {
@@ -304,4 +310,187 @@ async fn a_sample_comes_from_all_over_the_kind() {
         assert!(sample.is_sorted() && sample[0] < key(800) && sample[size - 1] > key(1200));
     }
     assert_eq!(db.sample_keys(&kind(), 5000).await.unwrap().len(), 2000);
+}
+
+#[derive(Entity, Clone)]
+struct Banner {
+    text: String,
+}
+
+#[tokio::test]
+async fn a_counter_is_spared_or_replaced_whole() {
+    let db = Datastore::in_memory();
+    let narrow = db.counter("visits").unwrap().with_shards(2).unwrap();
+    let wide = db.counter("visits").unwrap().with_shards(21).unwrap();
+    let add = async |counter: &Counter, times| {
+        for _ in 0..times {
+            counter.add(1).await.unwrap();
+        }
+    };
+    add(&narrow, 3).await;
+    let early = dump(&db, &[]).await;
+    add(&wide, 100).await;
+    let late = dump(&db, &[]).await;
+
+    load(&db, &early).overwrite().await.unwrap();
+    assert_eq!((narrow.total().await.unwrap(), wide.total().await.unwrap()), (3, 3));
+    let shards = db.records(&Kind::new("TypedDatastoreShard").unwrap()).fetch(99).await.unwrap();
+    assert!(shards.iter().all(|it| it.get("~width") == Some(&Value::Integer(21))));
+
+    let plain = load(&db, &late).await.unwrap();
+    assert_eq!((plain.changed, wide.total().await.unwrap()), (0, 3));
+    load(&db, &late).overwrite().await.unwrap();
+    assert_eq!(narrow.total().await.unwrap(), 103);
+    narrow.reset().await.unwrap();
+    assert_eq!(wide.total().await.unwrap(), 0);
+
+    let other = db.namespace("other").unwrap();
+    assert_eq!(load(&other, &late).await.unwrap().changed, plain.spared);
+    assert_eq!(other.counter("visits").unwrap().total().await.unwrap(), 103);
+}
+
+#[tokio::test]
+async fn a_replica_is_spared_or_replaced_whole() {
+    let db = db().await;
+    let kinds = [Kind::new("TypedDatastoreReplica").unwrap()];
+    let put = async |copies, text: &str| {
+        db.replicated("site", copies).unwrap().put(&Banner { text: text.into() }).await.unwrap();
+        dump(&db, &kinds).await
+    };
+    let wide = put(11, "wide").await;
+    let narrow = put(2, "narrow").await;
+    let stored = async || read(&dump(&db, &kinds).await).unwrap();
+    assert_eq!(load(&db, &wide).await.unwrap().spared, 11);
+    assert_eq!(stored().await, read(&narrow).unwrap());
+    for file in [wide, narrow] {
+        load(&db, &file).overwrite().await.unwrap();
+        assert_eq!(stored().await, read(&file).unwrap());
+    }
+}
+
+#[derive(Entity)]
+struct Old {}
+
+#[derive(Entity)]
+struct New {}
+
+struct Renaming;
+
+impl Mapping for Renaming {
+    type Old = Old;
+    type New = New;
+
+    fn new_key(&self, old: &Key<Old>) -> Option<Key<New>> {
+        Some(Key::new(old.key_id()))
+    }
+
+    fn old_key(&self, new: &Key<New>) -> Option<Key<Old>> {
+        Some(Key::new(new.key_id()))
+    }
+
+    fn to_new(&self, _: &Old) -> Result<New, ConversionError> {
+        Ok(New {})
+    }
+
+    fn to_old(&self, _: &New, _: Option<&Old>) -> Result<Old, ConversionError> {
+        Ok(Old {})
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_load_that_could_hide_entities_of_a_migration_is_refused() {
+    let db = Datastore::in_memory();
+    let refused = async |db: &Datastore, file: &str, reason: &str| {
+        let before = read(&dump(db, &[]).await).unwrap();
+        for job in [load(db, file), load(db, file).overwrite()] {
+            let error = job.await.unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Config);
+            assert!(error.to_string().contains(reason), "{error}");
+        }
+        assert_eq!(read(&dump(db, &[]).await).unwrap(), before);
+    };
+    db.put(&key!(Old, "a"), &Old {}).await.unwrap();
+    let unopened = dump(&db, &[]).await;
+    let migration = db.migration("m", Renaming).await.unwrap();
+    let mut files = vec![dump(&db, &[]).await];
+    load(&db, &unopened).await.unwrap();
+    for phase in [Phase::DualWrites, Phase::ParallelReads, Phase::NewOnly] {
+        migration.run_to(phase, 10).await.unwrap();
+        refused(&db, &unopened, "the dump has no phase").await;
+        for file in &files {
+            refused(&db, file, &format!("in the dump and in {phase:?} here")).await;
+        }
+        let file = dump(&db, &[]).await;
+
+        let copy = Datastore::in_memory();
+        assert_eq!(load(&copy, &file).await.is_err(), phase == Phase::ParallelReads);
+        for _ in 0..2 {
+            load(&copy, &file).overwrite().await.unwrap();
+        }
+        let copied = copy.migration("m", Renaming).await.unwrap();
+        assert!(copied.get(&key!(New, "a")).await.unwrap().is_some());
+
+        let unmigrated = Datastore::in_memory();
+        unmigrated.put(&key!(Old, "own"), &Old {}).await.unwrap();
+        refused(&unmigrated, &file, "could hide the entities of \"Old\"").await;
+        unmigrated.migration("m", Renaming).await.unwrap();
+        refused(&unmigrated, &file, "in OldOnly here").await;
+        files.push(file);
+    }
+}
+
+#[tokio::test]
+async fn job_runs_stay_in_their_database() {
+    let bill = async |db: &Datastore| {
+        db.query::<Old>().scan("bill", async |_| Ok::<_, Error>(())).await.unwrap().rows
+    };
+    let db = Datastore::in_memory();
+    db.put(&key!(Old, "a"), &Old {}).await.unwrap();
+    assert_eq!(bill(&db).await, 1);
+    let file = dump(&db, &[]).await;
+    assert!(!file.contains("TypedDatastore"));
+
+    let all = db.query::<Record>().raw().fetch(99).await.unwrap();
+    let lines = String::from_iter(all.iter().map(|it| it.to_json().unwrap() + "\n"));
+    assert!(lines.contains("TypedDatastoreJobRun"));
+    let other = Datastore::in_memory();
+    assert_eq!(load(&other, lines).await.unwrap().kinds, [Kind::new("Old").unwrap()]);
+    assert_eq!(bill(&other).await, 1);
+}
+
+#[tokio::test]
+async fn a_backup_is_restored_after_unique_values_changed_hands() {
+    #[derive(Entity)]
+    struct Seat {
+        #[datastore(unique)]
+        row: i64,
+        #[datastore(unique)]
+        ticket: i64,
+    }
+    let db = db().await;
+    let key = |id| Key::<Seat>::from_name(format!("s{id}")).unwrap();
+    let arrange = async |seats: [(i64, i64); 7]| {
+        let writes = db.writes();
+        for (id, (row, ticket)) in (0..).zip(seats) {
+            writes.put(&key(id), &Seat { row, ticket }).unwrap();
+        }
+        db.commit(writes).await.unwrap();
+    };
+    arrange([0, 1, 2, 3, 4, 5, 6].map(|it| (it, it))).await;
+    let kinds = [Kind::new("Seat").unwrap()];
+    let backup = dump(&db, &kinds).await;
+    // A swap that is tied to a ring of three by the other field, and a chain.
+    arrange([(1, 0), (0, 2), (3, 1), (4, 3), (2, 4), (6, 5), (7, 6)]).await;
+    assert_eq!(load(&db, &backup).overwrite().await.unwrap().changed, 7);
+    assert_eq!(read(&dump(&db, &kinds).await).unwrap(), read(&backup).unwrap());
+    for id in 0..7 {
+        let seat = db.get_by(Seat::fields().row(), id).await.unwrap().unwrap();
+        assert_eq!((seat.key().name(), seat.ticket), (key(id).name(), id));
+    }
+
+    db.delete(&key(0)).await.unwrap();
+    db.put(&key(9), &Seat { row: 0, ticket: 9 }).await.unwrap();
+    let taken = load(&db, &backup).overwrite().await.unwrap_err();
+    assert_eq!((taken.kind(), taken.property()), (ErrorKind::PartlyStored, Some("row")));
+    assert!(taken.to_string().contains("change or delete the one"), "{taken}");
 }

@@ -2,7 +2,7 @@
 
 use std::io::{Write, stderr, stdin};
 
-use typed_datastore::jobs::Summary;
+use typed_datastore::jobs::{Job, Scan, Summary};
 use typed_datastore::{Datastore, Kind};
 
 use super::list::kinds_in;
@@ -28,12 +28,19 @@ pub async fn delete(db: &Datastore, target: &Target, args: Delete) -> Result {
     if !args.yes {
         confirm(total)?;
     }
+    let doomed = Doomed { db, kinds: &kinds, total };
     let Summary { changed, spared, .. } = match &args.kind {
-        Some(kind) => delete_kind(db, kind, &args).await?,
-        None => {
-            let job = db.delete_namespace(db.namespace_name());
-            progress::run("Deleting", args.pace.apply(job)?).await?
+        Some(kind) => {
+            let name = show::clipped(format!("typed-datastore delete {kind}"), 200);
+            // A run that resumed would count what an earlier one deleted.
+            db.forget_job(&name).await?;
+            let summary = doomed.delete(args.pace.apply(db.records(kind).delete(&name))?).await?;
+            if let Err(error) = db.forget_job(&name).await {
+                note(format_args!("warning: the record of the job {name:?} stays: {error}"));
+            }
+            summary
         }
+        None => doomed.delete(args.pace.apply(db.delete_namespace(db.namespace_name()))?).await?,
     };
     note(format_args!("Deleted {}.", show::entities(changed)));
     if spared > 0 {
@@ -70,12 +77,34 @@ fn confirm(total: u64) -> Result {
     Err(Failure::new(Status::Declined, "nothing was deleted. --yes deletes without asking"))
 }
 
-async fn delete_kind(db: &Datastore, kind: &Kind, args: &Delete) -> Result<Summary> {
-    let name = show::clipped(format!("typed-datastore delete {kind}"), 200);
-    // A run that resumed would miss what has since been stored in the ranges that it had done.
-    db.forget_job(&name).await?;
-    let summary =
-        progress::run("Deleting", args.pace.apply(db.records(kind).delete(&name))?).await?;
-    db.forget_job(&name).await?;
-    Ok(summary)
+/// What was counted before the delete.
+struct Doomed<'a> {
+    db: &'a Datastore,
+    kinds: &'a [Kind],
+    total: u64,
+}
+
+impl Doomed<'_> {
+    /// A job that fails does not know how much of its last batches went, so this counts again.
+    async fn delete(&self, job: Job<Scan<'static>>) -> Result<Summary> {
+        let failure = match progress::run("Deleting", job).await {
+            Ok(summary) => return Ok(summary),
+            Err(error) => Failure::from(error),
+        };
+        let total = show::entities(self.total);
+        let extent = match self.left().await.map(|left| self.total.saturating_sub(left)) {
+            Ok(0) if !failure.is_partial() => return Err(failure.advising("Nothing was deleted.")),
+            Ok(deleted) => format!("Deleted {deleted} of {total}."),
+            Err(_) => format!("Some of the {total} may be gone, and the rest cannot be counted."),
+        };
+        Err(failure.with_status(Status::Partial).advising(&format!("{extent} Run it again.")))
+    }
+
+    async fn left(&self) -> Result<u64> {
+        let mut left = 0;
+        for kind in self.kinds {
+            left += count_of(self.db.records(kind)).await?;
+        }
+        Ok(left)
+    }
 }

@@ -5,10 +5,10 @@ use std::num::NonZeroU64;
 
 use futures::TryStreamExt;
 use typed_datastore::dump::RawEntity;
-use typed_datastore::{Code, Datastore, Query, QueryStream, Record};
+use typed_datastore::{Code, Datastore, ErrorKind, Query, QueryStream, Record};
 
 use crate::args::{self, Selection};
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::survey::blob::Mark;
 use crate::terminal::{line, note, table};
 use crate::{key_path, show};
@@ -72,9 +72,16 @@ fn print_table(rows: &[Row]) -> Result {
 
 /// A batch that is fetched ahead runs out of time while a pager holds up the output.
 async fn next(entities: &mut QueryStream<RawEntity>) -> Result<Option<RawEntity>> {
-    Ok(match entities.try_next().await {
-        Err(error) if error.is_transient() => entities.try_next().await?,
-        entity => entity?,
+    let entity = match entities.try_next().await {
+        Err(error) if error.is_transient() => entities.try_next().await,
+        entity => entity,
+    };
+    entity.map_err(|error| match (error.kind(), error.status()) {
+        (ErrorKind::Internal, None) => Failure::from(error).advising(
+            "The Firestore emulator does this if a property has both strings and byte strings. \
+             There, `dump` the kind and query that with --file.",
+        ),
+        _ => error.into(),
     })
 }
 

@@ -4,8 +4,8 @@ use std::fs;
 use std::io::Write;
 use std::path::Path;
 
-use typed_datastore::Datastore;
 use typed_datastore::jobs::Summary;
+use typed_datastore::{Datastore, ErrorKind, Kind};
 
 use super::list::unlisted;
 use crate::args::{Dump, Load, Target};
@@ -19,7 +19,8 @@ pub async fn dump(db: &Datastore, target: &Target, args: Dump) -> Result {
     if args.all_namespaces {
         db.namespaces().first().await.map_err(|error| unlisted(error, target))?;
     }
-    if target.is_emulator() && db.service_time().await.is_err() {
+    let has_no_clock = |error: typed_datastore::Error| error.kind() == ErrorKind::Config;
+    if target.is_emulator() && db.service_time().await.is_err_and(has_no_clock) {
         note(
             "This emulator has no snapshots, so the dump may hold writes that are made meanwhile.",
         );
@@ -77,14 +78,32 @@ pub async fn load(db: &Datastore, target: &Target, args: Load) -> Result {
     let job = args.pace.apply(db.load(open_dump(&args.input).map_err(in_file)?))?;
     let job = if target.namespace.is_none() { job.all_namespaces() } else { job };
     let job = if args.overwrite { job.overwrite() } else { job };
-    let Summary { changed, spared, .. } =
+    let Summary { changed, spared, kinds, .. } =
         progress::run("Loading", job).await.map_err(|error| in_file(error.into()))?;
     note(format_args!("Stored {} in {}.", show::entities(changed), target.describe(db)));
     if spared > 0 {
         let spared = show::entities(spared);
         note(format_args!(
-            "Skipped {spared} with a key that is taken. --overwrite replaces those."
+            "Skipped {spared} with a key that is taken. --overwrite replaces those, except for a migration's phase."
         ));
     }
+    advise_reindex(db, &kinds).await;
     Ok(())
+}
+
+async fn advise_reindex(db: &Datastore, kinds: &[Kind]) {
+    let mut uncataloged = Vec::new();
+    for kind in kinds.iter().filter(|kind| !kind.as_str().starts_with("TypedDatastore")) {
+        // The load has succeeded, so a catalog that cannot be read only costs needless advice.
+        if db.indexes_of(kind).await.unwrap_or_default().is_empty() {
+            uncataloged.push(format!("{:?}", kind.as_str()));
+        }
+    }
+    if !uncataloged.is_empty() {
+        note(format_args!(
+            "No catalog lists an index of {}. Run `reindex` before you use a Rust model of those \
+             that has a unique, sharded, scoped or expiry index.",
+            uncataloged.join(", ")
+        ));
+    }
 }

@@ -48,7 +48,9 @@ impl<'a> Element<'a> {
 
     fn of_blobs(types: &[Type]) -> Option<Self> {
         let blob = |it: &Type| match it {
-            Type::Blob(blob) => Some(*blob).filter(|blob| blob.packing != Packing::Damaged),
+            Type::Blob(blob) => {
+                Some(*blob).filter(|it| matches!(it.packing, Packing::Plain | Packing::Compressed))
+            }
             _ => None,
         };
         let has_strings = types.contains(&Type::String);

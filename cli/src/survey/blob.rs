@@ -35,6 +35,8 @@ pub enum Packing {
     Compressed,
     /// It is marked as compressed, and does not inflate.
     Damaged,
+    /// It inflates to more than the library reads.
+    Oversized,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -60,6 +62,9 @@ impl Blob {
         let inflated =
             (mark == Mark::Set || stored.starts_with(ZLIB_START)).then(|| raw.inflated());
         let (packing, content) = match (inflated.flatten().map(Content::of), mark) {
+            (None, Mark::Set) if raw.inflates_past_limit() => {
+                (Packing::Oversized, Content::Bytes(stored.to_vec()))
+            }
             (None, Mark::Set) => (Packing::Damaged, Content::Bytes(stored.to_vec())),
             // Unmarked bytes may be a zlib file of the user's own.
             (None, _) | (Some(Content::Bytes(_)), Mark::None) => {
@@ -97,6 +102,7 @@ impl fmt::Display for Blob {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let format = match (self.packing, self.format) {
             (Packing::Damaged, _) => return f.write_str("damaged compressed bytes"),
+            (Packing::Oversized, _) => return f.write_str("compressed bytes of over 32 MiB"),
             (_, Format::Bytes) | (Packing::Plain, Format::Text | Format::JsonScalar) => "bytes",
             (_, Format::Text | Format::JsonScalar) => "text",
             (_, Format::Json) => "JSON",

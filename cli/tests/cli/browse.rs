@@ -12,6 +12,27 @@ fn kinds_and_namespaces_are_listed() {
     assert_eq!(out(&dump, &["namespaces"]), "(default)\nacme\n");
     assert_eq!(out(&dump, &["kinds"]), "A\n");
     assert_eq!(out(&dump, &["kinds", "--namespace", "acme"]), "B\n");
+    assert_eq!(run(&dump, &["kinds"]).err, "");
+    assert_has(&run(file(tenant), &["count", "B"]).err, &["entities in the namespace \"acme\""]);
+}
+
+#[test]
+fn bytes_do_not_pass_for_other_types() {
+    let values =
+        [json!({"integerValue": 7}), json!({"stringValue": "7"}), json!({"blobValue": "Nw=="})];
+    let lines = values.iter().zip(1..).map(|(it, id)| entity("A", id, json!({"p": it})));
+    let table = out(file(&String::from_iter(lines)), &["query", "A"]);
+    assert_has(&table, &["A/1 7\n", "A/2 \"7\"\n", "A/3 b\"7\"\n"]);
+}
+
+#[test]
+fn a_blob_that_is_too_large_to_inflate_is_not_called_damaged() {
+    // The start of a zlib stream of zeros, in which each further zero byte stands for 1,032 more.
+    let zeros = format!("eNrswQEBAAAAgJD+r+4ICgAA{}", "A".repeat(44_000));
+    let blob = |it: &str| json!({"blobValue": it, "meaning": 22, "excludeFromIndexes": true});
+    let dump = file(&entity("A", 1, json!({"large": blob(&zeros), "bad": blob("AAAA")})));
+    let parts = ["large compressed bytes of over 32 MiB", "bad damaged compressed bytes"];
+    assert_has(&out(&dump, &["get", "A/1"]), &parts);
 }
 
 #[test]
@@ -84,6 +105,8 @@ fn a_filter_finds_both_sorts_of_number_and_no_other_type() {
         ("p<3", 3),
         ("p<=2.9", 3),
         ("p=\"2\"", 1),
+        ("p=\">7\"", 0),
+        ("p=2024-05-31-report", 0),
         ("p>a", 1),
         ("p<z", 2),
         ("\"p\"=null", 1),
@@ -115,7 +138,7 @@ fn a_query_sorts_and_says_when_it_leaves_rows_out() {
 }
 
 #[tokio::test]
-async fn jobs_are_listed_and_a_dump_has_no_catalog() {
+async fn a_dump_has_no_jobs_and_no_catalog() {
     #[derive(Entity)]
     struct Task {
         #[datastore(index)]
@@ -126,6 +149,6 @@ async fn jobs_are_listed_and_a_dump_has_no_catalog() {
     db.reindex::<Task>("index-done").await.unwrap();
     let mut dump = file("");
     db.dump(&[], &mut dump).await.unwrap();
-    assert_has(&out(&dump, &["jobs"]), &["JOB STATE DONE", "index-done finished 1 0 0 0"]);
+    assert_has(&run(&dump, &["jobs"]).err, &["No job has run"]);
     assert_has(&run(&dump, &["indexes", "Task"]).err, &["No catalog lists"]);
 }

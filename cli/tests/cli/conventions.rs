@@ -11,6 +11,12 @@ fn each_sort_of_failure_has_its_status_and_prints_no_data() {
         (&*shop(), &["get", "Customer"][..], 2, "a path is like"),
         (&shop(), &["count", "Order", "-w", "total"], 2, "a filter is"),
         (&shop(), &["count", "Order", "-w", "total>null"], 2, "compare numbers"),
+        (&shop(), &["count", "Order", "-w", "total=>7"], 2, "the operators are"),
+        (&shop(), &["count", "Order", "-w", "total<>7"], 2, "the operators are"),
+        (&shop(), &["count", "Order", "-w", "at=2024-13-01"], 2, "no valid time"),
+        (&shop(), &["count", "Order", "-w", "total<1e999"], 2, "too large"),
+        (&shop(), &["count", "Order", "-w", "total=double:NaN"], 2, "no filter finds NaN"),
+        (&shop(), &["load", "-"], 4, "the input is empty"),
         (&shop(), &["kinds", "--namespace", "a/b"], 2, "a namespace holds"),
         (&shop(), &["get", "Customer/nobody"], 3, "there is no Customer/nobody"),
         (&shop(), &["model", "Customer", "Ordre"], 3, "\"Ordre\""),
@@ -21,6 +27,27 @@ fn each_sort_of_failure_has_its_status_and_prints_no_data() {
         let ran = run(dump, args);
         assert_eq!((ran.status, &*ran.out), (status, ""), "{args:?}: {}", ran.err);
         assert_has(&ran.err, &[reason]);
+    }
+}
+
+#[test]
+fn the_ndb_cache_reaches_the_builder_unless_it_is_empty() {
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let certificate = file("");
+    let certificate = ["--ndb-cache-certificate", certificate.path().to_str().unwrap()];
+    for (variable, args, reason) in [
+        ("", &["--ndb-cache", "nonsense"][..], "the URL must be redis://"),
+        ("nonsense", &[], "the URL must be redis://"),
+        ("", &certificate, "needs an `ndb_cache`"),
+    ] {
+        let output = Command::new(env!("CARGO_BIN_EXE_typed-datastore"))
+            .args(["--project", "p", "--emulator", &closed.to_string(), "kinds"])
+            .args(args)
+            .env("TYPED_DATASTORE_NDB_CACHE", variable)
+            .output()
+            .unwrap();
+        assert_eq!(output.status.code(), Some(2), "{output:?}");
+        assert_has(str::from_utf8(&output.stderr).unwrap(), &[reason]);
     }
 }
 

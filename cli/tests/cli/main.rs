@@ -1,4 +1,5 @@
-//! Runs the program as a user would. Every run has `--file`, so none reaches for a network.
+//! Runs the program as a user would. Every run has `--file` or a closed port on loopback, so none
+//! reaches for a network.
 
 mod browse;
 mod conventions;

@@ -46,13 +46,23 @@ fn a_load_overwrites_only_when_asked() {
     let load =
         |args: &[&str]| run_with_input(&orders, &[&["load", "-"], args].concat(), &whole).err;
     assert_has(&load(&[]), &["Stored 6 entities", "Skipped 5 entities"]);
-    assert_has(&load(&["--overwrite"]), &["Stored 11 entities"]);
+    let advice = r#"an index of "Customer", "Order", "Product". Run `reindex`"#;
+    assert_has(&load(&["--overwrite"]), &["Stored 11 entities", advice]);
     assert_has(&load(&["--namespace", "acme", "--max-rate", "400"]), &["Stored 11 entities"]);
 
     let cut = whole.trim_end().rsplit_once('\n').unwrap().0;
     let ran = run_with_input(&orders, &["load", "-"], cut);
     assert_eq!(ran.status, 4);
     assert_has(&ran.err, &["line 12: the dump was cut short"]);
+}
+
+#[test]
+fn a_key_that_comes_twice_is_refused_by_load_and_file_alike() {
+    let twice = file(&entity("A", 1, json!({})).repeat(2));
+    for ran in [run(&twice, &["kinds"]), run(shop(), &["load", twice.path().to_str().unwrap()])] {
+        assert_eq!(ran.status, 4);
+        assert_has(&ran.err, &["line 2", "an earlier line"]);
+    }
 }
 
 #[test]

@@ -14,6 +14,7 @@ mod group_commit;
 mod handle;
 mod indexes;
 mod key_queue;
+mod loading;
 mod mapping;
 mod open;
 mod phases;
@@ -30,6 +31,7 @@ mod writes;
 
 pub use dangling::Dangling;
 pub use handle::Migration;
+pub(super) use loading::{DumpedPhases, is_loaded_phase};
 pub use mapping::{ConversionError, Mapping};
 pub use query::MigrationQuery;
 pub use state::{MigrationStatus, Phase};

@@ -1,26 +1,33 @@
 //! Stores the entities of a dump.
 
+mod contents;
+mod pieces;
+mod swaps;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::io::{Read, Seek, SeekFrom};
 use std::iter::Peekable;
 use std::sync::OnceLock;
 
 use futures::StreamExt;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, try_join_all};
 
+use self::contents::{Contents, Namespace};
+use self::swaps::Waiting;
 use super::bulk::{BulkWriter, Unwritten};
 use super::context::JobContext;
 use super::window::{DEFAULT_SIZE, ShuffleWindow};
-use super::{Change, Job, Summary};
+use super::{Change, Failure, Job, Summary};
 use crate::client::Datastore;
 use crate::client::internal::worst_failure;
 use crate::dump::{RawEntity, Reader, cannot_read, is_portable};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::model::codec::read::EntityReader;
 use crate::model::codec::write::EntityWriter;
 use crate::model::entity::{Codec, FieldInfo, Schema};
 use crate::model::save::draft::Draft;
-use crate::model::{Entity, ValueError, Writable};
+use crate::model::{Entity, Key, Kind, Record, ValueError, Writable};
 
 /// How many entities are read at a time, and how many bytes of them.
 const CHUNK: usize = 1000;
@@ -33,7 +40,7 @@ pub struct Load<R> {
 }
 
 /// What becomes of an entity whose key is in the dump.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Existing {
     Kept,
     Overwritten,
@@ -43,9 +50,12 @@ impl Datastore {
     /// A job that stores the entities of a [dump](crate::dump) in this handle's project, database
     /// and namespace. The keys that they hold move with them.
     ///
-    /// It reads `input` twice, in the task that awaits it: first to check every [line](Error::line),
-    /// so that a bad one stores nothing. An entity whose key is taken stays as it is, and counts as
-    /// [`spared`](Summary::spared). So a load that was stopped can be run again.
+    /// It reads `input` more than once, in the task that awaits it: first to check every
+    /// [line](Error::line), so that a bad one stores nothing. An entity whose key is taken stays as it
+    /// is, and counts as [`spared`](Summary::spared). So a load that was stopped can be run again.
+    ///
+    /// A counter or a replica is stored or spared whole. A load that could hide the entities of a
+    /// [migration](Self::migration) is refused with [`Config`](crate::ErrorKind::Config).
     ///
     /// ```
     /// # use typed_datastore::Datastore;
@@ -98,48 +108,56 @@ impl<R: Read + Seek + Send + 'static> IntoFuture for Job<Load<R>> {
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
             let context = self.context.started()?;
-            let Load { mut input, existing } = self.work;
+            let Load { input, existing } = self.work;
             context.writable()?;
-            let start = input.stream_position().map_err(cannot_read)?;
-            let entities = check(&context, Reader::new(&mut input)).await?;
-            input.seek(SeekFrom::Start(start)).map_err(cannot_read)?;
-            context.tracker.expect(Some(entities), 1);
             let loader = Loader { writer: BulkWriter::new(context), existing };
-            loader.store_all(&mut Reader::new(input)).await
+            loader.load(&mut Input::new(input)?).await
         })
     }
 }
 
-/// Reads the whole dump, and counts the entities that are to be stored.
-async fn check(context: &JobContext, mut reader: Reader<impl Read>) -> Result<u64> {
-    let mut entities = 0;
-    let mut namespace = None::<String>;
-    while let Some(entity) = reader.next().transpose()? {
-        if !is_portable(entity.key().kind()) {
-            continue;
-        }
-        if namespace.as_deref() != Some(entity.namespace()) {
-            let before = namespace.replace(entity.namespace().to_owned());
-            if let Some(before) = before.filter(|_| !context.all_namespaces) {
-                return Err(reader.at_line(Error::config(format!(
-                    "the dump holds the namespaces {before:?} and {:?}, which cannot be loaded \
-                     into one: load each into its own",
-                    entity.namespace()
-                ))));
-            }
-            destination(context, &entity).map_err(|error| reader.at_line(error))?;
-        }
-        entities += 1;
-        if entities % CHUNK as u64 == 0 {
-            tokio::task::yield_now().await;
-        }
-    }
-    Ok(entities)
+/// A dump that can be read again and again.
+struct Input<R> {
+    file: R,
+    start: u64,
 }
 
-fn destination(context: &JobContext, entity: &RawEntity) -> Result<Datastore> {
+impl<R: Read + Seek> Input<R> {
+    fn new(mut file: R) -> Result<Self> {
+        Ok(Self { start: file.stream_position().map_err(cannot_read)?, file })
+    }
+
+    fn reader(&mut self) -> Result<Reader<&mut R>> {
+        self.file.seek(SeekFrom::Start(self.start)).map_err(cannot_read)?;
+        Ok(Reader::new(&mut self.file))
+    }
+
+    /// Visits each entity that is to be stored, and gives an error its line.
+    async fn for_each(&mut self, mut visit: impl FnMut(RawEntity) -> Result<()>) -> Result<()> {
+        let mut reader = self.reader()?;
+        while let Some(entity) = reader.next().transpose()? {
+            if is_portable(entity.key().kind()) {
+                visit(entity).map_err(|error| reader.at_line(error))?;
+            }
+            tokio::task::coop::consume_budget().await;
+        }
+        Ok(())
+    }
+}
+
+/// Where the entities of a dump's namespace go.
+fn destination(context: &JobContext, namespace: &str) -> Result<Datastore> {
     let db = &context.db;
-    if context.all_namespaces { db.listed_namespace(entity.namespace()) } else { Ok(db.clone()) }
+    if context.all_namespaces { db.listed_namespace(namespace) } else { Ok(db.clone()) }
+}
+
+impl Summary {
+    /// Ends a load that has come so far, if there are any errors.
+    fn stop_at(&self, errors: impl AsRef<[Error]>) -> Result<()> {
+        let stored = self.changed;
+        let counts = format_args!("the load stopped with {stored} stored");
+        worst_failure(errors.as_ref().iter(), stored, counts).map_or(Ok(()), Err)
+    }
 }
 
 type Entities<'a> = dyn Iterator<Item = Result<RawEntity>> + Send + 'a;
@@ -150,18 +168,61 @@ struct Loader {
 }
 
 impl Loader {
-    async fn store_all(&self, entities: &mut Entities<'_>) -> Result<Summary> {
-        let context = &self.writer.context;
-        let is_wanted = |it: &Result<RawEntity>| it.iter().all(|it| is_portable(it.key().kind()));
-        let mut entities = entities.filter(is_wanted);
-        let mut entities = (&mut entities as &mut Entities<'_>).peekable();
-        let mut summary = Summary::default();
-        while let Some(next) = entities.peek() {
-            let db = destination(context, next.as_ref().map_err(Error::clone)?)?;
-            self.store_namespace(&db, &mut entities, &mut summary).await?;
+    fn context(&self) -> &JobContext {
+        &self.writer.context
+    }
+
+    async fn load(&self, input: &mut Input<impl Read + Seek + Send>) -> Result<Summary> {
+        let context = self.context();
+        let contents = Contents::check(context, input).await?;
+        let namespaces = Vec::from_iter(&contents.namespaces);
+        for namespaces in namespaces.chunks(context.parallel) {
+            let checks = namespaces.iter().map(|(name, it)| self.check_phases(name, it));
+            try_join_all(Vec::from_iter(checks)).await?;
         }
+        context.tracker.expect(Some(contents.entities), 1);
+        let mut summary = Summary::default();
+        // A migration's phase is among these, and must be there before its entities are.
+        self.store_values(input, contents.piece_bytes, &mut summary).await?;
+        self.store_entities(&mut input.reader()?, &mut summary).await?;
         context.tracker.finish();
-        Ok(Summary { rows: summary.changed + summary.spared, ..summary })
+        let kinds =
+            BTreeSet::from_iter(contents.namespaces.values().flat_map(|it| it.kinds.keys()));
+        let kinds = kinds.into_iter().cloned().map(Kind).collect();
+        Ok(Summary { rows: summary.changed + summary.spared, kinds, ..summary })
+    }
+
+    async fn check_phases(&self, name: &str, dumped: &Namespace) -> Result<()> {
+        let db = destination(self.context(), name)?;
+        let has_kind = |kind: &str| dumped.kinds.contains_key(kind);
+        let fit = self.context().with_retries(|| dumped.phases.require_fit(&db, has_kind)).await;
+        let checked = fit.and_then(|()| match self.existing {
+            Existing::Kept => dumped.phases.require_no_moves(),
+            Existing::Overwritten => Ok(()),
+        });
+        checked.map_err(|error| match db.namespace_name() {
+            "" => error,
+            name => error.context(format_args!("in the namespace {name:?}")),
+        })
+    }
+
+    /// Stores all but the pieces of counters and replicas.
+    async fn store_entities(&self, all: &mut Entities<'_>, summary: &mut Summary) -> Result<()> {
+        let is_wanted =
+            |key: &Key<Record>| is_portable(key.kind()) && pieces::value_of(key).is_none();
+        let mut entities = all.filter(|it| it.iter().all(|it| is_wanted(it.key())));
+        let mut entities = (&mut entities as &mut Entities<'_>).peekable();
+        let mut waiting = BTreeMap::<String, Waiting>::new();
+        while let Some(next) = entities.peek() {
+            let namespace = next.as_ref().map_err(Error::clone)?.namespace().to_owned();
+            let db = destination(self.context(), &namespace)?;
+            let waiting = waiting.entry(namespace).or_default();
+            self.store_namespace(&db, &mut entities, waiting, summary).await?;
+        }
+        for (namespace, waiting) in waiting {
+            self.store_waiting(&namespace, waiting, summary).await?;
+        }
+        Ok(())
     }
 
     /// Stores entities as long as they are for the namespace of `db`.
@@ -169,6 +230,7 @@ impl Loader {
         &self,
         db: &Datastore,
         entities: &mut Peekable<&mut Entities<'_>>,
+        waiting: &mut Waiting,
         summary: &mut Summary,
     ) -> Result<()> {
         let stop = &OnceLock::new();
@@ -181,18 +243,22 @@ impl Loader {
         loop {
             let (stored, failures) = self.writer.write_until_failure(db, &mut input).await;
             summary.changed += stored;
-            let errors = Vec::from_iter(failures.into_iter().map(|failure| failure.error));
-            let fatal = errors.iter().filter(|error| !is_taken_key(error)).chain(stop.get());
-            let stored = summary.changed;
-            if let Some(error) =
-                worst_failure(fatal, stored, format_args!("the load stopped with {stored} stored"))
-            {
-                return Err(error);
+            let is_done = failures.is_empty();
+            let mut errors = Vec::new();
+            for Failure { change, error } in failures {
+                match change {
+                    Change::Put(key, value) if error.is_taken_value() => {
+                        waiting.insert(key.raw.local(), value);
+                    }
+                    _ if error.is_taken_key() => summary.spared += 1,
+                    _ => errors.push(error),
+                }
             }
-            if errors.is_empty() {
+            errors.extend(stop.get().cloned());
+            summary.stop_at(errors)?;
+            if is_done {
                 return Ok(());
             }
-            summary.spared += errors.len() as u64;
         }
     }
 
@@ -202,7 +268,7 @@ impl Loader {
         db: &Datastore,
         entities: &mut Peekable<&mut Entities<'_>>,
     ) -> Result<Vec<(Change<Verbatim>, usize)>> {
-        let context = &self.writer.context;
+        let context = self.context();
         let is_here =
             |it: &RawEntity| !context.all_namespaces || it.namespace() == db.namespace_name();
         let mut chunk = Vec::new();
@@ -225,11 +291,6 @@ impl Loader {
         context.with_retries(|| db.reserve_ids(&numbered)).await?;
         Ok(chunk)
     }
-}
-
-/// A unique value that is taken has the same kind of error, but names its field.
-fn is_taken_key(error: &Error) -> bool {
-    error.kind() == ErrorKind::AlreadyExists && error.property().is_none()
 }
 
 /// Encoded properties. They are written as a `Record` is, and so keep the kind's indexes.
