@@ -28,7 +28,7 @@ pub async fn delete(db: &Datastore, target: &Target, args: Delete) -> Result {
     if !args.yes {
         confirm(total)?;
     }
-    let doomed = Doomed { db, kinds: &kinds, total };
+    let doomed = Doomed { db, target, kinds: &kinds, total };
     let Summary { changed, spared, .. } = match &args.kind {
         Some(kind) => {
             let name = show::clipped(format!("typed-datastore delete {kind}"), 200);
@@ -80,6 +80,7 @@ fn confirm(total: u64) -> Result {
 /// What was counted before the delete.
 struct Doomed<'a> {
     db: &'a Datastore,
+    target: &'a Target,
     kinds: &'a [Kind],
     total: u64,
 }
@@ -101,9 +102,12 @@ impl Doomed<'_> {
     }
 
     async fn left(&self) -> Result<u64> {
+        // Deletes may still be on their way, and only `close` waits for those.
+        self.db.close().await;
+        let db = self.target.connect().await?;
         let mut left = 0;
         for kind in self.kinds {
-            left += count_of(self.db.records(kind)).await?;
+            left += count_of(db.records(kind)).await?;
         }
         Ok(left)
     }

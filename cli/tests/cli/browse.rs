@@ -13,7 +13,8 @@ fn kinds_and_namespaces_are_listed() {
     assert_eq!(out(&dump, &["kinds"]), "A\n");
     assert_eq!(out(&dump, &["kinds", "--namespace", "acme"]), "B\n");
     assert_eq!(run(&dump, &["kinds"]).err, "");
-    assert_has(&run(file(tenant), &["count", "B"]).err, &["entities in the namespace \"acme\""]);
+    let dump = file(tenant);
+    assert_has(&run(&dump, &["count", "B"]).err, &["entities in the namespace \"acme\""]);
 }
 
 #[test]
@@ -21,7 +22,8 @@ fn bytes_do_not_pass_for_other_types() {
     let values =
         [json!({"integerValue": 7}), json!({"stringValue": "7"}), json!({"blobValue": "Nw=="})];
     let lines = values.iter().zip(1..).map(|(it, id)| entity("A", id, json!({"p": it})));
-    let table = out(file(&String::from_iter(lines)), &["query", "A"]);
+    let dump = file(&String::from_iter(lines));
+    let table = out(&dump, &["query", "A"]);
     assert_has(&table, &["A/1 7\n", "A/2 \"7\"\n", "A/3 b\"7\"\n"]);
 }
 

@@ -55,7 +55,7 @@ for delete in (["Row"], ["--all-kinds"]):
     said = run(8, "delete", "--yes", "--max-rate", "100", *delete)
     left = int(run(0, "count", "Row"))
     deleted = int(re.search(r"Deleted (\d+) of", said)[1])
-    assert left > 0 and deleted >= 300 - left > 0, (left, said)
+    assert left > 0 and deleted == 300 - left > 0, (left, said)
 
 is_denied = lambda method, request: True
 assert "snapshots" not in run(5, "dump")
