@@ -186,6 +186,12 @@ impl Catalogs {
         reading.await.map_err(|_| Error::runtime_ended())?
     }
 
+    /// What `model` must do by the last copy that was read, even if its lease has ended.
+    pub fn last_duties(&self, kind: &str, model: &'static Model) -> Option<Arc<Duties>> {
+        let copy = self.0.kinds.read().get(kind)?.copy.lock().clone()?;
+        Some(copy.view(model).duties.clone())
+    }
+
     #[inline]
     fn held_copy(&self, kind: &str, model: &'static Model) -> Option<Arc<CatalogCopy>> {
         let kinds = self.0.kinds.read();

@@ -203,8 +203,9 @@ impl Datastore {
         let encoded = stored.draft().encode_if_edited(key, self.partition(), self.clock())?;
         let Some(Encoded { properties, .. }) = encoded else { return Ok(None) };
         // A `Record` shows both names of a renamed property, so they must agree before its next edit.
-        let held = || self.held_duties(key.last().kind, Model::of::<T>());
-        let duties = if T::KIND.is_empty() { held() } else { None };
+        // The catalog was read for this edit, but its lease may have ended since.
+        let catalogs = self.shared.catalogs.as_ref().filter(|_| T::KIND.is_empty());
+        let duties = catalogs.and_then(|it| it.last_duties(key.last().kind, Model::of::<T>()));
         let Some(duties) = duties else { return Ok(Some(properties)) };
         let kept = self.with_duties(key, &duties, &properties, Some(&stored.origin.entity))?;
         Ok(Some(kept.unwrap_or(properties)))

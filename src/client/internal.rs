@@ -122,6 +122,11 @@ impl Datastore {
         self.run_procedure(&call, Vec::new(), 0, |steps| work(steps).map(Ok).boxed()).await
     }
 
+    /// A handle for a step of a call that began at `start`, which has the time that is left.
+    pub(crate) fn with_time_left(&self, start: Instant) -> Self {
+        self.with_timeout(self.options.timeout.saturating_sub(start.elapsed()))
+    }
+
     /// Runs `work` in the span of a call.
     pub(crate) async fn traced<T>(
         &self,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::piece::{self, IgnoredValue, Piece, PieceKind, ValueAddress};
 use crate::client::{Datastore, Transaction};
@@ -65,7 +66,9 @@ impl Datastore {
 impl<T: Root + Clone> Replicated<T> {
     /// The value, from one copy chosen at random. It fails as [`Datastore::get`] does.
     pub async fn get(&self) -> Result<Option<T>> {
-        let read = self.read(fastrand::u32(..), |key| async move { self.db.get(&key).await });
+        let start = Instant::now();
+        let get = |key| async move { self.db.with_time_left(start).get(&key).await };
+        let read = self.read(fastrand::u32(..), get);
         self.db.traced("replica.get", T::KIND, read).await
     }
 

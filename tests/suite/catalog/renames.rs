@@ -1,9 +1,11 @@
 //! A field that changes its name.
 
-use typed_datastore::{Entity, ErrorKind, Property, Record};
+use std::time::Duration;
+
+use typed_datastore::{Entity, ErrorKind, Kind, Property, Record};
 
 use super::{ids, key};
-use crate::support::{Fixture, kind_of};
+use crate::support::{Fixture, embedded, kind_of};
 
 #[derive(Property, Debug, Clone, PartialEq)]
 struct OldHome {
@@ -215,4 +217,20 @@ async fn two_models_in_one_transaction_see_each_others_edits() {
 fn sorted<T: Ord>(mut items: Vec<T>) -> Vec<T> {
     items.sort();
     items
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_records_edit_is_kept_if_the_lease_ends_while_it_is_read() {
+    let (engine, db) = embedded();
+    db.put(&key(1), &middle("ada")).await.unwrap();
+    engine.set_latency(Duration::from_secs(1));
+    let record_key = key::<Old>(1).untyped();
+    let update = db.update(&record_key, |it| _ = it.set("handle", "updated").unwrap());
+    let end_leases = async {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        engine.datastore().forget_catalog(&Kind::new("Another").unwrap()).await.unwrap();
+    };
+    let (record, ()) = tokio::join!(update, end_leases);
+    db.save(&mut record.unwrap()).await.unwrap();
+    assert_eq!(db.get(&key::<Old>(1)).await.unwrap().unwrap().nick.as_deref(), Some("updated"));
 }

@@ -199,6 +199,19 @@ fn bad_arguments_are_refused() {
     assert_eq!(kind_of(db.replicated::<Session>("a", 8)), ErrorKind::Misuse);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_get_that_reads_two_copies_has_one_deadline() {
+    let (engine, db) = embedded();
+    let timeout = Duration::from_secs(10);
+    engine.set_latency(Duration::from_secs(8));
+    for _ in 0..8 {
+        let absent = db.with_timeout(timeout).replicated::<Setting>("absent", 64).unwrap();
+        let start = tokio::time::Instant::now();
+        let found = absent.get().await;
+        assert!(start.elapsed() <= timeout, "{found:?} after {:?}", start.elapsed());
+    }
+}
+
 #[tokio::test]
 async fn a_transaction_reads_one_copy_and_others_read_others() {
     use prost::Message;
