@@ -13,6 +13,15 @@ use crate::rpc::call::Call;
 /// A result for each item, in order. One is `None` if the task that had its item is gone.
 pub(crate) type Results<T> = SmallVec<[Option<T>; 1]>;
 
+/// Like `collect`, which is slow for the usual single item.
+#[inline]
+pub(super) fn collect_small<T>(mut items: impl Iterator<Item = T>) -> SmallVec<[T; 1]> {
+    if items.size_hint().1 == Some(1) {
+        return items.next().map_or_else(SmallVec::new, |only| SmallVec::from_buf([only]));
+    }
+    items.collect()
+}
+
 /// The caller's end, which is ready once every [`Reply`] was sent or dropped.
 pub(crate) struct Replies<T>(Arc<CallResults<T>>);
 
@@ -41,7 +50,7 @@ impl<T> Replies<T> {
     /// Both ends for `count` items.
     #[inline]
     pub fn new(call: &Call, count: usize) -> Self {
-        let results = std::iter::repeat_with(|| None).take(count).collect();
+        let results = collect_small(std::iter::repeat_with(|| None).take(count));
         let state = Mutex::new(Collected { results, open: count, waker: None });
         let is_caller_gone = AtomicBool::new(false);
         Self(Arc::new(CallResults { call: call.clone(), count, is_caller_gone, state }))

@@ -13,7 +13,7 @@ use super::in_flight::Served;
 use super::key_order::KeyHashes;
 use super::procedure::{Procedure, serve_procedure};
 use super::queue::BatchItem;
-use super::replies::Reply;
+use super::replies::{Reply, collect_small};
 use super::rpc_batch::RpcBatch;
 use super::runs::RunSizer;
 use super::upkeep::ReadsFirst;
@@ -145,7 +145,7 @@ impl PendingWrite {
         partition: &Partition,
         keys: impl IntoIterator<Item = &'k RawKey>,
     ) -> KeyHashes {
-        let mut hashes: KeyHashes = keys.into_iter().map(|key| key_hash(partition, key)).collect();
+        let mut hashes = collect_small(keys.into_iter().map(|key| key_hash(partition, key)));
         if hashes.len() > 1 {
             hashes.sort_unstable();
             hashes.dedup();
@@ -183,7 +183,7 @@ impl PendingWrite {
             };
             Written { revision, properties }
         });
-        self.reply.send(Ok(written.collect()));
+        self.reply.send(Ok(collect_small(written)));
     }
 
     pub(super) fn fail_in_doubt(&self, cause: Error) {

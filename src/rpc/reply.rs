@@ -239,6 +239,12 @@ impl ParseReply for CommitReply {
     fn parse(reply: &Bytes) -> Result<Self, Malformed> {
         use field::commit::*;
         let mut parsed = Self::default();
+        let mut last_time = None;
+        // The times of one commit are mostly the same.
+        let mut time_of = |bytes| match last_time {
+            Some((last, time)) if last == bytes => Ok(time),
+            _ => Micros::decode(bytes).inspect(|time| last_time = Some((bytes, *time))),
+        };
         for result in Fields(reply).repeated(RESULT) {
             let result = result?;
             reserve_for(&mut parsed.revisions, result, reply);
@@ -249,12 +255,8 @@ impl ParseReply for CommitReply {
                         revision.version = Version(version as i64)
                     }
                     (CONFLICT, Payload::Varint(conflict)) => parsed.any_conflict |= conflict != 0,
-                    (UPDATE_TIME, Payload::Bytes(time)) => {
-                        revision.updated = Some(Micros::decode(time)?)
-                    }
-                    (CREATE_TIME, Payload::Bytes(time)) => {
-                        revision.created = Some(Micros::decode(time)?)
-                    }
+                    (UPDATE_TIME, Payload::Bytes(time)) => revision.updated = Some(time_of(time)?),
+                    (CREATE_TIME, Payload::Bytes(time)) => revision.created = Some(time_of(time)?),
                     _ => {}
                 }
             }

@@ -229,13 +229,19 @@ fn put_tagged(out: &mut Vec<u8>, tag: u32, value: u64) {
 
 #[inline(never)]
 fn put_long(out: &mut Vec<u8>, tag: u64, value: u64) {
-    for value in [tag, value] {
+    let put = |out: &mut Vec<u8>, value| {
         let (bytes, len) = varint(value);
         // Appending a fixed length and cutting back is cheaper than a copy of a varying one.
         let end = out.len() + len;
         out.extend_from_slice(&bytes);
         out.truncate(end);
+    };
+    match tag {
+        ..0x80 => out.push(tag as u8),
+        ..0x4000 => out.extend_from_slice(&[tag as u8 | 0x80, (tag >> 7) as u8]),
+        _ => put(out, tag),
     }
+    put(out, value);
 }
 
 /// A varint's bytes, and how many of them it takes. They are built in registers, since the CPU
