@@ -238,7 +238,7 @@ fn put_long(out: &mut Vec<u8>, tag: u64, value: u64) {
     };
     match tag {
         ..0x80 => out.push(tag as u8),
-        ..0x4000 => out.extend_from_slice(&[tag as u8 | 0x80, (tag >> 7) as u8]),
+        0x80..0x4000 => out.extend_from_slice(&[tag as u8 | 0x80, (tag >> 7) as u8]),
         _ => put(out, tag),
     }
     put(out, value);
