@@ -12,6 +12,7 @@ use super::in_flight::Served;
 use super::inquiry::{confirm_created, fail_unmet};
 use super::markers::{Markers, Planned, plan_markers};
 use super::queue::{BatchItem, MAX_BYTES};
+use super::replies::ReplySender;
 use super::rpc_batch::{RpcBatch, is_same_run, is_too_late};
 use super::runs::mutations_of;
 use super::upkeep::{keep_indexes, placed};
@@ -285,10 +286,13 @@ fn request_for(service: &Service, mode: CommitMode<'_>, batch: &Writes) -> Commi
 
 fn succeed(batch: &mut Writes, revisions: Vec<Revision>) {
     let mut revisions = revisions.into_iter();
+    let mut sender = ReplySender::default();
     for run in batch.items.chunk_by_mut(is_same_run) {
         let Some((last, replaced)) = run.split_last_mut() else { continue };
-        replaced.iter_mut().for_each(|it| it.succeed(std::iter::once(Revision::default())));
-        last.succeed(revisions.by_ref());
+        for write in replaced {
+            write.succeed(std::iter::once(Revision::default()), &mut sender);
+        }
+        last.succeed(revisions.by_ref(), &mut sender);
     }
 }
 

@@ -44,10 +44,6 @@ impl BatchItem for PendingId {
         std::iter::empty()
     }
 
-    fn is_abandoned(&self) -> bool {
-        self.reply.is_caller_gone()
-    }
-
     fn fail(&self, error: Error) {
         self.reply.send(Err(error));
     }

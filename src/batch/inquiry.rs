@@ -4,6 +4,7 @@ use futures::future::join_all;
 use prost::Message;
 
 use super::queue::BatchItem;
+use super::replies::ReplySender;
 use super::rpc_batch::RpcBatch;
 use super::waiting::timed_out;
 use super::writes::{PendingWrite, Returning};
@@ -41,7 +42,7 @@ pub(super) async fn fail_unmet(batch: &RpcBatch<PendingWrite>, failure: &FailedR
     any_failed
 }
 
-/// Answers the `create`s that are found under their IDs. Each was sent once, so that attempt has
+/// ReplySender the `create`s that are found under their IDs. Each was sent once, so that attempt has
 /// landed and no other is on its way.
 ///
 /// One that is not found is not sent again: its first attempt could still land after a delete.
@@ -55,7 +56,7 @@ pub(super) async fn confirm_created(batch: &mut RpcBatch<PendingWrite>) {
             && sent.is_some()
             && sent == properties_of(&found.entity)
         {
-            write.succeed(std::iter::once(found.revision()));
+            write.succeed(std::iter::once(found.revision()), &mut ReplySender::default());
         }
     }
 }
@@ -116,7 +117,7 @@ impl WantedKey for Question<'_> {
         self.answer.is_some()
     }
 
-    fn answer(&mut self, found: Option<EntityResult>) {
-        self.answer = Some(found);
+    fn answer(keys: &mut [Self], found: impl Iterator<Item = (usize, Option<EntityResult>)>) {
+        found.for_each(|(at, found)| keys[at].answer = Some(found));
     }
 }

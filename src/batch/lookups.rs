@@ -4,7 +4,7 @@ use tokio::time::Instant;
 
 use super::in_flight::Served;
 use super::queue::BatchItem;
-use super::replies::Reply;
+use super::replies::{Reply, ReplySender};
 use super::rpc_batch::RpcBatch;
 use crate::error::{Error, Result};
 use crate::rpc::call::{Length, RpcContext};
@@ -48,8 +48,9 @@ impl WantedKey for &PendingLookup {
     }
 
     #[inline]
-    fn answer(&mut self, found: Option<EntityResult>) {
-        self.reply.send(Ok(found));
+    fn answer(keys: &mut [Self], found: impl Iterator<Item = (usize, Option<EntityResult>)>) {
+        let mut sender = ReplySender::default();
+        found.for_each(|(at, found)| sender.send(&keys[at].reply, Ok(found)));
     }
 }
 
@@ -72,11 +73,6 @@ impl BatchItem for PendingLookup {
         let partition = &self.reply.call().options.partition;
         let read = Operation { partition, key: &self.key, action: Action::Read };
         std::iter::once(read)
-    }
-
-    #[inline]
-    fn is_abandoned(&self) -> bool {
-        self.reply.is_caller_gone()
     }
 
     fn fail(&self, error: Error) {

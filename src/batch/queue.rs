@@ -54,7 +54,10 @@ pub(crate) trait BatchItem: Sized + Send + Sync + 'static {
     fn operations(&self) -> impl ExactSizeIterator<Item = Operation<'_>> + Clone;
 
     /// Whether its caller is gone, and it need not be served.
-    fn is_abandoned(&self) -> bool;
+    #[inline]
+    fn is_abandoned(&self) -> bool {
+        self.reply().is_caller_gone()
+    }
 
     /// Answers it with an error, as it is not on its way.
     fn fail(&self, error: Error);
@@ -159,6 +162,7 @@ impl<I: BatchItem> BatchQueue<I> {
         let waiting = &mut state.waiting;
         let _waiter = first.and_then(|first| waiting.backpressure.remove_waiter(first));
         waiting.sweep_if_grown();
+        waiting.line(call.length).reserve(parts.len());
         if call.length == Length::Short {
             waiting.next_expiry = Some(earliest(waiting.next_expiry, call.deadline));
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
 use crate::rpc::call::Call;
@@ -118,22 +118,45 @@ impl<T> Reply<T> {
 
     #[inline]
     fn close(&self, result: Option<T>) {
-        if self.is_sent() {
-            return;
+        if !self.is_sent() {
+            ReplySender::default().close(self, result);
         }
-        self.is_sent.store(true, Relaxed);
-        let mut state = self.inner.state.lock();
-        if let Some(slot) = state.results.get_mut(self.position) {
+    }
+}
+
+/// Sends results, with one lock for those of a call that follow each other. Nothing else may use
+/// their replies until it is dropped.
+pub(crate) struct ReplySender<'a, T>(Option<(&'a CallResults<T>, MutexGuard<'a, Collected<T>>)>);
+
+impl<T> Default for ReplySender<'_, T> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<'a, T> ReplySender<'a, T> {
+    /// Only the first result counts.
+    #[inline]
+    pub fn send(&mut self, reply: &'a Reply<T>, result: T) {
+        if !reply.is_sent() {
+            self.close(reply, Some(result));
+        }
+    }
+
+    #[inline]
+    fn close(&mut self, reply: &'a Reply<T>, result: Option<T>) {
+        reply.is_sent.store(true, Relaxed);
+        let call = &*reply.inner;
+        self.0.take_if(|(locked, _)| !std::ptr::eq(*locked, call));
+        let (_, state) = self.0.get_or_insert_with(|| (call, call.state.lock()));
+        if let Some(slot) = state.results.get_mut(reply.position) {
             *slot = result;
         }
         state.open -= 1;
         if state.open == 0 {
             let waker = state.waker.take();
-
-            drop(state);
-            if let Some(waker) = waker {
-                waker.wake();
-            }
+            self.0 = None;
+            waker.into_iter().for_each(Waker::wake);
         }
     }
 }

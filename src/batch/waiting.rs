@@ -60,6 +60,37 @@ struct TakingTime<'a> {
     comfortable: Instant,
 }
 
+impl<I: BatchItem> Taken<I> {
+    /// Whether `item` is still wanted and can finish in time. If so, its deadline is the batch's too.
+    /// `previous` is the item before it, if that is not yet among `items`.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn admits(&mut self, item: &I, previous: Option<&I>, time: &TakingTime<'_>) -> bool {
+        if item.is_abandoned() {
+            return false;
+        }
+        if previous.or(self.items.last()).is_some_and(|it| it.reply().same_call(item.reply())) {
+            return true;
+        }
+        let call = item.reply().call();
+        let deadline = time.service.renewed_deadline(call, I::RPC);
+        if deadline <= time.comfortable && is_too_late(call, deadline, time.latency, time.now) {
+            return false;
+        }
+        self.deadlines.add(deadline);
+        self.timeout = self.timeout.min(call.options.timeout);
+        true
+    }
+}
+
+/// Moves the first `count` of `line` to the end of `items`. A whole line is handed over uncopied.
+fn move_front<I>(line: &mut VecDeque<I>, count: usize, items: &mut Vec<I>) {
+    if count == line.len() && items.is_empty() {
+        *items = std::mem::replace(line, VecDeque::with_capacity(count)).into();
+    } else {
+        items.extend(line.drain(..count));
+    }
+}
+
 impl<I: BatchItem> Waiting<I> {
     pub fn new(ramps: usize) -> Self {
         Self {
@@ -98,7 +129,7 @@ impl<I: BatchItem> Waiting<I> {
     }
 
     #[inline]
-    fn line(&mut self, length: Length) -> &mut VecDeque<I> {
+    pub fn line(&mut self, length: Length) -> &mut VecDeque<I> {
         match length {
             Length::Step => &mut self.steps,
             Length::Short => &mut self.short,
@@ -244,23 +275,27 @@ impl<I: BatchItem> Waiting<I> {
             _ => I::MAX_COUNT.min(allowance.entities),
         };
         let mut taken = Taken::<I> {
-            items: Vec::with_capacity(self.line(length).len().min(most)),
+            items: Vec::new(),
             entities: 0,
             deadlines: Deadlines::default(),
             timeout: Duration::MAX,
         };
         let mut bytes = 0;
         let mut single_calls = 0;
+        // So many at the front of the line are in the batch. They are moved there together.
+        let mut chosen = 0;
+        let has_runs = self.key_order.held_count() > 0;
         // A step's time was judged when its edits' turn came.
         let latency = if length == Length::Step { Duration::ZERO } else { allowance.latency };
         let time = TakingTime { service, now, latency, comfortable: now + 2 * latency };
         while most > 0
-            && let Some(first) = self.line(length).front()
+            && let line = self.line(length)
+            && let Some(first) = line.get(chosen)
         {
             // A procedure may name no key.
             let entities = first.operations().len().max(1);
             let mut size = first.size();
-            if !taken.items.is_empty()
+            if taken.entities > 0
                 && (taken.entities + entities > most
                     || bytes + size > MAX_BYTES
                     || single_calls >= allowance.single_calls)
@@ -268,40 +303,30 @@ impl<I: BatchItem> Waiting<I> {
                 break;
             }
             single_calls += usize::from(first.reply().is_only_one());
-            let Some(first) = self.line(length).pop_front() else { break };
-            let before = taken.items.len();
-            if self.key_order.held_count() == 0 {
-                self.take_if_in_time(first, &mut taken, &time);
+            if !has_runs && taken.admits(first, line.get(chosen.wrapping_sub(1)), &time) {
+                chosen += 1;
             } else {
+                move_front(line, std::mem::take(&mut chosen), &mut taken.items);
+                let Some(first) = line.pop_front() else { break };
+                let before = taken.items.len();
                 let mut followers = Vec::new();
                 size = self.take_followers(&first, MAX_BYTES.saturating_sub(bytes), &mut followers);
                 for item in std::iter::once(first).chain(followers) {
-                    self.take_if_in_time(item, &mut taken, &time);
+                    if taken.admits(&item, None, &time) {
+                        taken.items.push(item);
+                    } else {
+                        self.give_up(item);
+                    }
+                }
+                if taken.items.len() == before {
+                    continue;
                 }
             }
-            if taken.items.len() > before {
-                taken.entities += entities;
-                bytes += size;
-            }
+            taken.entities += entities;
+            bytes += size;
         }
+        move_front(self.line(length), chosen, &mut taken.items);
         taken
-    }
-
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn take_if_in_time(&mut self, item: I, taken: &mut Taken<I>, time: &TakingTime<'_>) {
-        if item.is_abandoned() {
-            return self.give_up(item);
-        }
-        if !taken.items.last().is_some_and(|last| last.reply().same_call(item.reply())) {
-            let call = item.reply().call();
-            let deadline = time.service.renewed_deadline(call, I::RPC);
-            if deadline <= time.comfortable && is_too_late(call, deadline, time.latency, time.now) {
-                return self.give_up(item);
-            }
-            taken.deadlines.add(deadline);
-            taken.timeout = taken.timeout.min(call.options.timeout);
-        }
-        taken.items.push(item);
     }
 
     #[cold]

@@ -13,7 +13,7 @@ use super::in_flight::Served;
 use super::key_order::KeyHashes;
 use super::procedure::{Procedure, serve_procedure};
 use super::queue::BatchItem;
-use super::replies::{Reply, collect_small};
+use super::replies::{Reply, ReplySender, collect_small};
 use super::rpc_batch::RpcBatch;
 use super::runs::RunSizer;
 use super::upkeep::ReadsFirst;
@@ -174,7 +174,11 @@ impl PendingWrite {
     }
 
     #[inline]
-    pub(super) fn succeed(&mut self, revisions: impl Iterator<Item = Revision>) {
+    pub(super) fn succeed<'a>(
+        &'a mut self,
+        revisions: impl Iterator<Item = Revision>,
+        sender: &mut ReplySender<'a, WriteResult>,
+    ) {
         let returning = self.returning;
         let written = self.mutations.iter_mut().zip(revisions).map(|(mutation, revision)| {
             let properties = match returning {
@@ -183,7 +187,7 @@ impl PendingWrite {
             };
             Written { revision, properties }
         });
-        self.reply.send(Ok(collect_small(written)));
+        sender.send(&self.reply, Ok(collect_small(written)));
     }
 
     pub(super) fn fail_in_doubt(&self, cause: Error) {

@@ -16,6 +16,7 @@ use crate::rpc::call::{Call, Length};
 use crate::rpc::commit::WRITES_PER_COMMIT;
 use crate::rpc::mutation::{Condition, Mutation};
 use crate::transport::Rpc;
+use crate::wire::key::RawKey;
 
 impl Datastore {
     /// [`put`](Self::put) for any number of entities. Of two with one key, the later stays.
@@ -41,7 +42,7 @@ impl Datastore {
             let targets = Targets { items: &entities, key_of: |(key, _)| &key.as_key().raw };
             let written = self.write_many(&call, targets, Returning::Revision, prepare).await;
             let keys = entities.iter().map(|(key, _)| &key.as_key().raw);
-            call.end(written.and_then(|written| all_or_outcomes(keys, written)).map(drop))
+            call.end(written.and_then(|written| all_stored(keys, written)))
         })
     }
 
@@ -58,7 +59,7 @@ impl Datastore {
             let targets = Targets { items: &keys, key_of: |key| &key.as_key().raw };
             let written = self.write_many(&call, targets, Returning::Revision, prepare).await;
             let keys = keys.iter().map(|key| &key.as_key().raw);
-            call.end(written.and_then(|written| all_or_outcomes(keys, written)).map(drop))
+            call.end(written.and_then(|written| all_stored(keys, written)))
         })
     }
 
@@ -157,7 +158,7 @@ impl Datastore {
             self.prepare_write(&key.raw, &Draft::bare(value), Condition::Absent)
         };
         let targets = Targets { items: &entities, key_of: |(key, _)| &key.raw };
-        let mut results = self.write_many(call, targets, returning, prepare).await?;
+        let mut results = Vec::from_iter(self.write_many(call, targets, returning, prepare).await?);
         let mut second_tries = Vec::new();
         for ((key, value), result) in entities.iter().zip(&mut results) {
             if let Err(taken) = result
@@ -174,4 +175,12 @@ impl Datastore {
         };
         Ok(entities.into_iter().zip(written).map(stored).collect())
     }
+}
+
+/// [`all_or_outcomes`], for a call that returns nothing.
+fn all_stored<'a>(
+    keys: impl Iterator<Item = &'a RawKey>,
+    results: impl Iterator<Item = Result<Written>>,
+) -> Result<()> {
+    all_or_outcomes(keys, results.map(|result| result.map(drop)).collect()).map(drop)
 }

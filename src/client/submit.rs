@@ -71,7 +71,7 @@ impl Datastore {
         targets: Targets<'_, I>,
         returning: Returning,
         prepare: impl Fn(&I) -> Result<Mutation>,
-    ) -> Result<Vec<Result<Written>>> {
+    ) -> Result<impl Iterator<Item = Result<Written>> + 'static> {
         let items = targets.items;
         let prepare_all = || {
             let mut writes = Vec::with_capacity(items.len());
@@ -82,7 +82,7 @@ impl Datastore {
         };
         let results =
             self.submit(call, targets, Queueing::Separate, returning, prepare_all).await?;
-        Ok(results.into_iter().map(only_written).collect())
+        Ok(results.into_vec().into_iter().map(only_written))
     }
 
     /// [`write_many`](Self::write_many) for a job. An item that cannot be encoded fails alone.

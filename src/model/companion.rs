@@ -213,6 +213,10 @@ pub(crate) fn time_of(value: Raw<'_>) -> Result<Option<Micros>, ValueError> {
     Ok(integer_of(value.data)?.filter(|_| is_time).map(Micros))
 }
 
+pub(crate) fn holds_companion(entity: &[u8]) -> bool {
+    raw::properties(entity).flatten().any(|(name, _)| Companion::named(name).is_some())
+}
+
 /// The entity that companions are computed for.
 #[derive(Clone, Copy)]
 pub(crate) struct CompanionInputs<'a> {

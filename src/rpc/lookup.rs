@@ -23,7 +23,7 @@ use crate::wire::time::Micros;
 pub(crate) const KEYS_PER_LOOKUP: usize = 500;
 
 /// A key to look up, and where its answer goes.
-pub(crate) trait WantedKey {
+pub(crate) trait WantedKey: Sized {
     fn partition(&self) -> &Partition;
 
     fn key(&self) -> &RawKey;
@@ -33,8 +33,8 @@ pub(crate) trait WantedKey {
 
     fn is_answered(&self) -> bool;
 
-    /// `None` says that no entity has the key.
-    fn answer(&mut self, found: Option<EntityResult>);
+    /// Answers the keys at some positions. `None` says that no entity has the key.
+    fn answer(keys: &mut [Self], found: impl Iterator<Item = (usize, Option<EntityResult>)>);
 }
 
 /// The result of [`Service::lookup_direct`].
@@ -81,15 +81,15 @@ impl Service {
                 self.charge_reads(positions.firsts.values().copied(), &positions, keys, &context);
             }
             let Positions { repeats, .. } = positions;
-            let mut entities = reply.found.into_iter();
-            for first in firsts {
-                let found = entities.next();
-                let repeats = repeats.get(&first).map_or(&[][..], Vec::as_slice);
-                for &at in repeats {
-                    keys[at].answer(found.clone());
-                }
-                keys[first].answer(found);
+            if !repeats.is_empty() {
+                let repeated = firsts.iter().enumerate().flat_map(|(row, first)| {
+                    let found = reply.found.get(row);
+                    repeats.get(first).into_iter().flatten().map(move |&at| (at, found.cloned()))
+                });
+                K::answer(keys, repeated);
             }
+            let mut entities = reply.found.into_iter();
+            K::answer(keys, firsts.into_iter().map(|first| (first, entities.next())));
         }
         Ok(read_time)
     }
@@ -259,7 +259,7 @@ impl WantedKey for DirectKey<'_> {
         self.answer.is_some()
     }
 
-    fn answer(&mut self, found: Option<EntityResult>) {
-        self.answer = Some(found);
+    fn answer(keys: &mut [Self], found: impl Iterator<Item = (usize, Option<EntityResult>)>) {
+        found.for_each(|(at, found)| keys[at].answer = Some(found));
     }
 }

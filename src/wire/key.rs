@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::hash;
 use super::partition::Partition;
+use super::path::Path;
 use super::protobuf::{
     Fields, LENGTH_DELIMITED, Malformed, Payload, Put, VARINT_OVERRUN, bytes_len, short_tag,
     varint_len,
@@ -140,10 +141,10 @@ pub(crate) enum Tie {
 /// A complete key, whose path has one element or more.
 #[derive(Clone)]
 pub(crate) struct RawKey {
-    path: Arc<[u8]>,
+    path: Path,
     /// `None` for a key that is relative to whichever handle uses it.
     home: Option<Arc<Partition>>,
-    /// It says nothing without a `home`. The two are apart so that a key is four words.
+    /// It says nothing without a `home`. The two are apart, which keeps a key a word shorter.
     tie: Tie,
     /// Whether its names and IDs must stay out of `Debug` and errors.
     pub secret: bool,
@@ -157,7 +158,7 @@ impl RawKey {
         path.extend_from_slice(above);
         element.put(&mut path);
         Self {
-            path: path.into(),
+            path: Path::from(&*path),
             home: parent.and_then(|parent| parent.home.clone()),
             tie: parent.map_or(Tie::Guard, |parent| parent.tie),
             secret: parent.is_some_and(|parent| parent.secret),
@@ -168,7 +169,7 @@ impl RawKey {
     pub fn decode(key: &[u8], handle: &Partition, secret: bool) -> Result<Self, Malformed> {
         let (partition, path) = split(key)?;
         let home = handle.elsewhere(partition)?;
-        Ok(Self { path: Arc::from(&*path), home, tie: Tie::Absolute, secret })
+        Ok(Self { path: Path::from(&*path), home, tie: Tie::Absolute, secret })
     }
 
     pub fn home(&self) -> Option<(&Partition, Tie)> {
@@ -211,6 +212,7 @@ impl RawKey {
     }
 
     /// The `path` fields of its `Key` message.
+    #[inline]
     pub fn path(&self) -> &[u8] {
         &self.path
     }
@@ -326,7 +328,7 @@ pub(crate) fn storage_size(namespace: &str, path: &[u8]) -> usize {
 
 impl PartialEq for RawKey {
     fn eq(&self, other: &Self) -> bool {
-        self.path == other.path && self.absolute_home() == other.absolute_home()
+        self.path() == other.path() && self.absolute_home() == other.absolute_home()
     }
 }
 

@@ -4,6 +4,7 @@
 pub(crate) mod hash;
 pub(crate) mod key;
 pub(crate) mod partition;
+mod path;
 pub(crate) mod protobuf;
 pub(crate) mod raw;
 pub(crate) mod time;

@@ -128,17 +128,37 @@ impl<'a> Iterator for Repeated<'a> {
     }
 }
 
-/// The payload and what follows, if `bytes` start with field `number`, and its tag and length take a
-/// byte each. Most do.
+/// The payload and what follows, if `bytes` start with field `number`, whose tag takes a byte, and
+/// the payload is under 16 KiB. Most are.
 #[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn split_short(number: u32, bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     match bytes {
-        [tag, len @ ..0x80, rest @ ..]
-            if number < 16 && *tag == short_tag(number, LENGTH_DELIMITED) =>
-        {
-            rest.split_at_checked(usize::from(*len))
+        [tag, rest @ ..] if number < 16 && *tag == short_tag(number, LENGTH_DELIMITED) => {
+            split_payload(rest)
         }
         _ => None,
+    }
+}
+
+/// The same, from after the tag.
+#[cfg_attr(not(debug_assertions), inline(always))]
+pub(super) fn split_payload(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    match bytes {
+        [len @ ..0x80, rest @ ..] => rest.split_at_checked(usize::from(*len)),
+        [low, high @ ..0x80, rest @ ..] => {
+            rest.split_at_checked(usize::from(low & 0x7f) | usize::from(*high) << 7)
+        }
+        _ => None,
+    }
+}
+
+/// The value and what follows, if `bytes` start with the varint field `number`, which is under 16.
+/// Otherwise zero and all of them.
+#[cfg_attr(not(debug_assertions), inline(always))]
+pub(super) fn split_number(number: u32, bytes: &[u8]) -> Result<(u64, &[u8]), Malformed> {
+    match bytes {
+        [tag, rest @ ..] if *tag == short_tag(number, VARINT) => inlined_varint(rest),
+        _ => Ok((0, bytes)),
     }
 }
 
@@ -148,6 +168,11 @@ const MORE: u64 = 0x8080_8080_8080_8080;
 /// A varint and what follows it.
 #[inline]
 pub(crate) fn long_varint(bytes: &[u8]) -> Result<(u64, &[u8]), Malformed> {
+    inlined_varint(bytes)
+}
+
+#[cfg_attr(not(debug_assertions), inline(always))]
+fn inlined_varint(bytes: &[u8]) -> Result<(u64, &[u8]), Malformed> {
     // IDs, versions and times take at most eight bytes. Those are decoded as one word, with no
     // loop: cut off what follows the last byte, then close the gaps between the groups of seven
     // bits.

@@ -1,8 +1,8 @@
 //! The service's `Entity` and `Value` messages, read in place and written straight to bytes.
 
 use super::protobuf::{
-    Fields, LENGTH_DELIMITED, Malformed, Opened, Payload, Put, Repeated, bytes_len, split_short,
-    varint_len,
+    Fields, LENGTH_DELIMITED, Malformed, Opened, Payload, Put, Repeated, bytes_len, split_payload,
+    split_short, varint_len,
 };
 
 // The fields of an `Entity` message, of an entry in its map of properties, and of an `ArrayValue`.
@@ -177,9 +177,7 @@ impl<'a> Raw<'a> {
         let mut raw = Self { data: Data::Unknown, flags: Flags::default(), notes: 0, bytes };
         let mut rest = bytes;
         // The commonest value by far is a short string.
-        if let Some([len @ ..0x80, after @ ..]) = bytes.strip_prefix(&STRING_TAG)
-            && let Some((text, after)) = after.split_at_checked(usize::from(*len))
-        {
+        if let Some((text, after)) = bytes.strip_prefix(&STRING_TAG).and_then(split_payload) {
             raw.data = Data::Text(text);
             rest = after;
         }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use super::protobuf::{Fields, Malformed, Payload, VARINT, short_tag, varint};
+use super::protobuf::{Fields, Malformed, Payload, VARINT, short_tag, split_number, varint};
 
 // The fields of a `Timestamp` message.
 const SECONDS: u32 = 1;
@@ -46,8 +46,11 @@ impl Micros {
 
     #[inline]
     pub fn decode(message: &[u8]) -> Result<Self, Malformed> {
-        let mut time = prost_types::Timestamp::default();
-        for field in Fields(message) {
+        // They come in this order, and then nothing is left for the loop.
+        let (seconds, rest) = split_number(SECONDS, message)?;
+        let (nanos, rest) = split_number(NANOS, rest)?;
+        let mut time = prost_types::Timestamp { seconds: seconds as i64, nanos: nanos as i32 };
+        for field in Fields(rest) {
             match field? {
                 (SECONDS, Payload::Varint(seconds)) => time.seconds = seconds as i64,
                 (NANOS, Payload::Varint(nanos)) => time.nanos = nanos as i32,

@@ -12,7 +12,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::model::codec::json::JsonTypes;
 use crate::model::codec::read::ReadContext;
 use crate::model::codec::write::{Created, Stamps, WriteContext};
-use crate::model::companion::{CompanionInputs, time_of};
+use crate::model::companion::{CompanionInputs, holds_companion, time_of};
 use crate::model::entity::{FieldInfo, Stamp};
 use crate::model::stored::{Origin, Revision};
 use crate::model::upkeep::without;
@@ -251,7 +251,10 @@ impl<'a, T: Entity> Draft<'a, T> {
             }
         };
         // A record or stored bytes can hold companions that no model declares.
-        if !T::SCHEMA.companions.is_empty() || self.origin.is_some() || T::KIND.is_empty() {
+        let may_hold_others = self.origin.is_some() || T::KIND.is_empty();
+        if !T::SCHEMA.companions.is_empty()
+            || (may_hold_others && holds_companion(&encoded.properties))
+        {
             let entity = &encoded.properties;
             let inputs =
                 CompanionInputs { key, partition, now: now(), declared: &declared, entity };

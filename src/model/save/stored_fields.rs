@@ -10,10 +10,14 @@ use crate::model::codec::dotted::{self, DottedLayout};
 use crate::model::codec::read::plain_bytes;
 use crate::wire::raw::{self, Data, Raw, note};
 
+/// Up to this many properties are searched one by one, which is quicker than sorting them.
+const FEW: usize = 24;
+
 /// An entity's properties by name, each with the number of fields that have taken it.
 pub(crate) struct StoredProperties<'a> {
     entity: &'a [u8],
-    sorted: Vec<StoredProperty<'a>>,
+    /// Sorted, if there are more than a few.
+    properties: Vec<StoredProperty<'a>>,
 }
 
 struct StoredProperty<'a> {
@@ -38,20 +42,25 @@ pub(crate) struct StoredField<'a> {
 
 impl<'a> StoredProperties<'a> {
     pub fn of(entity: &'a [u8]) -> Result<Self, ValueError> {
-        let mut sorted = Vec::with_capacity(if entity.is_empty() { 0 } else { 16 });
+        let mut properties = Vec::with_capacity(if entity.is_empty() { 0 } else { 16 });
         for property in raw::properties(entity) {
             let (name, value) = property?;
-            sorted.push(StoredProperty { rank: rank_of(name), name, value, times_taken: 0 });
+            properties.push(StoredProperty { rank: rank_of(name), name, value, times_taken: 0 });
         }
-        sorted.sort_unstable_by_key(|it| (it.rank, it.name));
-        Ok(Self { entity, sorted })
+        if properties.len() > FEW {
+            properties.sort_unstable_by_key(|it| (it.rank, it.name));
+        }
+        Ok(Self { entity, properties })
     }
 
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn find(&mut self, name: &[u8]) -> Option<&mut StoredProperty<'a>> {
-        let wanted = (rank_of(name), name);
-        let at = self.sorted.binary_search_by(|it| (it.rank, it.name).cmp(&wanted)).ok()?;
-        self.sorted.get_mut(at)
+        let rank = rank_of(name);
+        if self.properties.len() <= FEW {
+            return self.properties.iter_mut().find(|it| it.rank == rank && it.name == name);
+        }
+        let at = self.properties.binary_search_by(|it| (it.rank, it.name).cmp(&(rank, name)));
+        self.properties.get_mut(at.ok()?)
     }
 
     #[inline]
@@ -97,7 +106,7 @@ impl<'a> StoredProperties<'a> {
             return Ok(stored_field);
         }
         let names = || [name].into_iter().chain(field.aliases());
-        for property in self.sorted.iter_mut().filter(|it| it.name.contains(&b'.')) {
+        for property in self.properties.iter_mut().filter(|it| it.name.contains(&b'.')) {
             if names().any(|name| dotted::member(property.name, name).is_some()) {
                 property.times_taken += 1;
                 stored_field.members.push((property.name, property.value));
@@ -115,7 +124,8 @@ impl<'a> StoredProperties<'a> {
 
     /// Refuses a property that two fields would write, since one edit would undo the other.
     pub fn require_taken_once(&self) -> Result<(), ValueError> {
-        let Some(StoredProperty { name, .. }) = self.sorted.iter().find(|it| it.times_taken > 1)
+        let Some(StoredProperty { name, .. }) =
+            self.properties.iter().find(|it| it.times_taken > 1)
         else {
             return Ok(());
         };
@@ -124,7 +134,7 @@ impl<'a> StoredProperties<'a> {
 
     /// The properties that no field has taken.
     pub fn rest(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
-        self.sorted.iter().filter(|it| it.times_taken == 0).map(|it| (it.name, it.value))
+        self.properties.iter().filter(|it| it.times_taken == 0).map(|it| (it.name, it.value))
     }
 }
 

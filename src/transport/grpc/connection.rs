@@ -27,7 +27,7 @@ const MAX_FRAME: u32 = 4 << 20;
 /// The length of what gRPC puts before a message: a compression flag and a 32-bit length.
 pub(super) const PREFIX: usize = 5;
 
-/// A message behind its prefix, which reaches the socket in one vectored write.
+/// A message behind its prefix.
 pub(super) type Body = Chain<Cursor<[u8; PREFIX]>, Bytes>;
 
 pub(super) struct Connection {
@@ -44,26 +44,27 @@ impl Connection {
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
+        let socket = CoalescedWrites::new(socket);
         let (sender, mut h2) = Builder::new()
             .initial_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_frame_size(MAX_FRAME)
             .enable_push(false)
             .initial_max_send_streams(0)
-            .handshake(CoalescedWrites::new(socket))
+            .handshake(socket.share())
             .await
             .map_err(io::Error::other)?;
 
         // The peer's settings raise the limit from 0, which shows that it speaks HTTP/2.
-        poll_fn(|cx| match Pin::new(&mut h2).poll(cx) {
-            Poll::Ready(end) => {
-                let cause = end.err().map_or_else(|| "it hung up".into(), |e| e.to_string());
-                Poll::Ready(Err(io::Error::other(format!("the peer did not start gRPC: {cause}"))))
-            }
+        let settled = poll_fn(|cx| match Pin::new(&mut h2).poll(cx) {
+            Poll::Ready(Ok(())) => Poll::Ready(Err(io::Error::other("it hung up"))),
+            Poll::Ready(Err(error)) => Poll::Ready(Err(io::Error::other(error))),
             Poll::Pending if h2.max_concurrent_send_streams() > 0 => Poll::Ready(Ok(())),
             Poll::Pending => Poll::Pending,
-        })
-        .await?;
+        });
+        let settled = socket.drive(settled).await.flatten();
+        settled
+            .map_err(|cause| io::Error::other(format!("the peer did not start gRPC: {cause}")))?;
 
         let pings = h2.ping_pong().ok_or_else(|| io::Error::other("cannot send pings"))?;
         let health = Arc::new(health);
@@ -72,7 +73,7 @@ impl Connection {
         let driver = AbortOnDropHandle::new(tokio::spawn(async move {
             tokio::select! {
                 biased;
-                end = h2 => tracing::debug!(error = ?end.err(), "connection closed"),
+                end = socket.drive(h2) => tracing::debug!(?end, "connection closed"),
                 () = watched.watch(pings) => tracing::debug!("connection dropped: no answer to a ping"),
             }
             watched.retire();
@@ -84,6 +85,12 @@ impl Connection {
     pub fn is_open(&self) -> bool {
         let mut sender = self.sender.clone();
         !matches!(sender.poll_ready(&mut Context::from_waker(Waker::noop())), Poll::Ready(Err(_)))
+    }
+
+    /// Whether it is under half full.
+    pub fn has_ample_room(&self) -> bool {
+        let calls = self.health.calls();
+        calls < MAX_STREAMS / 2 && calls < self.capacity().div_ceil(2)
     }
 
     /// The most calls that it can carry at once.

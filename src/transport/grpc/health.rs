@@ -5,10 +5,11 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use h2::{Ping, PingPong};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -37,6 +38,7 @@ pub(super) enum Usability {
 
 pub(super) struct Health {
     state: Mutex<HealthState>,
+    calls: AtomicUsize,
     keepalive: Duration,
     ping_requested: Notify,
     /// Shared with the pool. It wakes the calls that wait for a connection.
@@ -49,7 +51,6 @@ struct HealthState {
     pings_since_reply: u8,
     is_out_of_pings: bool,
     has_carried_reply: bool,
-    calls: usize,
     retired: bool,
 }
 
@@ -61,11 +62,10 @@ impl Health {
             pings_since_reply: 0,
             is_out_of_pings: false,
             has_carried_reply: false,
-            calls: 0,
             retired: false,
         });
         let keepalive = keepalive.clamp(MIN_KEEPALIVE, MAX_KEEPALIVE);
-        Self { state, keepalive, ping_requested: Notify::new(), changed }
+        Self { state, calls: 0.into(), keepalive, ping_requested: Notify::new(), changed }
     }
 
     pub fn usability(&self, now: Instant) -> Usability {
@@ -80,7 +80,7 @@ impl Health {
     }
 
     pub fn calls(&self) -> usize {
-        self.state.lock().calls
+        self.calls.load(SeqCst)
     }
 
     pub fn has_carried_reply(&self) -> bool {
@@ -88,11 +88,11 @@ impl Health {
     }
 
     pub fn call_started(&self) {
-        self.state.lock().calls += 1;
+        self.calls.fetch_add(1, SeqCst);
     }
 
     pub fn call_ended(&self) {
-        self.state.lock().calls -= 1;
+        self.calls.fetch_sub(1, SeqCst);
         self.changed.notify_one();
     }
 
@@ -104,8 +104,7 @@ impl Health {
         if std::mem::take(&mut state.is_out_of_pings) {
             self.ping_requested.notify_one();
         }
-        drop(state);
-        self.note_alive();
+        self.note_heard(state);
     }
 
     /// Keeps new calls off the connection until it has answered a ping.
@@ -120,9 +119,11 @@ impl Health {
     }
 
     pub fn note_alive(&self) {
-        let now = Instant::now();
-        let mut state = self.state.lock();
-        state.last_heard = now;
+        self.note_heard(self.state.lock());
+    }
+
+    fn note_heard(&self, mut state: MutexGuard<'_, HealthState>) {
+        state.last_heard = Instant::now();
         if state.ping_wanted_since.take().is_some() {
             drop(state);
             self.changed.notify_waiters();
@@ -152,7 +153,7 @@ impl Health {
             let look_again = {
                 let mut state = self.state.lock();
                 let due = state.last_heard + self.keepalive;
-                if state.calls > 0 && now >= due {
+                if self.calls() > 0 && now >= due {
                     state.ping_wanted_since.get_or_insert(now);
                 }
                 if state.ping_wanted_since.is_some() {

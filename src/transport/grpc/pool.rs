@@ -39,6 +39,13 @@ struct PoolState {
 }
 
 impl PoolState {
+    /// Filling connections in order lets light traffic share one, and so share system calls. It
+    /// looks no further than the first that is in trouble.
+    fn first_with_room(&self, now: Instant) -> Option<&Arc<Connection>> {
+        let is_usable = |it: &&Arc<Connection>| it.health.usability(now) == Usability::Usable;
+        self.connections.iter().take_while(is_usable).find(|it| it.has_ample_room())
+    }
+
     /// Closes the connections that can take no call and carry none.
     fn prune(&mut self, now: Instant) {
         let is_spent = |connection: &mut Arc<Connection>| {
@@ -109,9 +116,12 @@ impl ConnectionPool {
 
     fn try_acquire(&self, asked: Instant, now: Instant) -> Result<Option<CallSlot>, RpcFailure> {
         let mut state = self.state.lock();
+        // Asking each connection whether it is open takes its locks, and mostly only one matters.
+        if let Some(connection) = state.first_with_room(now).filter(|it| it.is_open()) {
+            return Ok(Some(CallSlot::new(connection)));
+        }
         state.prune(now);
 
-        // Filling connections in order lets light traffic share one, and so share system calls.
         let mut least_busy: Option<(&Arc<Connection>, usize)> = None;
         let mut needs_ping = None;
         let mut last_resort = None;
@@ -129,7 +139,7 @@ impl ConnectionPool {
                 continue;
             }
             any_is_usable = true;
-            if calls < capacity.div_ceil(2) {
+            if connection.has_ample_room() {
                 return Ok(Some(CallSlot::new(connection)));
             }
             if calls < capacity && least_busy.is_none_or(|(_, fewest)| calls < fewest) {
