@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::sync::oneshot::{self, error::TryRecvError};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::BatchQueue;
@@ -121,6 +121,17 @@ impl Editor {
         self.wake();
         // The caller mostly answers before this task runs again, and a timer costs a system call.
         let_woken_task_run().await;
+        match answer.try_recv() {
+            Err(TryRecvError::Empty) => Box::pin(self.wait_for(answer, deadline)).await,
+            answer => answer.ok(),
+        }
+    }
+
+    async fn wait_for(
+        &self,
+        mut answer: oneshot::Receiver<Option<Bytes>>,
+        deadline: Instant,
+    ) -> Option<Option<Bytes>> {
         if let Ok(answer) =
             timeout_at(deadline.min(Instant::now() + self.patience), Pin::new(&mut answer)).await
         {

@@ -8,7 +8,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use smallvec::smallvec;
+use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::editor::{EditKind, Editor};
@@ -16,10 +16,12 @@ use super::in_flight::Served;
 use super::lookups::PendingLookup;
 use super::markers::ValueWatch;
 use super::queue::{BatchItem, Placement};
+use super::replies::Replies;
 use super::rpc_batch::RpcBatch;
 use super::waiting::timed_out;
-use super::writes::{PendingWrite, Returning, Written};
+use super::writes::{Mutations, PendingWrite, Returning, WriteResult, Written};
 use crate::error::{Error, ErrorKind, Result};
+use crate::model::Version;
 use crate::model::stored::Revision;
 use crate::rpc::call::{Call, HandleOptions, Length};
 use crate::rpc::commit::WRITES_WORTH_A_RECEIPT;
@@ -168,26 +170,15 @@ impl Round<'_> {
     /// Answers those whose outcome it settles. Any others take part in the next round.
     async fn edit_and_write(&self, found: Option<EntityResult>) -> Result<(), WriteFailure> {
         let stored = found.as_ref().map(EntityResult::revision);
-        let before = found.as_ref().map(|found| found.entity.clone());
+        let read = found.as_ref().map(|found| (found.revision().version, found.entity.clone()));
         let Draft { entity, changers, turns } =
             self.run.waiting_for(pin!(self.edit(found)), |write| self.give_up(write)).await;
         // One that has been told "not stored" meanwhile must not be.
         if changers.iter().any(|&at| self.sharing[at].reply.is_sent()) {
             return Ok(());
         }
-        let key = &self.editor.key;
-        let condition = stored.map_or(Condition::Absent, |stored| Condition::At(stored.version));
-        let mutation = match entity {
-            _ if changers.is_empty() => None,
-            Some(entity) => Some(
-                Mutation::write(key, condition, entity.entity.into())
-                    .by(self.editor.model, before)
-                    .in_place(),
-            ),
-            None => stored.map(|_| Mutation::delete(key, condition).deleted_by(self.editor.model)),
-        };
-        let written = match mutation {
-            Some(mutation) => self.write(mutation, &changers).await,
+        let written = match self.queue_write(entity, read, &changers) {
+            Some(replies) => self.written(replies, &changers).await,
             None => Ok(stored.unwrap_or_default()),
         };
         match written {
@@ -210,9 +201,11 @@ impl Round<'_> {
         let mut values = ValueWatch::new(self.run, &self.editor.key, self.editor.model, stored);
         let mut draft = Draft { entity: found, changers: Vec::new(), turns: self.sharing.len() };
         // The write will take about as long as the read did, unless that was a fluke.
-        let needed = self.start.elapsed().min(self.run.latency);
+        let read = Instant::now();
+        let needed = (read - self.start).min(self.run.latency);
         for (position, write) in self.sharing.iter().enumerate() {
-            if self.run.deadline_of(write) <= Instant::now() + needed {
+            let now = if position == 0 { read } else { Instant::now() };
+            if self.run.deadline_of(write) <= now + needed {
                 self.give_up(write);
             }
             if write.reply.is_sent() {
@@ -224,7 +217,7 @@ impl Round<'_> {
                     Some(Some(properties)) => Some(properties),
                     Some(None) => continue,
                     None => {
-                        self.pass_over(position, editor).await;
+                        Box::pin(self.pass_over(position, editor)).await;
                         continue;
                     }
                 },
@@ -233,7 +226,7 @@ impl Round<'_> {
             draft.changers.push(position);
             // Only its commit can tell whether a new unique value is free, so no edit may replace it.
             if let Some(edited) = draft.entity.as_ref().filter(|_| position + 1 < draft.turns)
-                && values.gains_value(write.partition(), &edited.entity).await
+                && Box::pin(values.gains_value(write.partition(), &edited.entity)).await
             {
                 draft.turns = position + 1;
                 break;
@@ -258,12 +251,31 @@ impl Round<'_> {
         }
     }
 
-    async fn write(&self, mutation: Mutation, changers: &[usize]) -> Result<Revision> {
-        let pending =
-            |mutation, reply| PendingWrite::new(smallvec![mutation], Returning::Revision, reply);
-        let step = self.step(changers);
-        let replies =
-            self.run.queue.push(&step, Placement::default(), std::iter::once(mutation), pending);
+    /// Queues the write of what `changers` have made, unless that leaves nothing to change.
+    fn queue_write(
+        &self,
+        draft: Option<EntityResult>,
+        read: Option<(Version, Bytes)>,
+        changers: &[usize],
+    ) -> Option<Replies<WriteResult>> {
+        let Editor { key, model, .. } = self.editor;
+        let (version, stored) = read.unzip();
+        let condition = version.map_or(Condition::Absent, Condition::At);
+        let mutation = match draft {
+            _ if changers.is_empty() => return None,
+            Some(draft) => {
+                Mutation::write(key, condition, draft.entity.into()).by(model, stored).in_place()
+            }
+            None => version.map(|_| Mutation::delete(key, condition).deleted_by(model))?,
+        };
+        let pending = |mutation, reply| {
+            PendingWrite::new(Mutations::from_buf([mutation]), Returning::Revision, reply)
+        };
+        let mutations = std::iter::once(mutation);
+        Some(self.run.queue.push(&self.step(changers), Placement::default(), mutations, pending))
+    }
+
+    async fn written(&self, replies: Replies<WriteResult>, changers: &[usize]) -> Result<Revision> {
         let give_up = |write: &PendingWrite| {
             if changers.iter().any(|&at| std::ptr::eq(write, &self.sharing[at])) {
                 write.fail_in_doubt(Error::timeout("while its commit was on its way"));
@@ -282,7 +294,9 @@ impl Round<'_> {
         let replaced = Revision { created: revision.created, ..Revision::default() };
         for (position, write) in self.sharing[..turns].iter().enumerate() {
             let revision = if position >= last_changer { revision } else { replaced };
-            write.reply.send(Ok(smallvec![Written { revision, properties: Vec::new() }]));
+            write
+                .reply
+                .send(Ok(SmallVec::from_buf([Written { revision, properties: Vec::new() }])));
         }
     }
 }

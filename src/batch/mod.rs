@@ -56,5 +56,5 @@ pub(crate) mod writes;
 pub(crate) use backpressure::Room;
 pub(crate) use key_order::KeyHashes;
 pub(crate) use queue::{BatchQueue, MAX_BYTES, Placement};
-pub(crate) use replies::{Replies, Results};
+pub(crate) use replies::{Replies, Results, collect_small};
 pub(crate) use reservation::Reservation;

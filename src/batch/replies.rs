@@ -15,7 +15,7 @@ pub(crate) type Results<T> = SmallVec<[Option<T>; 1]>;
 
 /// Like `collect`, which is slow for the usual single item.
 #[inline]
-pub(super) fn collect_small<T>(mut items: impl Iterator<Item = T>) -> SmallVec<[T; 1]> {
+pub(crate) fn collect_small<T>(mut items: impl Iterator<Item = T>) -> SmallVec<[T; 1]> {
     if items.size_hint().1 == Some(1) {
         return items.next().map_or_else(SmallVec::new, |only| SmallVec::from_buf([only]));
     }

@@ -1,6 +1,5 @@
 //! Items that travel together, each with a deadline of its own.
 
-use std::collections::BTreeMap;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -121,11 +120,23 @@ impl<I: BatchItem> RpcBatch<I> {
     pub(super) fn sort_into<G: Ord + Copy>(mut self, groups: Vec<G>) -> Vec<Self> {
         let lengths: Vec<_> = self.runs().map(<[I]>::len).collect();
         let mut items = std::mem::take(&mut self.items).into_iter();
-        let mut sorted = BTreeMap::<_, Vec<_>>::new();
-        for (group, length) in groups.into_iter().zip(lengths) {
-            sorted.entry(group).or_default().extend(items.by_ref().take(length));
+        let runs = Vec::from_iter(groups.into_iter().zip(lengths));
+        let mut parts = Vec::with_capacity(runs.len());
+        for together in runs.chunk_by(|a, b| a.0 == b.0) {
+            let count = together.iter().map(|(_, length)| length).sum();
+            let mut part = Vec::with_capacity(count);
+            part.extend(items.by_ref().take(count));
+            parts.push((together[0].0, part));
         }
-        sorted.into_values().map(|items| self.part(items)).collect()
+        parts.sort_by_key(|(group, _)| *group);
+        parts.dedup_by(|(group, later), (kept_group, kept)| {
+            let is_same = group == kept_group;
+            if is_same {
+                kept.append(later);
+            }
+            is_same
+        });
+        parts.into_iter().map(|(_, items)| self.part(items)).collect()
     }
 
     /// Serves items that may be sent twice. `send` answers those that it is given, or fails.
@@ -157,6 +168,18 @@ impl<I: BatchItem> RpcBatch<I> {
     /// It is pinned by the caller, or this future would hold two copies of it.
     #[inline]
     pub(super) async fn waiting_for<T>(
+        &self,
+        work: impl Future<Output = T> + Unpin,
+        give_up: impl Fn(&I),
+    ) -> T {
+        if self.earliest < self.deadline {
+            // The box keeps a timer out of every future that awaits this.
+            return Box::pin(self.giving_up_early(work, give_up)).await;
+        }
+        work.await
+    }
+
+    async fn giving_up_early<T>(
         &self,
         mut work: impl Future<Output = T> + Unpin,
         give_up: impl Fn(&I),

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use futures::future::join_all;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use smallvec::SmallVec;
 
 use super::backpressure::Charge;
@@ -248,11 +249,12 @@ impl BatchItem for PendingWrite {
         let each = batch.sort_into(groups).into_iter().map(|batch| async {
             match batch.items.first().map(|write| write.class) {
                 Some(WriteClass::Edit) => serve_edits(batch).await,
-                Some(WriteClass::Procedure) => serve_procedure(batch).await,
+                Some(WriteClass::Procedure) => Box::pin(serve_procedure(batch)).await,
                 _ => Box::pin(commit(&service, batch, retries.clone())).await,
             }
         });
-        join_all(each).await.into_iter().max().unwrap_or_default()
+        let later = |served: Served, other| std::future::ready(served.max(other));
+        FuturesUnordered::from_iter(each).fold(Served::default(), later).await
     }
 
     #[inline]

@@ -17,7 +17,7 @@ use crate::batch::{Placement, Replies};
 use crate::error::{Error, Result};
 use crate::model::codec::aliases::is_same_entity;
 use crate::model::description::Model;
-use crate::model::save::draft::{Draft, Encoded};
+use crate::model::save::draft::{Base, Draft, Encoded};
 use crate::model::stored::Revision;
 use crate::model::{Entity, Key, Stored, Version, Writable};
 use crate::rpc::call::Call;
@@ -185,22 +185,26 @@ impl Datastore {
             return Ok(Ok((stored, Some(properties))));
         };
         let version = stored.version();
+        let base = Base::of_unedited(&stored);
         if let Err(refusal) = edit(&mut stored.value, version) {
             return Ok(Err(refusal));
         }
-        let Some(properties) = self.encode_edit(&stored)? else {
+        let Some(properties) = self.encode_edit(&stored, base)? else {
             stored.unchanged();
             return Ok(Ok((stored, None)));
         };
-        stored.rewritten(self.origin_of(properties), Revision::default());
-        let properties = stored.origin.entity.clone();
-        Ok(Ok((stored, Some(properties))))
+        stored.rewritten(self.origin_of(properties.clone()), Revision::default());
+        Ok(Ok((stored, Some(properties.into()))))
     }
 
     /// The properties of a value that was read, if it has been edited.
-    pub(super) fn encode_edit<T: Entity>(&self, stored: &Stored<T>) -> Result<Option<Vec<u8>>> {
+    pub(super) fn encode_edit<T: Entity>(
+        &self,
+        stored: &Stored<T>,
+        base: Option<Base>,
+    ) -> Result<Option<Vec<u8>>> {
         let key = &stored.key.raw;
-        let encoded = stored.draft().encode_if_edited(key, self.partition(), self.clock())?;
+        let encoded = stored.draft().encode_if_edited(base, key, self.partition(), self.clock())?;
         let Some(Encoded { properties, .. }) = encoded else { return Ok(None) };
         // A `Record` shows both names of a renamed property, so they must agree before its next edit.
         // The catalog was read for this edit, but its lease may have ended since.

@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::Datastore;
 use crate::batch::lookups::{LookupResult, PendingLookup};
-use crate::batch::{Placement, Results};
+use crate::batch::{Placement, Results, collect_small};
 use crate::error::{Error, Result};
 use crate::model::{AsKey, Entity, Key, Stored};
 use crate::rpc::call::{Call, RpcContext};
@@ -160,7 +160,7 @@ impl Datastore {
             let lookups = Vec::from_iter(chunks.map(|keys| self.look_up_chunk(call, keys, view)));
             futures::stream::iter(lookups).buffered(PARALLEL_LOOKUPS).try_concat().await?
         };
-        Ok(found.into_iter().map(|found| Some(Ok(found))).collect())
+        Ok(collect_small(found.into_iter().map(|found| Some(Ok(found)))))
     }
 
     async fn look_up_chunk(
@@ -195,7 +195,7 @@ impl Datastore {
         self.decode_found(key, &found).map(Some)
     }
 
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn decode_found<T: Entity>(
         &self,
         key: &Key<T>,

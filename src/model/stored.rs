@@ -82,6 +82,7 @@ impl<T: Entity> Stored<T> {
 
     /// Like `decode`, without a copy. So it keeps alive the whole buffer that `entity` is a slice
     /// of.
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn decode_kept(
         mut key: Key<T>,
         entity: Bytes,

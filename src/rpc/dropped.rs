@@ -36,6 +36,10 @@ impl DroppedWrites {
         DroppedSoFar(self.state.lock().last)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.state.lock().on_target.is_empty()
+    }
+
     /// Whether one of `writes` is still on its way to one of `targets`.
     pub fn any_on(&self, writes: DroppedSoFar, targets: &[LockTarget]) -> bool {
         let state = self.state.lock();

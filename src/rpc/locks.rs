@@ -4,7 +4,7 @@
 //! share its commit. This tells which writes should keep to themselves.
 
 use std::collections::hash_map::Entry;
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hasher};
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -22,7 +22,11 @@ const MAX_REMEMBERED: usize = 4096;
 /// Stands for a key. Two keys with one hash only wait for each other.
 #[inline]
 pub(crate) fn key_hash(partition: &Partition, key: &RawKey) -> u64 {
-    FixedState::default().hash_one((key.partition_for(partition).namespace.as_bytes(), key.path()))
+    let mut hasher = FixedState::default().build_hasher();
+    // Each write mixes in its length.
+    hasher.write(key.partition_for(partition).namespace.as_bytes());
+    hasher.write(key.path());
+    hasher.finish()
 }
 
 /// What a transaction's read locks, as a hash.

@@ -1,25 +1,38 @@
 //! The bytes of a key's path.
 
+use std::num::NonZeroU8;
 use std::ops::Deref;
 use std::sync::Arc;
 
-/// Enough for a root with an ID from the service, and a kind of 17 letters.
-const MAX_SHORT: usize = 30;
+/// Enough for a root with an ID from the service, and a kind of 18 letters.
+const MAX_SHORT: usize = 31;
 
 /// A key is cloned several times in each call, which for a short path takes no allocation or count.
 #[derive(Clone)]
 pub(super) enum Path {
-    Short { len: u8, bytes: [u8; MAX_SHORT] },
+    Short(ShortPath),
     Long(Arc<[u8]>),
+}
+
+/// It is laid out so that a `Path` is four whole words.
+#[derive(Clone, Copy)]
+#[repr(C, align(8))]
+pub(super) struct ShortPath {
+    bytes: [u8; MAX_SHORT],
+    len: NonZeroU8,
 }
 
 impl From<&[u8]> for Path {
     #[inline]
     fn from(path: &[u8]) -> Self {
-        let mut bytes = [0; MAX_SHORT];
-        let Some(used) = bytes.get_mut(..path.len()) else { return Self::Long(path.into()) };
-        used.copy_from_slice(path);
-        Self::Short { len: path.len() as u8, bytes }
+        match u8::try_from(path.len()).ok().and_then(NonZeroU8::new) {
+            Some(len) if path.len() <= MAX_SHORT => {
+                let mut short = ShortPath { bytes: [0; MAX_SHORT], len };
+                short.bytes[..path.len()].copy_from_slice(path);
+                Self::Short(short)
+            }
+            _ => Self::Long(path.into()),
+        }
     }
 }
 
@@ -29,7 +42,7 @@ impl Deref for Path {
     #[inline]
     fn deref(&self) -> &[u8] {
         match self {
-            Self::Short { len, bytes } => &bytes[..usize::from(*len).min(MAX_SHORT)],
+            Self::Short(short) => &short.bytes[..usize::from(short.len.get())],
             Self::Long(bytes) => bytes,
         }
     }

@@ -15,7 +15,7 @@ impl From<Malformed> for Error {
 
 // The wire types, which are the low three bits of a field's tag.
 pub(super) const VARINT: u32 = 0;
-const FIXED64: u32 = 1;
+pub(super) const FIXED64: u32 = 1;
 pub(super) const LENGTH_DELIMITED: u32 = 2;
 const FIXED32: u32 = 5;
 
@@ -157,7 +157,7 @@ pub(super) fn split_payload(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
 #[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn split_number(number: u32, bytes: &[u8]) -> Result<(u64, &[u8]), Malformed> {
     match bytes {
-        [tag, rest @ ..] if *tag == short_tag(number, VARINT) => inlined_varint(rest),
+        [tag, rest @ ..] if *tag == short_tag(number, VARINT) => split_varint(rest),
         _ => Ok((0, bytes)),
     }
 }
@@ -165,14 +165,15 @@ pub(super) fn split_number(number: u32, bytes: &[u8]) -> Result<(u64, &[u8]), Ma
 /// The bit of each byte of a varint that says that another follows.
 const MORE: u64 = 0x8080_8080_8080_8080;
 
-/// A varint and what follows it.
+/// [`split_varint`] out of line, for where most are short.
 #[inline]
-pub(crate) fn long_varint(bytes: &[u8]) -> Result<(u64, &[u8]), Malformed> {
-    inlined_varint(bytes)
+fn long_varint(bytes: &[u8]) -> Result<(u64, &[u8]), Malformed> {
+    split_varint(bytes)
 }
 
+/// A varint and what follows it.
 #[cfg_attr(not(debug_assertions), inline(always))]
-fn inlined_varint(bytes: &[u8]) -> Result<(u64, &[u8]), Malformed> {
+pub(super) fn split_varint(bytes: &[u8]) -> Result<(u64, &[u8]), Malformed> {
     // IDs, versions and times take at most eight bytes. Those are decoded as one word, with no
     // loop: cut off what follows the last byte, then close the gaps between the groups of seven
     // bits.

@@ -1,8 +1,8 @@
 //! The service's `Entity` and `Value` messages, read in place and written straight to bytes.
 
 use super::protobuf::{
-    Fields, LENGTH_DELIMITED, Malformed, Opened, Payload, Put, Repeated, bytes_len, split_payload,
-    split_short, varint_len,
+    FIXED64, Fields, LENGTH_DELIMITED, Malformed, Opened, Payload, Put, Repeated, VARINT,
+    bytes_len, short_tag, split_payload, split_short, split_varint, varint_len,
 };
 
 // The fields of an `Entity` message, of an entry in its map of properties, and of an `ArrayValue`.
@@ -30,6 +30,16 @@ const EXCLUDED: u32 = 19;
 const NOTES: u32 = 100;
 const ALIAS: u32 = 101;
 const TYPE_TAG: u32 = 102;
+
+// How those fields start.
+const BOOLEAN_TAG: u8 = short_tag(BOOLEAN, VARINT);
+const INTEGER_TAG: u8 = short_tag(INTEGER, VARINT);
+const DOUBLE_TAG: u8 = short_tag(DOUBLE, FIXED64);
+const KEY_TAG: u8 = short_tag(KEY, LENGTH_DELIMITED);
+const ENTITY_TAG: u8 = short_tag(ENTITY, LENGTH_DELIMITED);
+const ARRAY_TAG: u8 = short_tag(ARRAY, LENGTH_DELIMITED);
+const TIMESTAMP_TAG: u8 = short_tag(TIMESTAMP, LENGTH_DELIMITED);
+const NULL_TAG: u8 = short_tag(NULL, VARINT);
 const STRING_TAG: [u8; 2] = [(STRING << 3 | LENGTH_DELIMITED) as u8, (STRING >> 4) as u8];
 const EXCLUDED_FLAG: [u8; 3] = [(EXCLUDED << 3) as u8, (EXCLUDED >> 4) as u8, 1];
 /// The notes of a value from a `rest` field, encoded. They come last, after the value as it was read.
@@ -74,6 +84,8 @@ pub(crate) mod note {
 
 /// A value's content. Messages inside it are still encoded.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+// With a tag of one byte it is copied in odd pieces, on which the CPU stalls.
+#[repr(u64)]
 pub(crate) enum Data<'a> {
     Null,
     Bool(bool),
@@ -106,6 +118,34 @@ impl<'a> Data<'a> {
             Self::Entity(_) => "an embedded entity",
             Self::Array(_) => "an array",
             Self::Unknown => "a value of an unknown type",
+        }
+    }
+
+    /// The content that a `Value` message starts with and what follows, for the common types.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn split_common(value: &'a [u8]) -> Option<(Self, &'a [u8])> {
+        let holding = |data: fn(&'a [u8]) -> Self, rest| {
+            split_payload(rest).map(|(payload, rest)| (data(payload), rest))
+        };
+        if let Some(rest) = value.strip_prefix(&STRING_TAG) {
+            return holding(Self::Text, rest);
+        }
+        match value.split_first()? {
+            (&INTEGER_TAG, rest) => {
+                let (integer, rest) = split_varint(rest).ok()?;
+                Some((Self::Integer(integer as i64), rest))
+            }
+            (&BOOLEAN_TAG, [flag @ (0 | 1), rest @ ..]) => Some((Self::Bool(*flag == 1), rest)),
+            (&DOUBLE_TAG, rest) => {
+                let (bits, rest) = rest.split_first_chunk()?;
+                Some((Self::Double(u64::from_le_bytes(*bits)), rest))
+            }
+            (&NULL_TAG, [0, rest @ ..]) => Some((Self::Null, rest)),
+            (&TIMESTAMP_TAG, rest) => holding(Self::Time, rest),
+            (&KEY_TAG, rest) => holding(Self::Key, rest),
+            (&ARRAY_TAG, rest) => holding(Self::Array, rest),
+            (&ENTITY_TAG, rest) => holding(Self::Entity, rest),
+            _ => None,
         }
     }
 
@@ -174,13 +214,9 @@ pub(crate) struct Raw<'a> {
 impl<'a> Raw<'a> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Malformed> {
-        let mut raw = Self { data: Data::Unknown, flags: Flags::default(), notes: 0, bytes };
-        let mut rest = bytes;
-        // The commonest value by far is a short string.
-        if let Some((text, after)) = bytes.strip_prefix(&STRING_TAG).and_then(split_payload) {
-            raw.data = Data::Text(text);
-            rest = after;
-        }
+        // Most values hold their content first, and then at most the flag.
+        let (data, mut rest) = Data::split_common(bytes).unwrap_or((Data::Unknown, bytes));
+        let mut raw = Self { data, flags: Flags::default(), notes: 0, bytes };
         if *rest == EXCLUDED_FLAG {
             raw.flags.excluded = true;
             rest = &[];

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use foldhash::HashMap;
+use smallvec::SmallVec;
 
 use super::transforms::TransformCall;
 use crate::client::Datastore;
@@ -62,8 +63,8 @@ impl LastWrite {
     }
 }
 
-/// The values that wait to learn what a commit left, by key.
-pub(super) struct RevisionReceivers(HashMap<RawKey, RevisionReceiver>);
+/// The values that wait to learn what a commit left, in the order of their entities' writes.
+pub(super) struct RevisionReceivers(SmallVec<[(RawKey, RevisionReceiver); 1]>);
 
 impl RevisionReceivers {
     pub fn of(entries: &[BufferedWrite]) -> Self {
@@ -73,8 +74,11 @@ impl RevisionReceivers {
         Self(entries.iter().filter_map(receiver).collect())
     }
 
-    pub fn in_order_of(mut self, mutations: &[Mutation]) -> Vec<Option<RevisionReceiver>> {
-        mutations.iter().map(|mutation| self.0.remove(&mutation.key)).collect()
+    /// `mutations` are those of the same entries.
+    pub fn in_order_of(self, mutations: &[Mutation]) -> Vec<Option<RevisionReceiver>> {
+        let mut receivers = self.0.into_iter().peekable();
+        let receiver_of = |it: &Mutation| Some(receivers.next_if(|(key, _)| *key == it.key)?.1);
+        mutations.iter().map(receiver_of).collect()
     }
 }
 

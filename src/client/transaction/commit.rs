@@ -55,7 +55,7 @@ impl Datastore {
         let db = self.with(|options| options.outlives_close = true);
         let users_conditions = UsersConditions::among(&db, session, &mutations);
         match (db.commit_once(call, session, id, mutations).await, users_conditions) {
-            (Err(failure), Some(users)) => Err(users.judge(&db, call, failure).await),
+            (Err(failure), Some(users)) => Err(Box::pin(users.judge(&db, call, failure)).await),
             (committed, _) => committed,
         }
     }
@@ -74,8 +74,7 @@ impl Datastore {
                 _ => self.clone(),
             };
             let call = Call { options: db.options.clone(), ..call.clone() };
-            return db
-                .commit_atomic(&call, mutations)
+            return Box::pin(db.commit_atomic(&call, mutations))
                 .await
                 .map(|written| written.into_iter().map(|written| written.revision).collect())
                 .map_err(AttemptFailure::Final);
@@ -88,7 +87,7 @@ impl Datastore {
             async move {
                 let committed = db.commit_with_indexes(&session, &id, mutations).await;
                 if committed.is_err() {
-                    roll_back(&session, &id).await;
+                    Box::pin(roll_back(&session, &id)).await;
                 }
                 session.abandon();
                 committed

@@ -3,7 +3,7 @@
 use super::{Transaction, Writes};
 use crate::client::Datastore;
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::save::draft::Draft;
+use crate::model::save::draft::{Base, Draft};
 use crate::model::stored::Revision;
 use crate::model::{Entity, Key, Root, Stored};
 use crate::rpc::mutation::Condition;
@@ -34,8 +34,9 @@ impl Transaction {
     ) -> Result<Stored<T>, E> {
         let mut stored =
             self.get(key).await?.ok_or_else(|| Condition::Present.unmet().with_key(&key.raw))?;
+        let base = Base::of_unedited(&stored);
         edit(&mut stored)?;
-        self.save_if_edited(&mut stored)?;
+        self.save_if_edited(&mut stored, base)?;
         Ok(stored)
     }
 
@@ -53,8 +54,9 @@ impl Transaction {
             edit(&mut value);
             return self.insert_after_read(key, value);
         };
+        let base = Base::of_unedited(&stored);
         edit(&mut stored);
-        self.save_if_edited(&mut stored)?;
+        self.save_if_edited(&mut stored, base)?;
         Ok(stored)
     }
 

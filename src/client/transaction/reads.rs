@@ -6,6 +6,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
+use smallvec::SmallVec;
 
 use super::Writes;
 use super::buffer::Pending;
@@ -49,7 +50,9 @@ impl Transaction {
     /// [`Misuse`](crate::ErrorKind::Misuse) if this transaction has transformed the entity, or has
     /// ended.
     pub async fn get<T: Entity>(&self, key: &Key<T>) -> Result<Option<Stored<T>>> {
-        Ok(self.read("get", vec![key.clone()]).await?.pop().flatten())
+        let mut row = None;
+        self.read("get", std::slice::from_ref(key), |found| row = found).await?;
+        Ok(row)
     }
 
     /// The entities with these keys, in the same order, in one round trip.
@@ -59,7 +62,12 @@ impl Transaction {
         &self,
         keys: impl IntoIterator<Item = K>,
     ) -> BoxFuture<'_, Result<Vec<Option<Stored<K::Entity>>>>> {
-        Box::pin(self.read("get_all", keys.into_iter().map(|key| key.as_key().clone()).collect()))
+        let keys: Vec<_> = keys.into_iter().map(|key| key.as_key().clone()).collect();
+        Box::pin(async move {
+            let mut rows = Vec::with_capacity(keys.len());
+            self.read("get_all", &keys, |row| rows.push(row)).await?;
+            Ok(rows)
+        })
     }
 
     /// The entities that `rows` refer to, as in
@@ -109,11 +117,13 @@ impl Transaction {
         keys
     }
 
+    /// Gives `take` the entity of each key, in order.
     async fn read<T: Entity>(
         &self,
         operation: &'static str,
-        keys: Vec<Key<T>>,
-    ) -> Result<Vec<Option<Stored<T>>>> {
+        keys: &[Key<T>],
+        mut take: impl FnMut(Option<Stored<T>>),
+    ) -> Result<()> {
         let db = &self.db;
         let call = db.call(operation, T::KIND);
         let rows = async {
@@ -121,23 +131,23 @@ impl Transaction {
             let mut pending = keys
                 .iter()
                 .map(|key| self.buffer.lock().pending(&key.raw))
-                .collect::<Result<Vec<_>>>()?;
+                .collect::<Result<SmallVec<[_; 1]>>>()?;
             for (key, pending) in keys.iter().zip(&mut pending) {
                 match pending {
                     Some(Pending::Written(written, ..)) => {
-                        db.complete_for(Model::of::<T>(), written, &call).await?
+                        Box::pin(db.complete_for(Model::of::<T>(), written, &call)).await?
                     }
                     // So that an edit of it finds the catalog held.
                     _ if T::KIND.is_empty() && !db.options.read_only => {
-                        db.listed_duties(key.kind()).await.map(drop)?
+                        Box::pin(db.listed_duties(key.kind())).await.map(drop)?
                     }
                     _ => {}
                 }
             }
             let unwritten = keys.iter().zip(&pending).filter(|(_, pending)| pending.is_none());
-            let unwritten: Vec<_> = unwritten.map(|(key, _)| key).collect();
+            let unwritten: SmallVec<[_; 1]> = unwritten.map(|(key, _)| key).collect();
             let mut found = db.look_up(&call, &unwritten, &db.options.view).await?;
-            let row = |(key, pending): (&Key<T>, _)| match pending {
+            let mut row = |key: &Key<T>, pending| match pending {
                 Some(Pending::Written(written, version, receiver)) => {
                     let Some(entity) = written.properties.filter(|it| !db.is_expired::<T>(it))
                     else {
@@ -158,7 +168,7 @@ impl Transaction {
                     db.decode(key, found)
                 }
             };
-            keys.iter().zip(pending).map(row).collect()
+            keys.iter().zip(pending).try_for_each(|(key, pending)| row(key, pending).map(&mut take))
         };
         call.end(rows.await)
     }

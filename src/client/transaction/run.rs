@@ -180,8 +180,12 @@ impl Datastore {
         mutations: &[Mutation],
     ) -> Result<()> {
         let target = |mutation: &Mutation| LockTarget::entity(self.partition(), &mutation.key);
+        if self.shared.service.dropped.is_empty() {
+            return Ok(());
+        }
         let targets: Vec<_> = mutations.iter().map(target).collect();
-        let waited = timeout_at(call.deadline, session.come_after_dropped(&targets)).await;
+        let waited =
+            Box::pin(timeout_at(call.deadline, session.come_after_dropped(&targets))).await;
         waited.map_err(|_| Error::timeout("behind earlier writes"))?
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::buffer::{RevisionReceivers, transaction_ended};
+use super::buffer::{BufferedWrite, RevisionReceivers, transaction_ended};
 use super::{Transaction, Writes};
 use crate::client::Datastore;
 use crate::error::Result;
@@ -19,13 +19,14 @@ use crate::wire::key::{RawKey, Tie};
 
 /// What the [`Transaction`]s of one attempt share.
 pub(super) struct Scope {
-    /// By namespace. It is `None` once the commit has taken them.
-    writes: Mutex<Option<BTreeMap<String, Arc<Writes>>>>,
+    /// The writes to the namespace that it began in.
+    first: Arc<Writes>,
+    /// Those to the others, by name. It is `None` once the commit has taken them.
+    others: Mutex<Option<BTreeMap<String, Arc<Writes>>>>,
     callbacks: Mutex<Vec<Box<dyn FnOnce() + Send>>>,
 }
 
 /// The mutations of all namespaces, and beside each the value that waits for its version.
-#[derive(Default)]
 pub(super) struct PreparedCommit {
     /// Those outside the transaction's first namespace have absolute keys.
     pub mutations: Vec<Mutation>,
@@ -36,8 +37,8 @@ impl Transaction {
     /// `db` reads through the attempt's session.
     pub(super) fn new(db: &Datastore) -> Self {
         let writes = Arc::new(db.writes());
-        let by_namespace = BTreeMap::from([(db.namespace_name().to_owned(), writes.clone())]);
-        let scope = Scope { writes: Mutex::new(Some(by_namespace)), callbacks: Mutex::default() };
+        let others = Mutex::new(Some(BTreeMap::new()));
+        let scope = Scope { first: writes.clone(), others, callbacks: Mutex::default() };
         Self { writes, scope: Arc::new(scope) }
     }
 
@@ -73,11 +74,14 @@ impl Transaction {
     }
 
     fn through(&self, db: Datastore) -> Result<Self> {
-        let mut by_namespace = self.scope.writes.lock();
-        let by_namespace = by_namespace.as_mut().ok_or_else(transaction_ended)?;
-        let writes = by_namespace.entry(db.namespace_name().to_owned());
-        let writes = writes.or_insert_with(|| Arc::new(db.writes())).clone();
-        Ok(Self { writes, scope: self.scope.clone() })
+        let Scope { first, others, .. } = &*self.scope;
+        let mut others = others.lock();
+        let others = others.as_mut().ok_or_else(transaction_ended)?;
+        let writes = match db.namespace_name() {
+            name if name == first.db.namespace_name() => first,
+            name => others.entry(name.to_owned()).or_insert_with(|| Arc::new(db.writes())),
+        };
+        Ok(Self { writes: writes.clone(), scope: self.scope.clone() })
     }
 
     /// Runs `callback` once this attempt has committed, and before the transaction returns.
@@ -100,23 +104,35 @@ impl Transaction {
 
     /// Takes the writes of every namespace, which accept no more from here on.
     pub(super) async fn prepare_commit(&self, call: &Call) -> Result<PreparedCommit> {
-        let namespaces = self.scope.writes.lock().take().unwrap_or_default();
-        let entries: Vec<_> = namespaces.values().map(|writes| writes.take_entries()).collect();
-        let mut commit = PreparedCommit::default();
-        for (writes, mut entries) in namespaces.into_values().zip(entries) {
-            let call = &Call { options: writes.db.options.clone(), ..call.clone() };
-            let receivers = RevisionReceivers::of(&entries);
-            writes.resolve_transforms(&mut entries, call).await?;
-            let mut mutations = writes.finish(entries, call).await?;
-            commit.receivers.extend(receivers.in_order_of(&mutations));
-            if !Arc::ptr_eq(&writes, &self.writes) {
-                for mutation in &mut mutations {
-                    mutation.key.tie_to(writes.db.partition().clone(), Tie::Absolute);
-                }
+        let others = self.scope.others.lock().take().unwrap_or_default();
+        let entries = self.scope.first.take_entries();
+        let others = Vec::from_iter(others.into_values().map(|it| (it.take_entries(), it)));
+        let mut commit = self.scope.first.prepare(entries, call).await?;
+        for (entries, writes) in others {
+            let mut more = Box::pin(writes.prepare(entries, call)).await?;
+            for mutation in &mut more.mutations {
+                mutation.key.tie_to(writes.db.partition().clone(), Tie::Absolute);
             }
-            commit.mutations.extend(mutations);
+            commit.mutations.extend(more.mutations);
+            commit.receivers.extend(more.receivers);
         }
         check_size(&commit.mutations).map(|()| commit)
+    }
+}
+
+impl Writes {
+    async fn prepare(
+        &self,
+        mut entries: Vec<BufferedWrite>,
+        call: &Call,
+    ) -> Result<PreparedCommit> {
+        let call = &Call { options: self.db.options.clone(), ..call.clone() };
+        if entries.iter().any(|entry| !entry.transforms.is_empty()) {
+            Box::pin(self.resolve_transforms(&mut entries, call)).await?;
+        }
+        let receivers = RevisionReceivers::of(&entries);
+        let mutations = self.finish(entries, call).await?;
+        Ok(PreparedCommit { receivers: receivers.in_order_of(&mutations), mutations })
     }
 }
 

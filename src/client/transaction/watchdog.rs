@@ -56,18 +56,22 @@ impl Watchdog {
     ) -> F::Output {
         self.watched.lock().session = Arc::downgrade(session);
         poll_fn(|cx| {
-            self.note_polled(None);
+            let last = self.note_polled(None);
             let polled = attempt.as_mut().poll(cx);
-            self.note_polled(polled.is_pending().then(|| cx.waker().clone()));
+            if polled.is_pending() {
+                let same = last.filter(|last| last.will_wake(cx.waker()));
+                self.note_polled(same.or_else(|| Some(cx.waker().clone())));
+            }
             polled
         })
         .await
     }
 
-    fn note_polled(&self, waker: Option<Waker>) {
+    /// Returns the waker that it had.
+    fn note_polled(&self, waker: Option<Waker>) -> Option<Waker> {
         let mut watched = self.watched.lock();
-        watched.waker = waker;
         watched.awaits_poll = false;
+        std::mem::replace(&mut watched.waker, waker)
     }
 }
 

@@ -9,7 +9,7 @@ use super::buffer::{self, Buffer, BufferedWrite, InsertCondition};
 use crate::client::Datastore;
 use crate::error::Result;
 use crate::model::description::Model;
-use crate::model::save::draft::Draft;
+use crate::model::save::draft::{Base, Draft};
 use crate::model::stored::Revision;
 use crate::model::{AsKey, ChildOf, Entity, Key, Root, Stored, Version, Writable};
 use crate::rpc::call::{Call, Length};
@@ -222,11 +222,15 @@ impl Writes {
 
     /// Like [`save`](Self::save), but it writes nothing if nothing was edited, and moves
     /// `stored` on to the state that it wrote.
-    pub(super) fn save_if_edited<T: Entity>(&self, stored: &mut Stored<T>) -> Result<()> {
+    pub(super) fn save_if_edited<T: Entity>(
+        &self,
+        stored: &mut Stored<T>,
+        base: Option<Base>,
+    ) -> Result<()> {
         let db = &self.db;
         db.check_not_read_only()?;
         let key = &stored.key.raw;
-        let Some(properties) = db.encode_edit(stored)? else {
+        let Some(properties) = db.encode_edit(stored, base)? else {
             stored.unchanged();
             return Ok(());
         };
@@ -327,7 +331,7 @@ impl Writes {
             entries.iter_mut().filter(|it| it.insert_condition.is_some()).collect();
         if !inserts.is_empty() {
             let keys: Vec<_> = inserts.iter().map(|entry| entry.mutation.key.clone()).collect();
-            let found = self.db.look_up(call, &keys, &self.db.options.view).await?;
+            let found = Box::pin(self.db.look_up(call, &keys, &self.db.options.view)).await?;
             for (entry, found) in inserts.iter_mut().zip(found) {
                 if let Some(insert_condition) = entry.insert_condition {
                     entry.mutation.condition = insert_condition(&self.db, found?.as_ref());

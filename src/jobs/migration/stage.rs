@@ -84,7 +84,8 @@ impl<M: Mapping> Migration<M> {
         let found = source.get(key).await?.filter(|new| !is_orphan(route, new));
         let mut new = found.ok_or_else(missing)?;
         edit(&mut new);
-        if new.draft().encode_if_edited(&key.raw, self.db.partition(), self.db.clock())?.is_none() {
+        let db = &self.db;
+        if new.draft().encode_if_edited(None, &key.raw, db.partition(), db.clock())?.is_none() {
             new.unchanged();
             return Ok((Staged::default(), new.into_inner()));
         }

@@ -59,6 +59,31 @@ pub(super) fn encode_base<T: Entity>(
     merge_context(partition, json_types).entity(&value, entity.len())
 }
 
+/// A value's encoding before it is edited.
+pub(crate) struct Base {
+    properties: Vec<u8>,
+    json_types: JsonTypes,
+}
+
+impl Base {
+    /// For a value that has just been read. It saves decoding the entity again after the edit, unless
+    /// a hook has changed the value since.
+    pub fn of_unedited<T: Entity>(stored: &Stored<T>) -> Option<Self> {
+        if T::SCHEMA.after_read.is_some() {
+            return None;
+        }
+        let Origin { entity, partition } = &stored.origin;
+        let json_types = JsonTypes::default();
+        let properties = merge_context(partition, &json_types).entity(&stored.value, entity.len());
+        Some(Self { properties: properties.ok()?, json_types })
+    }
+
+    fn decoding(origin: &Origin, encode_base: EncodeBase) -> Result<Self, ValueError> {
+        let json_types = JsonTypes::default();
+        Ok(Self { properties: encode_base(origin, &json_types)?, json_types })
+    }
+}
+
 /// Like [`encode_base`], but what a `rest` field of `T` holds counts as undeclared.
 fn encode_base_without_rest<T: Entity>(
     origin: &Origin,
@@ -142,7 +167,7 @@ impl<'a, T: Entity> Draft<'a, T> {
     ) -> Result<Encoded> {
         let computed = self.computed(key, partition)?;
         let draft = Draft { value: computed.as_ref().unwrap_or(self.value), ..*self };
-        draft.finish(draft.compare(key, partition)?, key, partition, clock)
+        draft.finish(draft.compare(None, key, partition)?, key, partition, clock)
     }
 
     #[inline]
@@ -164,27 +189,33 @@ impl<'a, T: Entity> Draft<'a, T> {
     /// `None` if the value equals the one that was read.
     pub(crate) fn encode_if_edited(
         &self,
+        base: Option<Base>,
         key: &RawKey,
         partition: &Arc<Partition>,
         clock: &Clock,
     ) -> Result<Option<Encoded>> {
         let computed = self.computed(key, partition)?;
         let draft = Draft { value: computed.as_ref().unwrap_or(self.value), ..*self };
-        match draft.compare(key, partition)? {
+        match draft.compare(base, key, partition)? {
             Some(MergeInputs { base, new, .. }) if base == new => Ok(None),
             inputs => draft.finish(inputs, key, partition, clock).map(Some),
         }
     }
 
     #[inline]
-    fn compare(&self, key: &RawKey, partition: &Arc<Partition>) -> Result<Option<MergeInputs<'a>>> {
+    fn compare(
+        &self,
+        base: Option<Base>,
+        key: &RawKey,
+        partition: &Arc<Partition>,
+    ) -> Result<Option<MergeInputs<'a>>> {
         key.require_usable(partition)?;
         let Some((origin, encode_base)) = self.origin else { return Ok(None) };
         partition
             .require_same(&origin.partition, "this `Stored` value")
             .map_err(|error| error.with_key(key))?;
-        let json_types = JsonTypes::default();
-        let inputs = encode_base(origin, &json_types).and_then(|base| {
+        let base = base.map_or_else(|| Base::decoding(origin, encode_base), Ok);
+        let inputs = base.and_then(|Base { properties: base, json_types }| {
             let new = encode_as_read(
                 merge_context(partition, &json_types),
                 partition,

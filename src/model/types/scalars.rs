@@ -1,5 +1,6 @@
 //! The field types that hold a single value.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -130,8 +131,12 @@ impl Property for String {
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn read(value: ValueReader<'_>) -> Result<Self, ValueError> {
-        Self::from_utf8(value.bytes("a string")?.into_owned())
-            .map_err(|_| ValueError::custom("wanted a string, found bytes that are not UTF-8"))
+        // The CPU stalls on bytes that were just copied, so they are checked before that.
+        let text = match value.bytes("a string")? {
+            Cow::Borrowed(bytes) => str::from_utf8(bytes).map(Self::from).ok(),
+            Cow::Owned(bytes) => Self::from_utf8(bytes).ok(),
+        };
+        text.ok_or_else(|| ValueError::custom("wanted a string, found bytes that are not UTF-8"))
     }
 }
 

@@ -19,7 +19,7 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b
 /// What every request to one database has in common, parsed once.
 pub(super) struct RequestHeads {
     uris: Vec<(Rpc, Uri)>,
-    headers: HeaderMap,
+    headers: [(HeaderName, HeaderValue); 4],
 }
 
 impl RequestHeads {
@@ -50,12 +50,12 @@ impl RequestHeads {
         let routing = HeaderValue::try_from(routing)
             .map_err(|error| Error::config(format!("the project or database name: {error}")))?;
 
-        // With room for the timeout and the credentials, which every clone is given.
-        let mut headers = HeaderMap::with_capacity(8);
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
-        headers.insert(TE, HeaderValue::from_static("trailers"));
-        headers.insert(USER_AGENT, HeaderValue::from_static(AGENT));
-        headers.insert(ROUTING, routing);
+        let headers = [
+            (CONTENT_TYPE, HeaderValue::from_static("application/grpc")),
+            (TE, HeaderValue::from_static("trailers")),
+            (USER_AGENT, HeaderValue::from_static(AGENT)),
+            (ROUTING, routing),
+        ];
         Ok(Self { uris: rpcs.into_iter().map(uri_of).collect::<Result<_>>()?, headers })
     }
 
@@ -67,7 +67,10 @@ impl RequestHeads {
             *request.uri_mut() = uri.clone();
         }
         let headers = request.headers_mut();
-        *headers = self.headers.clone();
+        headers.reserve(self.headers.len() + 1 + auth.map_or(0, HeaderMap::len));
+        for (name, value) in &self.headers {
+            headers.insert(name, value.clone());
+        }
         if let Some(value) = timeout_header(time_left) {
             headers.insert(TIMEOUT, value);
         }
