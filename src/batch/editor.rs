@@ -9,7 +9,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::oneshot::{self, error::TryRecvError};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
@@ -84,7 +84,9 @@ impl Editor {
     /// For the caller, on every poll.
     pub fn poll_offer(&self, cx: &Context<'_>) -> Option<Offer> {
         let mut state = self.state.lock();
-        state.caller = Some(cx.waker().clone());
+        if !state.caller.as_ref().is_some_and(|caller| caller.will_wake(cx.waker())) {
+            state.caller = Some(cx.waker().clone());
+        }
         state.offer.take()
     }
 
@@ -107,7 +109,7 @@ impl Editor {
     /// Has the caller edit `found`. `None` if it is gone, or was not polled in time.
     pub(super) async fn ask(
         &self,
-        found: Option<EntityResult>,
+        found: Option<&EntityResult>,
         deadline: Instant,
     ) -> Option<Option<Bytes>> {
         let (edited, mut answer) = oneshot::channel();
@@ -116,9 +118,9 @@ impl Editor {
             if state.is_gone || state.has_lost_place {
                 return None;
             }
-            state.offer = Some(Offer { found, edited });
+            state.offer = Some(Offer { found: found.cloned(), edited });
+            Self::wake(state);
         }
-        self.wake();
         // The caller mostly answers before this task runs again, and a timer costs a system call.
         let_woken_task_run().await;
         match answer.try_recv() {
@@ -148,7 +150,7 @@ impl Editor {
 
     /// Takes their places from those of `editors` that are not being polled, all in one wait.
     pub(super) async fn roll_call(editors: &[&Self], deadline: Instant) {
-        editors.iter().for_each(|editor| editor.wake());
+        editors.iter().for_each(|editor| Self::wake(editor.state.lock()));
         let Some(patience) = editors.iter().map(|editor| editor.patience).max() else { return };
         sleep_until(deadline.min(Instant::now() + patience)).await;
         tokio::task::yield_now().await;
@@ -158,8 +160,9 @@ impl Editor {
         }
     }
 
-    fn wake(&self) {
-        let caller = self.state.lock().caller.take();
+    fn wake(mut state: MutexGuard<'_, EditorState>) {
+        let caller = state.caller.take();
+        drop(state);
         caller.into_iter().for_each(Waker::wake);
     }
 }

@@ -63,7 +63,9 @@ pub(super) async fn serve_edits(mut run: Run) -> Served {
                 let size = found.as_ref().map_or(0, |found| found.entity.len());
                 let fitting = MAX_ROUND_BYTES / size.max(1);
                 round.sharing = &round.sharing[..fitting.min(round.sharing.len())];
-                round.edit_and_write(found).await.err()
+                let turns = round.sharing.len();
+                let mut draft = Draft { entity: found, changers: SmallVec::new(), turns };
+                round.edit_and_write(&mut draft).await.err()
             }
             Err(error) => {
                 round.sharing.iter().for_each(|write| write.fail(error.clone()));
@@ -112,7 +114,7 @@ struct Round<'a> {
 struct Draft {
     entity: Option<EntityResult>,
     /// The positions of the writes that changed it.
-    changers: Vec<usize>,
+    changers: SmallVec<[usize; 2]>,
     /// How many of the writes had their turn. Any others are left for the next round.
     turns: usize,
 }
@@ -168,21 +170,23 @@ impl Round<'_> {
     }
 
     /// Answers those whose outcome it settles. Any others take part in the next round.
-    async fn edit_and_write(&self, found: Option<EntityResult>) -> Result<(), WriteFailure> {
-        let stored = found.as_ref().map(EntityResult::revision);
-        let read = found.as_ref().map(|found| (found.revision().version, found.entity.clone()));
-        let Draft { entity, changers, turns } =
-            self.run.waiting_for(pin!(self.edit(found)), |write| self.give_up(write)).await;
+    async fn edit_and_write(&self, draft: &mut Draft) -> Result<(), WriteFailure> {
+        let stored = draft.entity.as_ref().map(EntityResult::revision);
+        let properties = draft.entity.as_ref().map(|found| found.entity.clone());
+        let give_up = |write: &PendingWrite| self.give_up(write);
+        self.run.waiting_for(pin!(self.edit(draft, properties.as_deref())), give_up).await;
+        let Draft { entity, changers, turns } = draft;
+        let read = stored.map(|stored| stored.version).zip(properties);
         // One that has been told "not stored" meanwhile must not be.
         if changers.iter().any(|&at| self.sharing[at].reply.is_sent()) {
             return Ok(());
         }
-        let written = match self.queue_write(entity, read, &changers) {
-            Some(replies) => self.written(replies, &changers).await,
+        let written = match self.queue_write(entity.take(), read, changers) {
+            Some(replies) => self.written(replies, changers).await,
             None => Ok(stored.unwrap_or_default()),
         };
         match written {
-            Ok(revision) => self.succeed(revision, changers.last().copied().unwrap_or(0), turns),
+            Ok(revision) => self.succeed(revision, changers.last().copied().unwrap_or(0), *turns),
             Err(error) if is_lost_race(&error) => return Err(WriteFailure::LostRace(error)),
             Err(error)
                 if (matches!(error.kind(), ErrorKind::Rejected | ErrorKind::InvalidValue)
@@ -196,10 +200,8 @@ impl Round<'_> {
         Ok(())
     }
 
-    async fn edit(&self, found: Option<EntityResult>) -> Draft {
-        let stored = found.as_ref().map(|found| found.entity.clone());
+    async fn edit(&self, draft: &mut Draft, stored: Option<&[u8]>) {
         let mut values = ValueWatch::new(self.run, &self.editor.key, self.editor.model, stored);
-        let mut draft = Draft { entity: found, changers: Vec::new(), turns: self.sharing.len() };
         // The write will take about as long as the read did, unless that was a fluke.
         let read = Instant::now();
         let needed = (read - self.start).min(self.run.latency);
@@ -213,7 +215,7 @@ impl Round<'_> {
             }
             let properties = match &write.editor {
                 None => write.mutations[0].properties.as_deref().map(Bytes::copy_from_slice),
-                Some(editor) => match editor.ask(draft.entity.clone(), self.run.deadline).await {
+                Some(editor) => match editor.ask(draft.entity.as_ref(), self.run.deadline).await {
                     Some(Some(properties)) => Some(properties),
                     Some(None) => continue,
                     None => {
@@ -232,7 +234,6 @@ impl Round<'_> {
                 break;
             }
         }
-        draft
     }
 
     /// Takes an edit out of the run, as its caller is gone or is not polled.

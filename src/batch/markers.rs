@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use foldhash::HashSet;
 
 use super::in_flight::Served;
@@ -116,7 +115,7 @@ pub(super) struct ValueWatch<'a> {
     run: &'a Writes,
     key: &'a RawKey,
     model: &'static Model,
-    stored: Option<Bytes>,
+    stored: Option<&'a [u8]>,
     /// They are asked for only once edits are about to share a write.
     duties: Option<Arc<Duties>>,
 }
@@ -126,7 +125,7 @@ impl<'a> ValueWatch<'a> {
         run: &'a Writes,
         key: &'a RawKey,
         model: &'static Model,
-        stored: Option<Bytes>,
+        stored: Option<&'a [u8]>,
     ) -> Self {
         Self { run, key, model, stored, duties: None }
     }
@@ -143,7 +142,7 @@ impl<'a> ValueWatch<'a> {
             self.duties = Some(lease.map(|lease| lease.duties).unwrap_or_default());
         }
         self.duties.iter().flat_map(|duties| &duties.uniques).any(|unique| {
-            let old = self.stored.as_ref().and_then(|it| unique.held_by(key, partition, it));
+            let old = self.stored.and_then(|it| unique.held_by(key, partition, it));
             let new = unique.held_by(key, partition, entity);
             (new.is_some() && new != old) || !unique.names_agree(entity)
         })

@@ -79,7 +79,9 @@ impl<T> Future for Replies<T> {
         if state.open == 0 {
             return Poll::Ready(std::mem::take(&mut state.results));
         }
-        state.waker = Some(cx.waker().clone());
+        if !state.waker.as_ref().is_some_and(|waker| waker.will_wake(cx.waker())) {
+            state.waker = Some(cx.waker().clone());
+        }
         Poll::Pending
     }
 }

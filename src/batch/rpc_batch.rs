@@ -110,10 +110,20 @@ impl<I: BatchItem> RpcBatch<I> {
 
     /// Lets go of the items that have been answered.
     pub(super) fn drop_answered(&mut self) {
-        if self.items.iter().any(|item| item.reply().is_sent()) {
+        if self.items.iter().all(|item| item.reply().is_sent()) {
+            self.release();
+        } else if self.items.iter().any(|item| item.reply().is_sent()) {
             drop(self.extract(|item| item.reply().is_sent()));
             self.renew_deadlines(Some(self.deadline));
         }
+    }
+
+    fn release(&mut self) {
+        // Only items with keys have anything to release.
+        if self.items.iter().any(|item| !item.key_hashes().is_empty()) {
+            self.queue.change(|waiting| self.items.iter().for_each(|item| waiting.release(item)));
+        }
+        self.items.clear();
     }
 
     /// Makes a batch for each group that `groups` names, which has one entry for each run.
@@ -211,9 +221,6 @@ pub(super) fn is_same_run<I: BatchItem>(a: &I, b: &I) -> bool {
 
 impl<I: BatchItem> Drop for RpcBatch<I> {
     fn drop(&mut self) {
-        // Only items with keys have anything to release.
-        if self.items.iter().any(|item| !item.key_hashes().is_empty()) {
-            self.queue.change(|waiting| self.items.iter().for_each(|item| waiting.release(item)));
-        }
+        self.release();
     }
 }

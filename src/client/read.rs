@@ -141,7 +141,7 @@ impl Datastore {
             let pending = |key: &K, reply| PendingLookup { key: key.as_raw().local(), reply };
             self.shared.lookups.push(call, Placement::default(), keys.iter(), pending).await
         } else {
-            let keys: Vec<_> = keys.iter().map(K::as_raw).collect();
+            let keys = collect_small(keys.iter().map(K::as_raw));
             Box::pin(self.look_up_unshared(call, &keys, view)).await?
         };
         Ok(Found { keys: keys.iter(), results: results.into_iter() })
@@ -172,7 +172,7 @@ impl Datastore {
         let service = &self.shared.service;
         let partition = &**self.partition();
         let read = |key| Operation { partition, key, action: Action::Read };
-        let reads: Vec<_> = keys.iter().copied().map(read).collect();
+        let reads = collect_small(keys.iter().copied().map(read));
         let found = async {
             service.admit(&reads, call, Rpc::Lookup).await?;
             let context = RpcContext::of([call], service.renewed_deadline(call, Rpc::Lookup));

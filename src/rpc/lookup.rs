@@ -58,7 +58,7 @@ impl Service {
     ) -> Result<Option<Micros>> {
         if let View::Transaction(session) = view {
             let targets = keys.iter().map(|it| LockTarget::entity(it.partition(), it.key()));
-            Box::pin(session.before_locking(targets.collect())).await?;
+            session.before_locking(targets.collect()).await?;
         }
         let mut stalls = None;
         let mut read_time = None;

@@ -80,6 +80,21 @@ fn reserve_for<T>(rows: &mut Vec<T>, row: &[u8], reply: &[u8]) {
     }
 }
 
+/// Decodes a time only if it is not the last one again. Those of one commit are mostly the same, and
+/// so are the two of an entity that was never changed.
+#[derive(Default)]
+struct Times<'a>(Option<(&'a [u8], Micros)>);
+
+impl<'a> Times<'a> {
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn decode(&mut self, message: &'a [u8]) -> Result<Micros, Malformed> {
+        match self.0 {
+            Some((last, time)) if last == message => Ok(time),
+            _ => Micros::decode(message).inspect(|time| self.0 = Some((message, *time))),
+        }
+    }
+}
+
 /// The ID of the transaction that an `rpc` began.
 pub(super) fn transaction_id(rpc: Rpc, reply: &[u8]) -> Result<&[u8], Malformed> {
     use field::transaction::{OF_BEGIN, OF_READ};
@@ -120,17 +135,14 @@ impl EntityResult {
         let mut entity = &[][..];
         let mut cursor = &[][..];
         let mut revision = Revision::default();
+        let mut times = Times::default();
         for field in Fields(message) {
             match field? {
                 (ENTITY, Payload::Bytes(bytes)) => entity = bytes,
                 (CURSOR, Payload::Bytes(bytes)) => cursor = bytes,
                 (VERSION, Payload::Varint(version)) => revision.version = Version(version as i64),
-                (UPDATE_TIME, Payload::Bytes(time)) => {
-                    revision.updated = Some(Micros::decode(time)?)
-                }
-                (CREATE_TIME, Payload::Bytes(time)) => {
-                    revision.created = Some(Micros::decode(time)?)
-                }
+                (UPDATE_TIME, Payload::Bytes(time)) => revision.updated = Some(times.decode(time)?),
+                (CREATE_TIME, Payload::Bytes(time)) => revision.created = Some(times.decode(time)?),
                 _ => {}
             }
         }
@@ -239,12 +251,7 @@ impl ParseReply for CommitReply {
     fn parse(reply: &Bytes) -> Result<Self, Malformed> {
         use field::commit::*;
         let mut parsed = Self::default();
-        let mut last_time = None;
-        // The times of one commit are mostly the same.
-        let mut time_of = |bytes| match last_time {
-            Some((last, time)) if last == bytes => Ok(time),
-            _ => Micros::decode(bytes).inspect(|time| last_time = Some((bytes, *time))),
-        };
+        let mut times = Times::default();
         for result in Fields(reply).repeated(RESULT) {
             let result = result?;
             reserve_for(&mut parsed.revisions, result, reply);
@@ -255,8 +262,12 @@ impl ParseReply for CommitReply {
                         revision.version = Version(version as i64)
                     }
                     (CONFLICT, Payload::Varint(conflict)) => parsed.any_conflict |= conflict != 0,
-                    (UPDATE_TIME, Payload::Bytes(time)) => revision.updated = Some(time_of(time)?),
-                    (CREATE_TIME, Payload::Bytes(time)) => revision.created = Some(time_of(time)?),
+                    (UPDATE_TIME, Payload::Bytes(time)) => {
+                        revision.updated = Some(times.decode(time)?)
+                    }
+                    (CREATE_TIME, Payload::Bytes(time)) => {
+                        revision.created = Some(times.decode(time)?)
+                    }
                     _ => {}
                 }
             }

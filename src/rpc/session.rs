@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use foldhash::HashSet;
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 use tokio::sync::Notify;
 
 use super::call::{RpcContext, RpcPurpose};
@@ -61,7 +62,7 @@ impl Service {
             View::Latest => request.latest(),
             View::At(time) => request.at(*time),
             View::Transaction(session) => {
-                let bytes = Box::pin(session.read(request, context)).await?;
+                let bytes = session.read(request, context).await?;
                 return Ok(Answer { bytes, is_doubled: false });
             }
         };
@@ -206,7 +207,10 @@ impl Session {
     }
 
     /// Waits for the dropped writes to `targets`, which a read is about to lock.
-    pub(super) async fn before_locking(&self, mut targets: Vec<LockTarget>) -> Result<()> {
+    pub(super) async fn before_locking(
+        &self,
+        mut targets: SmallVec<[LockTarget; 1]>,
+    ) -> Result<()> {
         if !self.takes_locks() {
             return Ok(());
         }
@@ -228,7 +232,7 @@ impl Session {
             let message = "the transaction gave way to an earlier write";
             self.give_up(Error::new(ErrorKind::Contention, message));
         }
-        self.service.dropped.wait_for(self.dropped, targets).await;
+        Box::pin(self.service.dropped.wait_for(self.dropped, targets)).await;
         self.state.lock().check_open()
     }
 
@@ -252,7 +256,7 @@ impl Session {
         context: &RpcContext,
     ) -> Result<Bytes> {
         if let Some(kind) = request.queried() {
-            self.before_locking(vec![kind]).await?;
+            self.before_locking([kind].into()).await?;
         }
         {
             let mut state = self.state.lock();
@@ -265,7 +269,7 @@ impl Session {
             let progress = self.state.lock().progress()?;
             match progress {
                 Progress::Begun(id) => {
-                    return self.send(request.in_transaction(&id), &context).await;
+                    return Box::pin(self.send(request.in_transaction(&id), &context)).await;
                 }
                 Progress::Beginning => beginning_ended.await,
                 Progress::NotBegun if self.can_begin_with_read() => {

@@ -371,6 +371,20 @@ impl Slot<'_> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn put_header(self, out: &mut Vec<u8>, len: usize) {
         match self {
+            // Each of the three lengths takes a byte.
+            Self::Property(name) if name.len() + len + 4 < 0x80 => {
+                let entry = name.len() + len + 4;
+                let tag = |number| short_tag(number, LENGTH_DELIMITED);
+                let name_len = name.len() as u8;
+                out.extend_from_slice(&[
+                    tag(ENTITY_PROPERTY),
+                    entry as u8,
+                    tag(PROPERTY_NAME),
+                    name_len,
+                ]);
+                out.extend_from_slice(name);
+                out.extend_from_slice(&[tag(PROPERTY_VALUE), len as u8]);
+            }
             Self::Property(name) => {
                 out.put_header(
                     ENTITY_PROPERTY,

@@ -49,7 +49,10 @@ impl<T: Property> Property for Box<T> {
 #[inline]
 fn read_list<T: Property, C: Default + Extend<T>>(value: ValueReader<'_>) -> Result<C, ValueError> {
     let mut items = C::default();
-    value.list(|element| T::read(element).map(|item| items.extend([item])))?;
+    value.list(
+        #[inline(always)]
+        |element| T::read(element).map(|item| items.extend([item])),
+    )?;
     Ok(items)
 }
 
