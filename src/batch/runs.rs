@@ -15,6 +15,7 @@ use super::queue::{BatchItem, BatchQueue};
 use super::writes::PendingWrite;
 use crate::query::transform::MAX_TRANSFORMS;
 use crate::rpc::mutation::{Condition, Mutation, Patch};
+use crate::wire::partition::unless_default;
 
 /// Edits run one after another, between a read and a write that another client could come between.
 const MAX_EDITS: usize = 1000;
@@ -82,7 +83,8 @@ impl<'a> RunSizer<'a> {
     pub fn with(&mut self, next: &PendingWrite) -> Option<usize> {
         // Different keys can have one hash.
         if next.only_key()?.path() != self.first.only_key()?.path()
-            || next.partition().namespace != self.first.partition().namespace
+            || unless_default(&next.partition().namespace)
+                != unless_default(&self.first.partition().namespace)
         {
             return None;
         }

@@ -8,6 +8,7 @@ use crate::pb::key::path_element::IdType;
 use crate::pb::value::ValueType;
 use crate::query::index::shape::KEY;
 use crate::query::index::{CompositeIndex, Indexes};
+use crate::wire::partition::unless_default;
 use crate::wire::time::Micros;
 
 const MAX_NAME_BYTES: usize = 1_500;
@@ -52,7 +53,7 @@ pub(super) fn database(project: String, id: String) -> Result<Database> {
         && !id.ends_with('-')
         && !(id.len() == 36 && uuid::Uuid::try_parse(&id).is_ok());
     require!(id.is_empty() || named, "{id:?} is not a valid database ID; the default one is \"\".");
-    Ok(Database { project, id })
+    Ok(Database { project, id: named.then_some(id) })
 }
 
 /// Checks a partition that may lie anywhere, and fills in the project if it is left out.
@@ -81,10 +82,10 @@ pub(super) fn namespace<'a>(
     let pb::PartitionId { project_id, database_id, namespace_id } =
         any_partition(partition, database)?;
     require!(
-        *project_id == database.project && *database_id == database.id,
+        *project_id == database.project && unless_default(database_id) == database.id.as_deref(),
         "mismatched databases within request: {:?}/{:?} vs. {project_id:?}/{database_id:?}",
         database.project,
-        database.id
+        database.id.as_deref().unwrap_or_default()
     );
     Ok(namespace_id)
 }

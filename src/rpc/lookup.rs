@@ -14,7 +14,7 @@ use super::session::View;
 use crate::error::{Error, Result};
 use crate::traffic::cost::{Cost, Meters};
 use crate::wire::key::{self, RawKey};
-use crate::wire::partition::Partition;
+use crate::wire::partition::{Partition, unless_default};
 use crate::wire::protobuf::Malformed;
 use crate::wire::raw;
 use crate::wire::time::Micros;
@@ -172,7 +172,7 @@ impl Service {
         let mut repeats = HashMap::<_, Vec<_>>::new();
         for (at, wanted) in keys.iter().enumerate().filter(|(_, it)| !it.is_answered()) {
             let partition = wanted.partition();
-            match firsts.entry((partition.namespace.as_bytes(), wanted.key().path())) {
+            match firsts.entry((unless_default(&partition.namespace), wanted.key().path())) {
                 Entry::Occupied(first) => {
                     request.kind().secret |= wanted.key().secret;
                     repeats.entry(*first.get()).or_default().push(at);
@@ -191,7 +191,7 @@ impl Service {
 /// Where the keys of one request stand among those wanted.
 struct Positions<'a> {
     /// The first position of each namespace and path.
-    firsts: HashMap<(&'a [u8], &'a [u8]), usize>,
+    firsts: HashMap<(Option<&'a str>, &'a [u8]), usize>,
     /// For a first position, the later ones that have the same key.
     repeats: HashMap<usize, Vec<usize>>,
 }
@@ -231,7 +231,7 @@ impl Positions<'_> {
         }
         let (partition, path) = key::split(key)?;
         let [.., namespace] = Partition::parts(partition)?;
-        self.firsts.get(&(namespace.as_bytes(), &*path)).copied().ok_or(Malformed)
+        self.firsts.get(&(unless_default(namespace), &*path)).copied().ok_or(Malformed)
     }
 }
 

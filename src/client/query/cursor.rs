@@ -141,7 +141,6 @@ pub(super) fn companion_of<'a>(row: &'a EntityResult, range: &Range) -> Result<&
 }
 
 /// One query and how far it has been read. A fetch that fails or is dropped changes nothing.
-#[derive(Clone)]
 pub(super) struct QueryCursor {
     pub query: pb::Query,
     cursor: Bytes,
@@ -178,6 +177,20 @@ impl QueryCursor {
             }
         }
         Ok(Vec::new())
+    }
+
+    /// Like [`fetch`](Self::fetch), but rows that `accept` refuses are not passed over.
+    pub async fn fetch_into<T>(
+        &mut self,
+        runner: &Runner,
+        most: usize,
+        view: &View,
+        call: &Call,
+        accept: impl FnOnce(Vec<EntityResult>) -> Result<T>,
+    ) -> Result<T> {
+        let before = (self.cursor.clone(), self.is_done);
+        let rows = self.fetch(runner, most, view, call).await?;
+        accept(rows).inspect_err(|_| (self.cursor, self.is_done) = before)
     }
 
     /// The most that a batch of `most` rows can be billed, if it may be hedged. No limit bounds

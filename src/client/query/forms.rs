@@ -41,9 +41,8 @@ impl PlanBasis {
     /// Refuses a request of a query that has gone on for so long that its index is being dropped.
     pub async fn check(&self, query: &crate::pb::Query, db: &Datastore, call: &Call) -> Result<()> {
         let view = db.model_view(&self.kind, self.view.model, Purpose::Use, call).await?;
-        let Some(ready) =
-            view.ready_at(db.snapshot_time()).filter(|_| view.stored != self.view.stored)
-        else {
+        let has_changed = !Arc::ptr_eq(&view, &self.view) && view.stored != self.view.stored;
+        let Some(ready) = view.ready_at(db.snapshot_time()).filter(|_| has_changed) else {
             return Ok(());
         };
         let was_listed = |index: &str| self.view.ready_at(None).is_some_and(|it| it.lists(index));

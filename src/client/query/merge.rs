@@ -123,6 +123,9 @@ impl SortedMerge {
     /// Makes ready every row up to the last one of the part that has been read least far.
     fn release(&mut self) {
         let unfinished = self.parts.iter().filter(|part| !part.cursor.is_done);
+        if unfinished.clone().any(|part| part.last_order.is_empty()) {
+            return;
+        }
         let horizon = unfinished.map(|part| &part.last_order).min().cloned();
         let is_safe = |row: &MergedRow| horizon.as_ref().is_none_or(|it| row.place.order <= *it);
         let mut rows = Vec::new();
@@ -144,28 +147,42 @@ impl MergedPart {
         view: &View,
         call: &Call,
     ) -> Result<()> {
-        // On copies, so that a batch that cannot be merged is not passed over.
-        let mut cursor = self.cursor.clone();
-        let mut last_order = self.last_order.clone();
-        let mut rows = Vec::new();
-        for row in cursor.fetch(runner, self.fetch_size, view, call).await? {
-            let mut row = place(row, number, plan)?;
-            if row.place.order >= last_order {
-                last_order.clone_from(&row.place.order);
-            } else if row.place.is_repeated {
-                // The entity came before, at an earlier element of its list.
-                row.place.order.clone_from(&last_order);
-                row.place.is_taken = true;
-            } else {
-                return Err(unmergeable());
-            }
-            rows.push(row);
+        let place_all = |rows| place_all(rows, &self.last_order, number, plan);
+        let rows = self.cursor.fetch_into(runner, self.fetch_size, view, call, place_all).await?;
+        if let Some(last) = rows.last() {
+            self.last_order.clone_from(&last.place.order);
         }
-        self.cursor = cursor;
-        self.last_order = last_order;
-        self.rows.extend(rows);
+        if self.rows.is_empty() {
+            self.rows = rows.into();
+        } else {
+            self.rows.extend(rows);
+        }
         Ok(())
     }
+}
+
+/// The rows of a part, which must come in order from `after` on.
+fn place_all(
+    rows: Vec<EntityResult>,
+    after: &[u8],
+    part: usize,
+    plan: &Plan,
+) -> Result<Vec<MergedRow>> {
+    let mut placed = Vec::<MergedRow>::with_capacity(rows.len());
+    for row in rows {
+        let mut row = place(row, part, plan)?;
+        let last_order = placed.last().map_or(after, |last| &last.place.order);
+        if !last_order.is_empty() && *row.place.order < *last_order {
+            if !row.place.is_repeated {
+                return Err(unmergeable());
+            }
+            // The entity came before, at an earlier element of its list.
+            row.place.order = last_order.to_vec();
+            row.place.is_taken = true;
+        }
+        placed.push(row);
+    }
+    Ok(placed)
 }
 
 fn place(mut row: EntityResult, part: usize, plan: &Plan) -> Result<MergedRow> {

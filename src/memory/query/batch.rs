@@ -104,7 +104,8 @@ fn project(plan: &ScanPlan, row: &IndexRow<'_>) -> Option<Vec<u8>> {
     let columns = plan.split(row.position).filter(|(column, _)| projected.contains(&column.source));
     let mut entity = Vec::with_capacity(row.record.key_only().len() + 2 * row.position.len());
     entity.extend_from_slice(row.record.key_only());
-    for (column, bytes) in columns {
+    // The key comes after them, and need not be split off.
+    for (column, bytes) in columns.take(projected.len()) {
         let value_type = read_value(bytes, column);
         let value = pb::Value { meaning: INDEX_VALUE, exclude_from_indexes: false, value_type };
         wire::put_plain_property(column.source.name(), &value, &mut entity);

@@ -36,12 +36,10 @@ pub(super) fn tables(
         );
     };
     let in_use = |table: &Table| table.records(time).next().is_some();
-    let kinds = store.namespaces.get(&plan.namespace).into_iter().flatten();
+    let kinds = store.tables(&plan.namespace).into_iter().flatten();
     match wanted {
         NAMESPACE => {
-            for (name, _) in
-                store.namespaces.iter().filter(|(_, tables)| tables.values().any(in_use))
-            {
+            for (name, _) in store.namespaces().filter(|(_, tables)| tables.values().any(in_use)) {
                 add(vec![element(NAMESPACE, name)], Properties::new());
             }
         }

@@ -18,8 +18,7 @@ pub(in crate::memory) fn with_rows<T>(
 ) -> T {
     let mut synthetic = metadata::tables(plan, store, database, time);
     let mut none = Tables::new();
-    let tables =
-        synthetic.as_mut().or(store.namespaces.get_mut(&plan.namespace)).unwrap_or(&mut none);
+    let tables = synthetic.as_mut().or(store.tables_mut(&plan.namespace)).unwrap_or(&mut none);
     let table = plan.kind.as_ref().and_then(|kind| tables.get(kind));
     let no_names = BTreeSet::new();
     let repeated = table.map_or(&no_names, |table| &table.repeated);

@@ -161,7 +161,7 @@ impl ReadRange {
 
     /// Whether an entity has entered, left or changed within it since `time`.
     pub fn changed(&self, store: &mut DatabaseStore, time: i64) -> bool {
-        let tables = store.namespaces.get_mut(&self.namespace).into_iter();
+        let tables = store.tables_mut(&self.namespace).into_iter();
         let mut tables =
             tables.flat_map(|tables| tables.range_mut::<str, _>(kinds(self.kind.as_deref())));
         tables.any(|(_, table)| table.changed(&self.index, &self.span, time))

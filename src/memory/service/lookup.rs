@@ -1,7 +1,6 @@
 //! Reads by key.
 
-use std::collections::BTreeSet;
-
+use foldhash::{HashSet, HashSetExt};
 use prost::Message;
 
 use super::locks::{Reads, Unserved};
@@ -37,7 +36,7 @@ impl EngineService {
             MAX_KEYS
         });
         let store = self.stores.get(&database);
-        let mut answered = BTreeSet::new();
+        let mut answered = HashSet::with_capacity(keys.len());
         let mut found = Vec::new();
         let mut rest = pb::LookupResponse {
             transaction: view.begun.clone(),
@@ -66,7 +65,8 @@ impl EngineService {
             }
         }
         self.cost.reads += answered.len() as u64;
-        self.track_reads(&view, &database, Reads { entities: answered, ranges: Vec::new() })?;
+        let entities = view.tracked_in.map(|_| answered.into_iter().collect()).unwrap_or_default();
+        self.track_reads(&view, &database, Reads { entities, ranges: Vec::new() })?;
         found.extend_from_slice(&rest.encode_to_vec());
         Ok(found)
     }

@@ -185,7 +185,7 @@ impl EngineService {
             let horizon = snapshots.fold(self.now - HISTORY_MICROS, i64::min);
             self.stores.retain(|_, store| {
                 store.forget_before(horizon);
-                !store.namespaces.is_empty()
+                !store.is_empty()
             });
         }
     }

@@ -23,14 +23,15 @@ use crate::query::sort_key::key_sort_key;
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Database {
     pub project: String,
-    pub id: String,
+    /// `None` for the default one.
+    pub id: Option<String>,
 }
 
 impl Database {
     pub fn partition(&self, namespace: &str) -> pb::PartitionId {
         pb::PartitionId {
             project_id: self.project.clone(),
-            database_id: self.id.clone(),
+            database_id: self.id.clone().unwrap_or_default(),
             namespace_id: namespace.to_owned(),
         }
     }
@@ -62,24 +63,48 @@ pub(super) type Tables = BTreeMap<String, Table>;
 /// All the data of one database.
 #[derive(Default)]
 pub(super) struct DatabaseStore {
-    pub namespaces: BTreeMap<String, Tables>,
+    default: Tables,
+    /// The other namespaces, by name.
+    named: BTreeMap<String, Tables>,
 }
 
 impl DatabaseStore {
+    pub fn tables(&self, namespace: &str) -> Option<&Tables> {
+        if namespace.is_empty() { Some(&self.default) } else { self.named.get(namespace) }
+    }
+
+    pub fn tables_mut(&mut self, namespace: &str) -> Option<&mut Tables> {
+        if namespace.is_empty() { Some(&mut self.default) } else { self.named.get_mut(namespace) }
+    }
+
+    pub fn namespaces(&self) -> impl Iterator<Item = (&str, &Tables)> {
+        let named = self.named.iter().map(|(name, tables)| (name.as_str(), tables));
+        std::iter::once(("", &self.default)).chain(named)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.default.is_empty() && self.named.is_empty()
+    }
+
     /// The entity as it was at `time`.
     pub fn get(&self, address: &EntityAddress, time: i64) -> Option<&Arc<EntityRecord>> {
-        self.namespaces.get(&address.namespace)?.get(&address.kind)?.get(&address.path, time)
+        self.tables(&address.namespace)?.get(&address.kind)?.get(&address.path, time)
     }
 
     pub fn table_mut(&mut self, namespace: String, kind: String) -> &mut Table {
-        self.namespaces.entry(namespace).or_default().entry(kind).or_default()
+        let tables = if namespace.is_empty() {
+            &mut self.default
+        } else {
+            self.named.entry(namespace).or_default()
+        };
+        tables.entry(kind).or_default()
     }
 
     /// Frees what only a read before `time` could see.
     pub fn forget_before(&mut self, time: i64) {
-        self.namespaces.retain(|_, tables| {
+        for tables in std::iter::once(&mut self.default).chain(self.named.values_mut()) {
             tables.retain(|_, table| table.forget_before(time));
-            !tables.is_empty()
-        });
+        }
+        self.named.retain(|_, tables| !tables.is_empty());
     }
 }

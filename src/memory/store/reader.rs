@@ -74,15 +74,15 @@ impl<'a> SortKeyReader<'a> {
     }
 
     fn text(&mut self) -> Option<Vec<u8>> {
-        let mut text = Vec::with_capacity(self.rest.len().min(64));
+        let mut text = Vec::new();
         loop {
+            let len = self.rest.iter().position(|byte| *byte == self.mask)?;
+            text.extend(self.rest.split_off(..=len)?.iter().map(|byte| byte ^ self.mask));
+            // The zero that it ends in is part of the text only if it is escaped.
             match self.byte()? {
-                0 => match self.byte()? {
-                    END => return Some(text),
-                    ESCAPED => text.push(0),
-                    _ => return None,
-                },
-                byte => text.push(byte),
+                END => return text.pop().map(|_| text),
+                ESCAPED => {}
+                _ => return None,
             }
         }
     }
