@@ -6,7 +6,7 @@ use futures::future::{BoxFuture, join_all};
 use super::Datastore;
 use super::edit::infallible;
 use super::outcomes::all_or_outcomes;
-use super::submit::{Targets, with_receipts};
+use super::submit::{Targets, WriteResults, with_receipts};
 use crate::batch::editor::EditKind;
 use crate::batch::writes::{Returning, Written};
 use crate::error::Result;
@@ -109,7 +109,7 @@ impl Datastore {
             let written = self.write_many(&call, targets, Returning::Entity, prepare).await;
             let saved = entities
                 .iter_mut()
-                .zip(call.end_if_failed(written)?)
+                .zip(call.end_if_failed(written)?.into_each())
                 .map(|(stored, written)| written.map(|written| self.note_saved(stored, written)));
             let saved = saved.collect();
             call.end(all_or_outcomes(entities.iter().map(|it| &it.key.raw), saved).map(drop))
@@ -158,7 +158,7 @@ impl Datastore {
             self.prepare_write(&key.raw, &Draft::bare(value), Condition::Absent)
         };
         let targets = Targets { items: &entities, key_of: |(key, _)| &key.raw };
-        let mut results = Vec::from_iter(self.write_many(call, targets, returning, prepare).await?);
+        let mut results = self.write_many(call, targets, returning, prepare).await?.into_each();
         let mut second_tries = Vec::new();
         for ((key, value), result) in entities.iter().zip(&mut results) {
             if let Err(taken) = result
@@ -178,9 +178,9 @@ impl Datastore {
 }
 
 /// [`all_or_outcomes`], for a call that returns nothing.
-fn all_stored<'a>(
-    keys: impl Iterator<Item = &'a RawKey>,
-    results: impl Iterator<Item = Result<Written>>,
-) -> Result<()> {
-    all_or_outcomes(keys, results.map(|result| result.map(drop)).collect()).map(drop)
+fn all_stored<'a>(keys: impl Iterator<Item = &'a RawKey>, results: WriteResults) -> Result<()> {
+    if results.are_all_stored() {
+        return Ok(());
+    }
+    all_or_outcomes(keys, results.into_each()).map(drop)
 }

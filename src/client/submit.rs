@@ -34,6 +34,19 @@ impl<'a, I> Targets<'a, I> {
     }
 }
 
+/// What became of each of a call's separate writes.
+pub(super) struct WriteResults(Results<WriteResult>);
+
+impl WriteResults {
+    pub fn are_all_stored(&self) -> bool {
+        self.0.iter().all(|result| matches!(result, Some(Ok(_))))
+    }
+
+    pub fn into_each(self) -> Vec<Result<Written>> {
+        self.0.into_iter().map(only_written).collect()
+    }
+}
+
 /// How a call's mutations are queued.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Queueing {
@@ -71,7 +84,7 @@ impl Datastore {
         targets: Targets<'_, I>,
         returning: Returning,
         prepare: impl Fn(&I) -> Result<Mutation>,
-    ) -> Result<impl Iterator<Item = Result<Written>> + 'static> {
+    ) -> Result<WriteResults> {
         let items = targets.items;
         let prepare_all = || {
             let mut writes = Vec::with_capacity(items.len());
@@ -82,7 +95,7 @@ impl Datastore {
         };
         let results =
             self.submit(call, targets, Queueing::Separate, returning, prepare_all).await?;
-        Ok(results.into_vec().into_iter().map(only_written))
+        Ok(WriteResults(results))
     }
 
     /// [`write_many`](Self::write_many) for a job. An item that cannot be encoded fails alone.

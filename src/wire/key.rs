@@ -9,7 +9,7 @@ use super::hash;
 use super::partition::Partition;
 use super::path::Path;
 use super::protobuf::{
-    Fields, LENGTH_DELIMITED, Malformed, Payload, Put, VARINT_OVERRUN, bytes_len, short_tag,
+    Fields, LENGTH_DELIMITED, Malformed, Payload, Put, VARINT, bytes_len, short_tag, varint,
     varint_len,
 };
 use crate::error::{Error, ErrorKind, Result};
@@ -64,13 +64,31 @@ impl<'a> Element<'a> {
             }
     }
 
+    /// The path that `above` makes with it.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn below(self, above: &[u8]) -> Path {
+        let (id_tag, id, name) = match self.id {
+            Id::Number(number) => (short_tag(ID, VARINT), number as u64, ""),
+            Id::Name(name) => (short_tag(NAME, LENGTH_DELIMITED), name.len() as u64, name),
+        };
+        let (len, len_len) = varint(self.len() as u64);
+        let (kind_len, kind_len_len) = varint(self.kind.len() as u64);
+        let (id, id_len) = varint(id);
+        Path::concat([
+            above,
+            &[short_tag(ELEMENT, LENGTH_DELIMITED)],
+            &len[..len_len],
+            &[short_tag(KIND, LENGTH_DELIMITED)],
+            &kind_len[..kind_len_len],
+            self.kind.as_bytes(),
+            &[id_tag],
+            &id[..id_len],
+            name.as_bytes(),
+        ])
+    }
+
     pub fn put(self, out: &mut Vec<u8>) {
-        out.put_header(ELEMENT, self.len());
-        out.put_bytes(KIND, self.kind.as_bytes());
-        match self.id {
-            Id::Number(number) => out.put_number(ID, number as u64),
-            Id::Name(name) => out.put_bytes(NAME, name.as_bytes()),
-        }
+        out.extend_from_slice(&self.below(&[]));
     }
 }
 
@@ -151,14 +169,10 @@ pub(crate) struct RawKey {
 }
 
 impl RawKey {
+    #[inline]
     pub fn new(parent: Option<&Self>, element: Element<'_>) -> Self {
-        let above = parent.map_or(&[][..], |parent| &parent.path);
-        let len = above.len() + bytes_len(ELEMENT, element.len());
-        let mut path = Vec::with_capacity(len + VARINT_OVERRUN);
-        path.extend_from_slice(above);
-        element.put(&mut path);
         Self {
-            path: Path::from(&*path),
+            path: element.below(parent.map_or(&[], Self::path)),
             home: parent.and_then(|parent| parent.home.clone()),
             tie: parent.map_or(Tie::Guard, |parent| parent.tie),
             secret: parent.is_some_and(|parent| parent.secret),

@@ -1,11 +1,11 @@
 //! The bytes of a key's path.
 
-use std::num::NonZeroU8;
+use std::num::NonZeroU32;
 use std::ops::Deref;
 use std::sync::Arc;
 
-/// Enough for a root with an ID from the service, and a kind of 18 letters.
-const MAX_SHORT: usize = 31;
+/// Enough for a root with an ID from the service, and a kind of 15 letters.
+const MAX_SHORT: usize = 28;
 
 /// A key is cloned several times in each call, which for a short path takes no allocation or count.
 #[derive(Clone)]
@@ -14,25 +14,35 @@ pub(super) enum Path {
     Long(Arc<[u8]>),
 }
 
-/// It is laid out so that a `Path` is four whole words.
+/// It is laid out so that a `Path` is four words.
 #[derive(Clone, Copy)]
 #[repr(C, align(8))]
 pub(super) struct ShortPath {
     bytes: [u8; MAX_SHORT],
-    len: NonZeroU8,
+    len: NonZeroU32,
+}
+
+impl Path {
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn concat<const N: usize>(pieces: [&[u8]; N]) -> Self {
+        let len: usize = pieces.iter().map(|piece| piece.len()).sum();
+        let Some(len) = NonZeroU32::new(len as u32).filter(|_| len <= MAX_SHORT) else {
+            return Self::Long(pieces.concat().into());
+        };
+        let mut bytes = [0; MAX_SHORT];
+        let mut end = 0;
+        for piece in pieces {
+            bytes[end..end + piece.len()].copy_from_slice(piece);
+            end += piece.len();
+        }
+        Self::Short(ShortPath { bytes, len })
+    }
 }
 
 impl From<&[u8]> for Path {
     #[inline]
     fn from(path: &[u8]) -> Self {
-        match u8::try_from(path.len()).ok().and_then(NonZeroU8::new) {
-            Some(len) if path.len() <= MAX_SHORT => {
-                let mut short = ShortPath { bytes: [0; MAX_SHORT], len };
-                short.bytes[..path.len()].copy_from_slice(path);
-                Self::Short(short)
-            }
-            _ => Self::Long(path.into()),
-        }
+        if path.len() <= MAX_SHORT { Self::concat([path]) } else { Self::Long(path.into()) }
     }
 }
 
@@ -42,7 +52,7 @@ impl Deref for Path {
     #[inline]
     fn deref(&self) -> &[u8] {
         match self {
-            Self::Short(short) => &short.bytes[..usize::from(short.len.get())],
+            Self::Short(short) => &short.bytes[..short.len.get() as usize],
             Self::Long(bytes) => bytes,
         }
     }

@@ -218,9 +218,6 @@ pub(crate) const fn bytes_len(number: u32, len: usize) -> usize {
     varint_len((number as u64) << 3) + varint_len(len as u64) + len
 }
 
-/// How far past its end a long varint is written, before that is cut back.
-pub(crate) const VARINT_OVERRUN: usize = 16;
-
 /// Appending fields to a message.
 pub(crate) trait Put {
     fn put_number(&mut self, number: u32, value: u64);

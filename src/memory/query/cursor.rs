@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, Hash};
 
 use foldhash::quality::FixedState;
 
-use super::after;
+use super::{after, first};
 use crate::memory::status::{Result, Status, require};
 use crate::memory::store::{Column, Span};
 use crate::query::sort_key::invert;
@@ -41,7 +41,7 @@ impl Cursors {
 
     /// The positions between two cursors, of which either may be empty.
     pub fn span(&self, start: &[u8], end: &[u8]) -> Result<Span> {
-        let start = if start.is_empty() { Vec::new() } else { self.bound(start)? };
+        let start = if start.is_empty() { first() } else { self.bound(start)? };
         Ok(start..if end.is_empty() { after(&[]) } else { self.bound(end)? })
     }
 

@@ -21,6 +21,11 @@ pub(super) use plan::{RowShape, ScanPlan};
 pub(super) use rows::{Rows, with_rows};
 pub(super) use scan::ReadRange;
 
+/// The bound at or before every entry. It is not empty, as that is slow to compare.
+fn first() -> Vec<u8> {
+    vec![0]
+}
+
 /// The bound just past every entry that starts with `prefix`. No column starts with this byte.
 fn after(prefix: &[u8]) -> Vec<u8> {
     [prefix, &[u8::MAX]].concat()

@@ -4,15 +4,16 @@ use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::ops::{Bound, Deref};
 
-use super::after;
 use super::filter::{Branch, FilterCondition};
 use super::plan::ScanPlan;
+use super::{after, first};
 use crate::memory::store::{
     Column, ColumnSource, DatabaseStore, EntityAddress, EntityRecord, Span, index_entries,
 };
 use crate::pb;
 use crate::pb::property_filter::Operator;
 use crate::query::sort_key::invert;
+use crate::wire::partition::unless_default;
 
 pub(super) struct BranchScan<'a> {
     /// The index: columns that the branch fixes, and then the plan's.
@@ -109,7 +110,7 @@ fn spans(operator: Operator, mut value: Vec<u8>, column: &Column) -> Vec<Span> {
     if column.descending {
         invert(&mut value);
     }
-    let first = Vec::new();
+    let first = first();
     let past = after(&value);
     let last = after(&[]);
     let span = match (operator, column.descending) {
@@ -143,7 +144,7 @@ impl ReadRange {
     pub fn of_entity(address: EntityAddress) -> Self {
         let end = after(&address.path);
         Self {
-            namespace: address.namespace,
+            namespace: address.namespace.unwrap_or_default(),
             kind: Some(address.kind),
             index: vec![Column::KEY],
             span: address.path..end,
@@ -152,7 +153,7 @@ impl ReadRange {
 
     /// Whether the entity at `address` lies within it.
     pub fn holds(&self, address: &EntityAddress, entity: &impl Deref<Target = pb::Entity>) -> bool {
-        self.namespace == address.namespace
+        unless_default(&self.namespace) == address.namespace.as_deref()
             && self.kind.as_ref().is_none_or(|kind| *kind == address.kind)
             && index_entries(&self.index, &address.path, entity)
                 .iter()

@@ -41,7 +41,8 @@ impl Database {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct EntityAddress {
     pub path: Vec<u8>,
-    pub namespace: String,
+    /// `None` for the default one.
+    pub namespace: Option<String>,
     pub kind: String,
 }
 
@@ -51,7 +52,7 @@ impl EntityAddress {
         let kind = key.path.last().map(|element| element.kind.clone());
         Self {
             path: key_sort_key(key),
-            namespace: namespace.unwrap_or_default(),
+            namespace: namespace.filter(|namespace| !namespace.is_empty()),
             kind: kind.unwrap_or_default(),
         }
     }
@@ -88,14 +89,14 @@ impl DatabaseStore {
 
     /// The entity as it was at `time`.
     pub fn get(&self, address: &EntityAddress, time: i64) -> Option<&Arc<EntityRecord>> {
-        self.tables(&address.namespace)?.get(&address.kind)?.get(&address.path, time)
+        let tables = self.tables(address.namespace.as_deref().unwrap_or_default())?;
+        tables.get(&address.kind)?.get(&address.path, time)
     }
 
-    pub fn table_mut(&mut self, namespace: String, kind: String) -> &mut Table {
-        let tables = if namespace.is_empty() {
-            &mut self.default
-        } else {
-            self.named.entry(namespace).or_default()
+    pub fn table_mut(&mut self, namespace: Option<String>, kind: String) -> &mut Table {
+        let tables = match namespace {
+            Some(namespace) => self.named.entry(namespace).or_default(),
+            None => &mut self.default,
         };
         tables.entry(kind).or_default()
     }

@@ -88,7 +88,8 @@ impl<'a> WriteContext<'a> {
     pub fn value(&self, value: &impl Property, index: Index) -> Result<Vec<u8>, ValueError> {
         let mut out = Vec::new();
         value.write(self.writer(&mut out).value(b"", index))?;
-        Ok(raw::find(&out, b"")?.map(|raw| raw.bytes.to_vec()).unwrap_or_default())
+        let only = raw::properties(&out).next().transpose()?;
+        Ok(only.map(|(_, value)| value.to_vec()).unwrap_or_default())
     }
 }
 
