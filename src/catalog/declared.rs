@@ -83,6 +83,15 @@ impl Model {
         has(self.fields, property)
     }
 
+    /// The first step of `path` that it has no field for, unless that belongs to a variant.
+    pub(super) fn first_lacking<'a>(
+        &self,
+        path: &'a [Step],
+        catalog: &Catalog,
+    ) -> Option<&'a Step> {
+        path.get(self.fields_along(path, catalog).len()).filter(|step| step.tag.is_none())
+    }
+
     /// Its fields along `path`, for as far as it has them under any name that it or the catalog knows.
     pub(super) fn fields_along(&self, path: &[Step], catalog: &Catalog) -> Vec<&'static FieldInfo> {
         let mut found = Vec::new();

@@ -75,8 +75,7 @@ impl Catalog {
     /// A `Record` has every property, and is trusted with them.
     fn uncomputable(&self, model: &Model) -> Option<String> {
         let lacks = |path: &[Step]| {
-            let first_unknown = path.get(model.fields_along(path, self).len());
-            first_unknown.is_some_and(|it| it.missing == Missing::Computed && it.tag.is_none())
+            model.first_lacking(path, self).is_some_and(|step| step.missing == Missing::Computed)
         };
         let mut kept = self.entries.iter().filter(|entry| entry.state != State::Stripping);
         kept.find(|entry| !model.kind.is_empty() && lacks(&entry.path)).map(Entry::property)

@@ -9,10 +9,8 @@ impl ModelView {
     /// A property that the model lacks, and that a listed index needs in every write.
     pub fn lacking_property(&self) -> Option<String> {
         let catalog = self.catalog()?;
-        let lacks = |path: &[Step]| {
-            let first_unknown = path.get(self.model.fields_along(path, catalog).len());
-            first_unknown.is_some_and(|it| it.is_required() && it.tag.is_none())
-        };
+        let lacks =
+            |path: &[Step]| self.model.first_lacking(path, catalog).is_some_and(Step::is_required);
         let lacking = |entry: &Entry| match entry.form {
             _ if lacks(&entry.path) => Some(entry.property()),
             EntryForm::Scoped if lacks(&entry.within) => entry.other.clone(),

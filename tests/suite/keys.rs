@@ -1,5 +1,7 @@
 //! The rules for names, at construction, and what keys can tell.
 
+use std::collections::HashSet;
+
 use typed_datastore::{Datastore, Entity, Error, ErrorKind, Key, KeyId, Kind, Record, key};
 
 use crate::support::*;
@@ -64,6 +66,26 @@ fn a_key_knows_its_ancestors() {
     assert_eq!(key!(Folder, 1).parent::<Folder>(), None);
     assert_eq!(inner.untyped().cast::<Folder>().unwrap(), inner);
     assert_eq!(kind_of(inner.cast::<Shop>()), ErrorKind::InvalidKey);
+}
+
+#[tokio::test]
+async fn a_key_of_any_length_is_the_same_when_built_read_and_taken_from_its_child() {
+    let fixture = Fixture::new().await;
+    let db = &fixture.db;
+    let names = (1..=40).chain(110..=130).map(|len| Key::<Folder>::from_name("n".repeat(len)));
+    let ids = (0..63).step_by(7).map(|bits| 1 << bits).chain([i64::MAX, -1]).map(Key::legacy_id);
+    let roots = Vec::from_iter(names.chain(ids).map(Result::unwrap));
+    let mut keys = HashSet::new();
+    for root in roots {
+        let child: Key<Folder> = root.child(KeyId::from_id(1).unwrap());
+        assert_eq!(child.parent().as_ref(), Some(&root));
+        // Stored through the generated types, so that the bytes are not the library's own.
+        fixture.put_raw(&root, []).await;
+        fixture.put_raw(&child, []).await;
+        keys.extend([root, child]);
+    }
+    assert!(db.get_all(&keys).await.unwrap().iter().all(Option::is_some));
+    assert_eq!(HashSet::from_iter(collect(db.query::<Folder>().keys().stream()).await), keys);
 }
 
 #[tokio::test]

@@ -197,8 +197,7 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
     /// It sends nothing, and fails with [`InvalidQuery`](crate::ErrorKind::InvalidQuery) if the
     /// query cannot be run.
     pub fn indexes(&self) -> Result<Indexes> {
-        self.plan(R::select())?;
-        self.spec.indexes(R::select(), self.db.partition())
+        self.checked_spec()?.indexes(R::select(), self.db.partition())
     }
 
     fn noting(mut self, step: Result<()>) -> Self {
@@ -216,11 +215,13 @@ impl<T: Entity, R: Row<Entity = T>> Query<T, R> {
         }
     }
 
+    /// It fails with the first mistake that was made in building the query.
+    fn checked_spec(&self) -> Result<&Spec> {
+        self.mistake.clone().map_or(Ok(&self.spec), Err)
+    }
+
     pub(super) fn plan(&self, select: Select) -> Result<Plan> {
-        if let Some(mistake) = &self.mistake {
-            return Err(mistake.clone());
-        }
-        self.spec.plan(select, self.db.partition())
+        self.checked_spec()?.plan(select, self.db.partition())
     }
 
     /// Checks that the query can run here and now, and plans it.

@@ -1,6 +1,7 @@
 //! What a save writes for each sort of property, at the top and inside other values.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::atomic::{AtomicI64, Ordering};
 
 use typed_datastore::{ErrorKind, Property, Undeclared, key};
 
@@ -27,6 +28,41 @@ async fn undeclared_properties_keep_their_value_flag_and_meaning() {
     .await;
     it.changes(|_| {}, []).await;
     it.changes(|it| it.a = 2, [("a", int(2))]).await;
+}
+
+#[tokio::test]
+async fn any_number_of_undeclared_properties_stays() {
+    // They begin alike and are as long, so only their ends tell them apart.
+    let names = Vec::from_iter((10..50).map(|number| format!("other{number}")));
+    for count in [1, 22, 23, 24, 25, 40] {
+        let others = names[..count].iter().map(|name| (name.as_str(), text(name)));
+        let it = Existing::<Flat>::new(others.chain([("a", int(1))])).await;
+        it.changes(|it| it.a = 2, [("a", int(2))]).await;
+    }
+}
+
+#[derive(Entity, Debug)]
+struct Ticketed {
+    a: i64,
+    #[datastore(default = next_ticket)]
+    ticket: i64,
+}
+
+fn next_ticket() -> i64 {
+    static NEXT: AtomicI64 = AtomicI64::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+#[tokio::test]
+async fn to_an_update_a_default_that_differs_on_each_read_is_no_edit() {
+    let Existing { fixture, key, before } = Existing::<Ticketed>::new([("a", int(1))]).await;
+    let db = &fixture.db;
+    db.update(&key, |_| {}).await.unwrap();
+    db.transaction(async |tx| tx.update(&key, |_| {}).await).await.unwrap();
+    assert_eq!(fixture.get_raw(&key).await, before);
+
+    let edited = db.update(&key, |it| it.a = 2).await.unwrap();
+    assert_eq!(db.get(&key).await.unwrap().unwrap().ticket, edited.ticket);
 }
 
 #[derive(Property, Debug, Clone, Default)]
