@@ -107,6 +107,14 @@ pub(crate) struct Repeated<'a> {
     number: u32,
 }
 
+impl<'a> Repeated<'a> {
+    /// The rest of the message.
+    #[inline]
+    pub fn unread(&self) -> &'a [u8] {
+        self.fields.0
+    }
+}
+
 impl<'a> Iterator for Repeated<'a> {
     type Item = Result<&'a [u8], Malformed>;
 

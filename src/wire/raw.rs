@@ -298,6 +298,14 @@ pub(crate) fn properties(entity: &[u8]) -> Properties<'_> {
 #[derive(Clone)]
 pub(crate) struct Properties<'a>(Repeated<'a>);
 
+impl<'a> Properties<'a> {
+    /// The rest of the message.
+    #[inline]
+    pub fn unread(&self) -> &'a [u8] {
+        self.0.unread()
+    }
+}
+
 impl<'a> Iterator for Properties<'a> {
     type Item = Result<(&'a [u8], &'a [u8]), Malformed>;
 

@@ -12,7 +12,9 @@ use foldhash::HashMap;
 use super::origins::{Encodings, Origin, Origins};
 use super::precedent::Precedent;
 use super::spelling::is_misspelt;
-use super::stored_fields::{StoredField, StoredProperties, embedded_entity, may_hold_undeclared};
+use super::stored_fields::{
+    PropertiesInStep, StoredField, StoredProperties, embedded_entity, may_hold_undeclared,
+};
 use crate::model::codec::json::JsonTypes;
 use crate::model::codec::{aliases, dotted};
 use crate::model::limits::fits_index;
@@ -172,11 +174,11 @@ impl ThreeWayMerge<'_> {
     ) -> Result<(), ValueError> {
         let stored_entity = stored;
         let mut stored = StoredProperties::of(stored)?;
-        let mut base = StoredProperties::of(base)?;
+        let mut base = PropertiesInStep::of(base);
 
         for property in raw::properties(new) {
             let (name, new) = property?;
-            let base = base.take_encoded(name);
+            let base = base.take(name)?;
             // Most fields are unedited, and are stored just as the model writes them.
             if base == Some(new)
                 && precedent.is_none()
@@ -208,7 +210,7 @@ impl ThreeWayMerge<'_> {
             }
         }
         stored.require_taken_once()?;
-        for (name, removed) in base.rest() {
+        for (name, removed) in base.rest()? {
             stored.take_field(name, Raw::parse(removed)?)?;
             self.changes += 1;
         }

@@ -138,6 +138,44 @@ impl<'a> StoredProperties<'a> {
     }
 }
 
+/// The properties of an encoding by the same model, which are mostly asked for in their order.
+pub(super) enum PropertiesInStep<'a> {
+    /// Those that have not been taken.
+    InOrder(raw::Properties<'a>),
+    /// Those that were left when one was asked for out of turn.
+    ByName(StoredProperties<'a>),
+}
+
+impl<'a> PropertiesInStep<'a> {
+    pub fn of(entity: &'a [u8]) -> Self {
+        Self::InOrder(raw::properties(entity))
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn take(&mut self, name: &[u8]) -> Result<Option<&'a [u8]>, ValueError> {
+        let left = match self {
+            Self::InOrder(left) => left,
+            Self::ByName(left) => return Ok(left.take_encoded(name)),
+        };
+        let unread = left.unread();
+        if let Some((_, value)) = left.next().transpose()?.filter(|(next, _)| *next == name) {
+            return Ok(Some(value));
+        }
+        let mut by_name = StoredProperties::of(unread)?;
+        let value = by_name.take_encoded(name);
+        *self = Self::ByName(by_name);
+        Ok(value)
+    }
+
+    /// The properties that were not taken.
+    pub fn rest(self) -> Result<Vec<(&'a [u8], &'a [u8])>, ValueError> {
+        Ok(match self {
+            Self::InOrder(left) => left.collect::<Result<_, _>>()?,
+            Self::ByName(left) => left.rest().collect(),
+        })
+    }
+}
+
 /// A name's length and first bytes, which settle most comparisons.
 #[inline]
 fn rank_of(name: &[u8]) -> u64 {
