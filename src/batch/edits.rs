@@ -295,9 +295,8 @@ impl Round<'_> {
         let replaced = Revision { created: revision.created, ..Revision::default() };
         for (position, write) in self.sharing[..turns].iter().enumerate() {
             let revision = if position >= last_changer { revision } else { replaced };
-            write
-                .reply
-                .send(Ok(SmallVec::from_buf([Written { revision, properties: Vec::new() }])));
+            let written = Written { revision, properties: Vec::new() };
+            write.reply.send(Ok(SmallVec::from_buf([written])));
         }
     }
 }

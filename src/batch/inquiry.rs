@@ -42,7 +42,7 @@ pub(super) async fn fail_unmet(batch: &RpcBatch<PendingWrite>, failure: &FailedR
     any_failed
 }
 
-/// ReplySender the `create`s that are found under their IDs. Each was sent once, so that attempt has
+/// Answers the `create`s that are found under their IDs. Each was sent once, so that attempt has
 /// landed and no other is on its way.
 ///
 /// One that is not found is not sent again: its first attempt could still land after a delete.
