@@ -426,8 +426,8 @@ impl LeaseSource for Catalogs {
         if let Some(lease) = self.held(kind, model) {
             return Ok(lease);
         }
-        let is_whole_value = mutation.properties.is_some() && mutation.patch.is_none();
-        let purpose = if model.owns_kind() && is_whole_value { Purpose::Add } else { Purpose::Use };
+        let may_add = model.owns_kind() && mutation.is_whole_value();
+        let purpose = if may_add { Purpose::Add } else { Purpose::Use };
         Ok(self.copy(kind, model, &partition.namespace, purpose, deadline).await?.lease(model))
     }
 

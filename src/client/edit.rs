@@ -108,8 +108,12 @@ impl Datastore {
         mut initial: impl FnMut() -> T,
     ) -> Result<Stored<T>> {
         let call = self.call("get_or_insert", T::KIND);
-
-        self.edit(call, key, EditKind::Shared, || Some(initial()), infallible(|_| {})).await?
+        // One that is found is not edited, or what the model's hooks make of it would be written.
+        let found_or_new = |found| match self.decode_to_edit(key, found)? {
+            Some(stored) => Ok(Ok((stored, None))),
+            None => self.new_copy(key, initial()).map(Ok),
+        };
+        self.edit_copies(call, key, EditKind::Shared, found_or_new).await?
     }
 
     /// Writes what the model declares and the stored entity lacks: properties, defaults in place
@@ -149,7 +153,19 @@ impl Datastore {
         mut initial: impl FnMut() -> Option<T>,
         mut edit: impl FnMut(&mut T, Version) -> Result<(), E>,
     ) -> Result<Result<Stored<T>, E>> {
-        let edit_copy = |found| match self.edit_copy(key, found, &mut initial, &mut edit) {
+        let edit_copy = |found| self.edit_copy(key, found, &mut initial, &mut edit);
+        self.edit_copies(call, key, kind, edit_copy).await
+    }
+
+    /// Like [`edit`](Self::edit), with a function that takes the entity as it was read.
+    async fn edit_copies<T: Entity, E>(
+        &self,
+        call: Call,
+        key: &Key<T>,
+        kind: EditKind,
+        mut edit_copy: impl FnMut(Option<EntityResult>) -> Result<Result<Edited<T>, E>>,
+    ) -> Result<Result<Stored<T>, E>> {
+        let edit_copy = |found| match edit_copy(found) {
             Ok(Ok((stored, properties))) => (Ok(Ok(stored)), properties),
             Ok(Err(refusal)) => (Ok(Err(refusal)), None),
             Err(error) => (Err(error), None),
@@ -178,11 +194,7 @@ impl Datastore {
             if let Err(refusal) = edit(&mut value, Version::default()) {
                 return Ok(Err(refusal));
             }
-            let encoded = Draft::bare(&value).encode(&key.raw, self.partition(), self.clock())?;
-            let origin = self.origin_of(encoded.properties);
-            let properties = origin.entity.clone();
-            let stored = Stored::written(key.relative(), value, origin, Revision::default());
-            return Ok(Ok((stored, Some(properties))));
+            return self.new_copy(key, value).map(Ok);
         };
         let version = stored.version();
         let base = Base::of_unedited(&stored);
@@ -195,6 +207,14 @@ impl Datastore {
         };
         stored.rewritten(self.origin_of(properties.clone()), Revision::default());
         Ok(Ok((stored, Some(properties.into()))))
+    }
+
+    /// A value for a key that has no entity, and its properties.
+    fn new_copy<T: Entity>(&self, key: &Key<T>, value: T) -> Result<Edited<T>> {
+        let encoded = Draft::bare(&value).encode(&key.raw, self.partition(), self.clock())?;
+        let origin = self.origin_of(encoded.properties);
+        let properties = origin.entity.clone();
+        Ok((Stored::written(key.relative(), value, origin, Revision::default()), Some(properties)))
     }
 
     /// The properties of a value that was read, if it has been edited.

@@ -116,10 +116,12 @@ impl<'a> Leases<'a> {
     ) -> Self {
         let mut wanted = Vec::<(LeaseKey, Placed<'_>)>::new();
         for write @ (_, mutation) in writes {
-            if let Some(model) =
-                mutation.model.filter(|_| !wanted.iter().any(|(key, _)| key.covers(mutation)))
-            {
-                wanted.push((LeaseKey::of(model, mutation), write));
+            let Some(model) = mutation.model else { continue };
+            match wanted.iter_mut().find(|(key, _)| key.covers(mutation)) {
+                None => wanted.push((LeaseKey::of(model, mutation), write)),
+                // Only a whole value gives a new kind its catalog, so one must stand for the rest.
+                Some((_, chosen)) if !chosen.1.is_whole_value() => *chosen = write,
+                Some(_) => {}
             }
         }
         let mut leases = Vec::new();

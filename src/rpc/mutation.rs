@@ -106,6 +106,11 @@ impl Mutation {
         self.condition == Condition::None && self.patch.is_none()
     }
 
+    /// Whether it is neither a delete nor a transform.
+    pub fn is_whole_value(&self) -> bool {
+        self.properties.is_some() && self.patch.is_none()
+    }
+
     /// Whether it is safe to send again: once it is applied, its version check fails, or else it
     /// changed nothing.
     pub fn lands_once(&self) -> bool {

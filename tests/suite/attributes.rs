@@ -218,6 +218,32 @@ async fn an_index_holds_what_the_hook_makes_of_a_value() {
 }
 
 #[tokio::test]
+async fn get_or_insert_writes_nothing_that_the_hooks_make_of_an_entity_that_it_finds() {
+    #[derive(Entity)]
+    #[datastore(before_write = Self::double, after_read = Self::trim)]
+    struct Old {
+        n: i64,
+        #[datastore(default)]
+        twice: i64,
+        name: String,
+    }
+    impl Old {
+        fn double(&mut self) {
+            self.twice = 2 * self.n;
+        }
+
+        fn trim(&mut self) {
+            self.name = self.name.trim().to_owned();
+        }
+    }
+    let it = Existing::<Old>::new([("n", int(1)), ("name", text(" a "))]).await;
+    let (db, read) = (&it.fixture.db, it.read().await.unwrap());
+    let found = db.get_or_insert(&it.key, || unreachable!()).await.unwrap();
+    assert_eq!((found.version(), found.twice, &*found.name), (read.version(), 0, "a"));
+    assert_eq!(it.fixture.get_raw(&it.key).await, it.before);
+}
+
+#[tokio::test]
 async fn a_hook_that_changes_its_own_result_is_not_applied_twice() {
     #[derive(Entity)]
     #[datastore(after_read = Self::unquote)]

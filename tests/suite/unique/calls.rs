@@ -8,6 +8,21 @@ use super::*;
 use crate::support::*;
 
 #[tokio::test]
+async fn a_first_put_makes_the_catalog_whatever_is_ahead_of_it_in_its_commit() {
+    let (other, own, ada) = (key::<User>(1), key(2), user("ada"));
+    let db = db().await;
+    tokio::try_join!(biased; db.delete(&other), db.put(&own, &ada)).unwrap();
+    assert_eq!(owner(&db, "ada").await, Some(2));
+
+    let db = crate::support::db().await;
+    let writes = db.writes();
+    writes.delete(&other).unwrap();
+    writes.put(&own, &ada).unwrap();
+    db.commit(writes).await.unwrap();
+    assert_eq!(owner(&db, "ada").await, Some(2));
+}
+
+#[tokio::test]
 async fn every_write_refuses_a_taken_value_and_stores_nothing() {
     let db = db().await;
     db.insert(&key(1), user("ada")).await.unwrap();
