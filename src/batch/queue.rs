@@ -1,8 +1,8 @@
 //! Decides when queued items leave.
 //!
 //! There is no standing worker. Each batch has a task of its own, which takes what is queued when
-//! it starts. On an idle queue that is at once; on a busy one it first lets other callers run. An
-//! alarm looks after whatever is left waiting.
+//! it starts. On an idle queue that is at once; on a busy one it first lets other callers run, unless
+//! enough are waiting. An alarm looks after whatever is left waiting.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -232,7 +232,7 @@ impl<I: BatchItem> BatchQueue<I> {
         drop(state);
         let mut task = BatchTask { queue: self.clone(), stage: Stage::Pending };
         self.service.tasks.spawn(async move {
-            if is_busy {
+            if is_busy && task.queue.inspect(Waiting::free) < MAX_SINGLE_CALLS {
                 tokio::task::yield_now().await;
             }
             if let Some(batch) = task.take_batch() {

@@ -118,13 +118,12 @@ impl Datastore {
     /// The entity as it is stored in this handle's view, expired or not.
     #[inline]
     pub(super) async fn look_up_one(&self, call: &Call, key: &RawKey) -> LookupResult {
-        let mut found = self.look_up(call, std::slice::from_ref(key), &self.options.view).await?;
-        found.next().unwrap_or(Ok(None))
+        let mut results =
+            self.results_for(call, std::slice::from_ref(key), &self.options.view).await?;
+        result_of(key, results.first_mut().and_then(Option::take))
     }
 
     /// The entities as they are stored in `view`, expired or not. Each error names its key.
-    ///
-    /// Reads of the latest state share RPCs through the queue. Any other view needs RPCs of its own.
     #[inline]
     pub(super) async fn look_up<'k, K: AsRawKey>(
         &self,
@@ -132,19 +131,30 @@ impl Datastore {
         keys: &'k [K],
         view: &View,
     ) -> Result<Found<'k, K>> {
+        let results = self.results_for(call, keys, view).await?;
+        Ok(Found { keys: keys.iter(), results: results.into_iter() })
+    }
+
+    /// Reads of the latest state share RPCs through the queue. Any other view needs RPCs of its own.
+    #[inline]
+    async fn results_for<K: AsRawKey>(
+        &self,
+        call: &Call,
+        keys: &[K],
+        view: &View,
+    ) -> Result<Results<LookupResult>> {
         self.check_open()?;
         self.check_no_escape()?;
         for key in keys {
             key.as_raw().require_usable(self.partition())?;
         }
-        let results = if matches!(view, View::Latest) {
+        if matches!(view, View::Latest) {
             let pending = |key: &K, reply| PendingLookup { key: key.as_raw().local(), reply };
-            self.shared.lookups.push(call, Placement::default(), keys.iter(), pending).await
+            Ok(self.shared.lookups.push(call, Placement::default(), keys.iter(), pending).await)
         } else {
             let keys = collect_small(keys.iter().map(K::as_raw));
-            Box::pin(self.look_up_unshared(call, &keys, view)).await?
-        };
-        Ok(Found { keys: keys.iter(), results: results.into_iter() })
+            Box::pin(self.look_up_unshared(call, &keys, view)).await
+        }
     }
 
     async fn look_up_unshared(
@@ -237,11 +247,16 @@ impl<K: AsRawKey> Iterator for Found<'_, K> {
 
     #[inline]
     fn next(&mut self) -> Option<LookupResult> {
-        let key = self.keys.next()?;
-        Some(match self.results.next()? {
-            Some(Ok(found)) => Ok(found),
-            Some(Err(error)) => Err(error.with_key(key.as_raw())),
-            None => Err(Error::runtime_ended().with_key(key.as_raw())),
-        })
+        Some(result_of(self.keys.next()?.as_raw(), self.results.next()?))
+    }
+}
+
+/// A lookup has no result if its task died.
+#[inline]
+fn result_of(key: &RawKey, result: Option<LookupResult>) -> LookupResult {
+    match result {
+        Some(Ok(found)) => Ok(found),
+        Some(Err(error)) => Err(error.with_key(key)),
+        None => Err(Error::runtime_ended().with_key(key)),
     }
 }

@@ -13,7 +13,7 @@ use super::codec::read::ReadContext;
 use super::{Entity, Key};
 use crate::error::{Error, ErrorKind, Result};
 use crate::wire::partition::Partition;
-use crate::wire::time::Micros;
+use crate::wire::time::OptionalTime;
 
 /// A `T` as it is stored: with its key, its version, and every property that `T` does not declare.
 ///
@@ -66,8 +66,8 @@ pub(crate) struct Origin {
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Revision {
     pub version: Version,
-    pub created: Option<Micros>,
-    pub updated: Option<Micros>,
+    pub created: OptionalTime,
+    pub updated: OptionalTime,
 }
 
 impl<T: Entity> Stored<T> {
@@ -192,12 +192,12 @@ impl<T> Stored<T> {
 
     /// When the entity was first stored, by the service's clock, if the service said.
     pub fn create_time(&self) -> Option<SystemTime> {
-        self.latest_revision().created?.to_system()
+        self.latest_revision().created.get()?.to_system()
     }
 
     /// When the entity last changed, by the service's clock, if the service said.
     pub fn update_time(&self) -> Option<SystemTime> {
-        self.latest_revision().updated?.to_system()
+        self.latest_revision().updated.get()?.to_system()
     }
 
     /// The bare value, without the undeclared properties.

@@ -311,7 +311,8 @@ impl<'a> Plan<'a> {
                 Ok(Some(Mutation::delete(owner, Condition::At(stored.revision().version))))
             }
             _ => {
-                let since = stored.filter(|_| write.is_none()).and_then(|it| it.revision().updated);
+                let since =
+                    stored.filter(|_| write.is_none()).and_then(|it| it.revision().updated.get());
                 Err(change.unique.taken(&change.mutation.key, owner, since))
             }
         }

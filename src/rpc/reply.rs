@@ -141,8 +141,12 @@ impl EntityResult {
                 (ENTITY, Payload::Bytes(bytes)) => entity = bytes,
                 (CURSOR, Payload::Bytes(bytes)) => cursor = bytes,
                 (VERSION, Payload::Varint(version)) => revision.version = Version(version as i64),
-                (UPDATE_TIME, Payload::Bytes(time)) => revision.updated = Some(times.decode(time)?),
-                (CREATE_TIME, Payload::Bytes(time)) => revision.created = Some(times.decode(time)?),
+                (UPDATE_TIME, Payload::Bytes(time)) => {
+                    revision.updated = times.decode(time)?.into()
+                }
+                (CREATE_TIME, Payload::Bytes(time)) => {
+                    revision.created = times.decode(time)?.into()
+                }
                 _ => {}
             }
         }
@@ -263,10 +267,10 @@ impl ParseReply for CommitReply {
                     }
                     (CONFLICT, Payload::Varint(conflict)) => parsed.any_conflict |= conflict != 0,
                     (UPDATE_TIME, Payload::Bytes(time)) => {
-                        revision.updated = Some(times.decode(time)?)
+                        revision.updated = times.decode(time)?.into()
                     }
                     (CREATE_TIME, Payload::Bytes(time)) => {
-                        revision.created = Some(times.decode(time)?)
+                        revision.created = times.decode(time)?.into()
                     }
                     _ => {}
                 }

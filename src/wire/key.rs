@@ -169,7 +169,7 @@ pub(crate) struct RawKey {
 }
 
 impl RawKey {
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn new(parent: Option<&Self>, element: Element<'_>) -> Self {
         Self {
             path: element.below(parent.map_or(&[], Self::path)),

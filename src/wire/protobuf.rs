@@ -254,6 +254,9 @@ fn put_tagged(out: &mut Vec<u8>, tag: u32, value: u64) {
         (tag @ ..0x4000, ..0x80) => {
             out.extend_from_slice(&[low(tag), (tag >> 7) as u8, value as u8])
         }
+        (tag @ 0x80..0x4000, ..0x4000) => {
+            out.extend_from_slice(&[low(tag), (tag >> 7) as u8, low(value), (value >> 7) as u8])
+        }
         (tag, _) => put_long(out, tag, value),
     }
 }

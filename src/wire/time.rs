@@ -14,6 +14,39 @@ const PER_SECOND: i64 = 1_000_000;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
 pub(crate) struct Micros(pub i64);
 
+/// An `Option<Micros>` in one word, for the times that come with every entity.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct OptionalTime(i64);
+
+impl OptionalTime {
+    /// No time in the service's range.
+    const NONE: i64 = i64::MIN;
+
+    #[inline]
+    pub fn get(self) -> Option<Micros> {
+        (self.0 != Self::NONE).then_some(Micros(self.0))
+    }
+
+    #[inline]
+    pub fn or(self, other: Self) -> Self {
+        self.get().map_or(other, Self::from)
+    }
+}
+
+impl Default for OptionalTime {
+    #[inline]
+    fn default() -> Self {
+        Self(Self::NONE)
+    }
+}
+
+impl From<Micros> for OptionalTime {
+    #[inline]
+    fn from(time: Micros) -> Self {
+        Self(time.0)
+    }
+}
+
 impl Micros {
     /// Rounds down, and saturates far outside the service's range.
     #[inline]

@@ -165,6 +165,10 @@ impl Buffer {
             }
             None => {
                 self.positions.insert(new.key.clone(), self.entries.len());
+                if self.entries.is_empty() {
+                    // Most commits have one write, and a vector would start with room for four.
+                    self.entries.reserve_exact(1);
+                }
                 self.entries.push(BufferedWrite {
                     mutation: new,
                     transforms: Vec::new(),

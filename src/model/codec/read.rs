@@ -299,7 +299,7 @@ impl<'a> ValueReader<'a> {
         Ok(bytes)
     }
 
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn time(self) -> Result<Micros, ValueError> {
         match (self.raw.data, self.raw.flags.meaning) {
             (Data::Time(bytes), _) => Ok(Micros::decode(bytes)?),

@@ -347,6 +347,7 @@ impl ValueWriter<'_> {
         self.scalar(Data::Text(text.as_bytes()))
     }
 
+    #[inline]
     pub(crate) fn time(self, time: Micros) -> Result<(), ValueError> {
         // App Engine may have stored a time outside the service's range, and that must not fail a
         // save. So the merge does this check itself, on the times that were edited.

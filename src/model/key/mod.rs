@@ -57,7 +57,7 @@ impl<T: Root> Key<T> {
 
     /// A numbered key; see [`KeyId::from_id`]. It fails as that does.
     pub fn from_id(id: i64) -> Result<Self> {
-        KeyId::from_id(id).map(Self::new)
+        names::require(names::id(id)).map(|()| Self::below(None, Id::Number(id)))
     }
 
     /// A key with a random name; see [`KeyId::random`].
@@ -89,11 +89,13 @@ impl<T: Root> Key<T> {
 }
 
 impl<T: Entity> Key<T> {
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn below(parent: Option<&RawKey>, id: Id<'_>) -> Self {
         Self::from_raw(RawKey::new(parent, Element { kind: T::KIND, id }))
     }
 
     /// The caller knows that the kind is `T`'s.
+    #[inline]
     pub(crate) fn from_raw(mut raw: RawKey) -> Self {
         raw.secret |= T::SCHEMA.secret
             || match T::KIND {

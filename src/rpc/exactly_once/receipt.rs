@@ -200,8 +200,8 @@ impl Service {
                     return Settled::NotLanded;
                 }
                 // Where versions are commit times, what a commit changes shares the receipt's.
-                let version = if updated.is_some() { version } else { Version::default() };
-                return Settled::Landed(Revision { version, created: None, updated });
+                let version = if updated.get().is_some() { version } else { Version::default() };
+                return Settled::Landed(Revision { version, created: Default::default(), updated });
             }
             // No budget applies here: giving up would leave the caller not knowing.
             let is_hopeless =
@@ -301,7 +301,10 @@ impl Service {
         let now = batch.read_time.unwrap_or_default();
         for row in batch.rows {
             let Revision { version, updated, .. } = row.revision();
-            if updated.is_some_and(|then| now.0.saturating_sub(then.0) > ABANDONED_AFTER_MICROS) {
+            if updated
+                .get()
+                .is_some_and(|then| now.0.saturating_sub(then.0) > ABANDONED_AFTER_MICROS)
+            {
                 let key = raw::key_of(&row.entity)?.ok_or(Malformed)?;
                 let key = RawKey::decode(key, &self.root, false)?;
                 self.delete_receipts(&[Mutation::delete(&key, Condition::At(version))], context)

@@ -1,5 +1,6 @@
 //! The HTTP head of a request.
 
+use std::io::{Cursor, Write};
 use std::time::Duration;
 
 use http::header::{CONTENT_TYPE, TE, USER_AGENT};
@@ -87,5 +88,7 @@ impl RequestHeads {
 /// has eight digits, which hold 27 hours; a longer wait is sent as no limit.
 fn timeout_header(time_left: Duration) -> Option<HeaderValue> {
     let millis = u32::try_from(time_left.as_nanos().div_ceil(1_000_000)).ok()?;
-    HeaderValue::try_from(format!("{millis}m")).ok().filter(|_| millis < 100_000_000)
+    let mut text = Cursor::new([0; 9]);
+    write!(text, "{millis}m").ok()?;
+    HeaderValue::from_bytes(text.get_ref().get(..text.position() as usize)?).ok()
 }
