@@ -29,9 +29,17 @@ pub(super) mod field {
 
 /// Appends a field that holds a message, a string or bytes.
 pub(super) fn put(field: u32, bytes: &[u8], out: &mut Vec<u8>) {
-    encode_key(field, WireType::LengthDelimited, out);
-    encode_varint(bytes.len() as u64, out);
+    put_header(field, bytes.len(), out);
     out.extend_from_slice(bytes);
+}
+
+fn put_header(field: u32, len: usize, out: &mut Vec<u8>) {
+    encode_key(field, WireType::LengthDelimited, out);
+    encode_varint(len as u64, out);
+}
+
+fn field_len(field: u32, len: usize) -> usize {
+    key_len(field) + encoded_len_varint(len as u64) + len
 }
 
 /// Appends an entity's key, which alone is a keys-only entity.
@@ -54,11 +62,12 @@ pub(super) fn put_properties(properties: &Properties, out: &mut Vec<u8>) {
 
 /// Appends a property that is no array or embedded entity.
 pub(super) fn put_plain_property(name: &str, value: &pb::Value, out: &mut Vec<u8>) {
-    let name_len = key_len(field::MAP_KEY) + encoded_len_varint(name.len() as u64) + name.len();
-    encode_key(field::ENTITY_PROPERTIES, WireType::LengthDelimited, out);
-    encode_varint((name_len + message::encoded_len(field::MAP_VALUE, value)) as u64, out);
+    let value_len = value.encoded_len();
+    let entry_len = field_len(field::MAP_KEY, name.len()) + field_len(field::MAP_VALUE, value_len);
+    put_header(field::ENTITY_PROPERTIES, entry_len, out);
     put(field::MAP_KEY, name.as_bytes(), out);
-    message::encode(field::MAP_VALUE, value, out);
+    put_header(field::MAP_VALUE, value_len, out);
+    value.encode_raw(out);
 }
 
 fn put_value(field: u32, value: &pb::Value, out: &mut Vec<u8>) {

@@ -128,13 +128,12 @@ impl SortedMerge {
         }
         let horizon = unfinished.map(|part| &part.last_order).min().cloned();
         let is_safe = |row: &MergedRow| horizon.as_ref().is_none_or(|it| row.place.order <= *it);
-        let mut rows = Vec::new();
+        let before = self.ready.len();
         for part in &mut self.parts {
             let count = part.rows.partition_point(is_safe);
-            rows.extend(part.rows.drain(..count));
+            self.ready.extend(part.rows.drain(..count));
         }
-        rows.sort_by(|a, b| a.place.order.cmp(&b.place.order));
-        self.ready.extend(rows);
+        self.ready.make_contiguous()[before..].sort_by(|a, b| a.place.order.cmp(&b.place.order));
     }
 }
 

@@ -6,7 +6,6 @@ use super::plan::ScanPlan;
 use super::rows::Rows;
 use crate::memory::number::Numeric;
 use crate::memory::status::{Result, Status, require};
-use crate::memory::store::read_value;
 use crate::memory::{check, wire};
 use crate::pb;
 use crate::pb::aggregation_query::Aggregation;
@@ -85,9 +84,9 @@ impl<'a> Aggregations<'a> {
             if accumulators.is_empty() {
                 continue;
             }
-            for (column, bytes) in plan.split(row.position) {
+            for (column, held) in plan.split(row.position) {
                 if let Some(accumulator) = accumulators.get_mut(column.source.name())
-                    && let Some(number) = read_value(bytes, column).as_ref().and_then(Numeric::of)
+                    && let Some(number) = Numeric::of(&held.value)
                 {
                     accumulator.add(number);
                 }

@@ -7,7 +7,6 @@ use super::plan::{RowShape, ScanPlan};
 use super::rows::{IndexRow, Rows};
 use crate::memory::check::INDEX_VALUE;
 use crate::memory::mask::Mask;
-use crate::memory::store::read_value;
 use crate::memory::wire::{self, field};
 use crate::pb;
 use crate::pb::entity_result::ResultType;
@@ -40,6 +39,7 @@ pub(in crate::memory) fn read_batch(
     // An entity that is sorted on an array has several positions. As in the service, it is returned
     // once in a batch, and may be returned again in a later one.
     let mut seen = HashSet::default();
+    let mut projected = Vec::new();
     let more = loop {
         let skipping = batch.skipped < plan.offset;
         if !skipping && batch.returned >= plan.limit {
@@ -58,7 +58,7 @@ pub(in crate::memory) fn read_batch(
             };
         };
         last = Some(row.cursor_position);
-        let projected = project(plan, &row);
+        project(plan, &row, &mut projected);
         if rows.may_repeat && !seen.insert((std::ptr::from_ref(row.record), projected.clone())) {
             continue;
         }
@@ -69,7 +69,7 @@ pub(in crate::memory) fn read_batch(
             batch.returned += 1;
             wire::put(
                 field::BATCH_RESULTS,
-                &result(plan, &row, projected, mask),
+                &result(plan, &row, &projected, mask),
                 &mut batch.encoded,
             );
         }
@@ -98,33 +98,25 @@ pub(in crate::memory) fn read_batch(
     batch
 }
 
-/// The encoded entity of a projection's row.
-fn project(plan: &ScanPlan, row: &IndexRow<'_>) -> Option<Vec<u8>> {
-    let RowShape::Projection(projected) = &plan.shape else { return None };
+/// Replaces `entity` with the encoded entity of a projection's row.
+fn project(plan: &ScanPlan, row: &IndexRow<'_>, entity: &mut Vec<u8>) {
+    let RowShape::Projection(projected) = &plan.shape else { return };
     let columns = plan.split(row.position).filter(|(column, _)| projected.contains(&column.source));
-    let mut entity = Vec::with_capacity(row.record.key_only().len() + 2 * row.position.len());
+    entity.clear();
     entity.extend_from_slice(row.record.key_only());
     // The key comes after them, and need not be split off.
-    for (column, bytes) in columns.take(projected.len()) {
-        let value_type = read_value(bytes, column);
+    for (column, held) in columns.take(projected.len()) {
+        let value_type = Some(held.value);
         let value = pb::Value { meaning: INDEX_VALUE, exclude_from_indexes: false, value_type };
-        wire::put_plain_property(column.source.name(), &value, &mut entity);
+        wire::put_plain_property(column.source.name(), &value, entity);
     }
-    Some(entity)
 }
 
-fn result(
-    plan: &ScanPlan,
-    row: &IndexRow<'_>,
-    projected: Option<Vec<u8>>,
-    mask: Option<&Mask>,
-) -> Vec<u8> {
-    let (entity, metadata) = match projected {
-        Some(entity) => (entity.into(), pb::EntityResult::default()),
-        None if plan.shape == RowShape::Keys => {
-            (row.record.key_only().into(), pb::EntityResult::default())
-        }
-        None => (Mask::trim(mask, row.record), row.record.metadata()),
+fn result(plan: &ScanPlan, row: &IndexRow<'_>, projected: &[u8], mask: Option<&Mask>) -> Vec<u8> {
+    let (entity, metadata) = match plan.shape {
+        RowShape::Projection(_) => (projected.into(), pb::EntityResult::default()),
+        RowShape::Keys => (row.record.key_only().into(), pb::EntityResult::default()),
+        RowShape::Entities => (Mask::trim(mask, row.record), row.record.metadata()),
     };
     let rest = pb::EntityResult { cursor: plan.cursors.after(row.cursor_position), ..metadata };
     wire::with_field(field::RESULT_ENTITY, &entity, &rest)

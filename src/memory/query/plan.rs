@@ -6,7 +6,7 @@ use super::cursor::Cursors;
 use super::filter::{self, Branch, FilterCondition};
 use crate::memory::check;
 use crate::memory::status::{Code, Result, Status, require};
-use crate::memory::store::{Column, ColumnSource, Database, Span};
+use crate::memory::store::{Column, ColumnSource, ColumnValue, Database, Span};
 use crate::pb;
 use crate::pb::property_order::Direction;
 use crate::query::index::shape::name_of;
@@ -135,11 +135,11 @@ impl ScanPlan {
         })
     }
 
-    /// Each column with its bytes in `position`.
+    /// Each column with what it holds in `position`.
     pub(super) fn split<'a>(
         &'a self,
         mut position: &'a [u8],
-    ) -> impl Iterator<Item = (&'a Column, &'a [u8])> {
+    ) -> impl Iterator<Item = (&'a Column, ColumnValue<'a>)> {
         self.columns
             .iter()
             .map_while(move |column| Some((column, column.split_off(&mut position)?)))

@@ -143,7 +143,7 @@ impl<'a> Iterator for Rows<'a> {
             self.scanned += 1;
             if self.last != Some(position) && scan.matches(plan, position, record) {
                 let len = plan.distinct.map_or(position.len(), |columns| {
-                    plan.split(position).take(columns).map(|(_, bytes)| bytes.len()).sum()
+                    plan.split(position).take(columns).map(|(_, held)| held.bytes.len()).sum()
                 });
                 let cursor_position = position.get(..len)?;
                 self.last = Some(cursor_position);

@@ -8,7 +8,8 @@ use super::filter::{Branch, FilterCondition};
 use super::plan::ScanPlan;
 use super::{after, first};
 use crate::memory::store::{
-    Column, ColumnSource, DatabaseStore, EntityAddress, EntityRecord, Span, index_entries,
+    Column, ColumnSource, ColumnValue, DatabaseStore, EntityAddress, EntityRecord, Span,
+    index_entries,
 };
 use crate::pb;
 use crate::pb::property_filter::Operator;
@@ -70,7 +71,8 @@ impl<'a> BranchScan<'a> {
 
     /// Whether an entry from one of its spans satisfies the rest of the branch.
     pub fn matches(&self, plan: &ScanPlan, position: &[u8], record: &EntityRecord) -> bool {
-        let in_spans = |((_, bytes), spans): ((_, &[u8]), &Option<Vec<Span>>)| {
+        let in_spans = |((_, held), spans): ((_, ColumnValue<'_>), &Option<Vec<Span>>)| {
+            let bytes = held.bytes;
             let holds = |span: &Span| span.start.as_slice() <= bytes && bytes < span.end.as_slice();
             spans.as_ref().is_none_or(|spans| spans.iter().any(holds))
         };

@@ -29,6 +29,12 @@ pub(in crate::memory) enum ColumnSource {
     Scatter,
 }
 
+/// What one column of an index entry holds.
+pub(in crate::memory) struct ColumnValue<'a> {
+    pub bytes: &'a [u8],
+    pub value: ValueType,
+}
+
 impl ColumnSource {
     pub fn named(name: &str) -> Self {
         match name {
@@ -73,14 +79,17 @@ impl ColumnSource {
 impl Column {
     pub const KEY: Self = Self { source: ColumnSource::Key, descending: false };
 
-    /// Takes this column's bytes off the front of an entry.
-    pub fn split_off<'a>(&self, entry: &mut &'a [u8]) -> Option<&'a [u8]> {
+    /// Takes this column off the front of an entry. A timestamp comes back as an integer, and the
+    /// entity's own key with no partition.
+    pub fn split_off<'a>(&self, entry: &mut &'a [u8]) -> Option<ColumnValue<'a>> {
         let mut reader = SortKeyReader::new(entry, self);
-        match self.source {
-            ColumnSource::Key | ColumnSource::Ancestor => drop(reader.path()?),
-            ColumnSource::Property(_) | ColumnSource::Scatter => drop(reader.value()?),
-        }
-        entry.split_off(..entry.len() - reader.rest.len())
+        let value = match self.source {
+            ColumnSource::Key | ColumnSource::Ancestor => {
+                ValueType::KeyValue(pb::Key { partition_id: None, path: reader.path()? })
+            }
+            ColumnSource::Property(_) | ColumnSource::Scatter => reader.value()?,
+        };
+        Some(ColumnValue { bytes: entry.split_off(..entry.len() - reader.rest.len())?, value })
     }
 }
 

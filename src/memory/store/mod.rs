@@ -10,10 +10,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub(super) use column::{
-    Column, ColumnSource, Multiplicity, for_each_indexed, index_entries, indexed_values,
+    Column, ColumnSource, ColumnValue, Multiplicity, for_each_indexed, index_entries,
+    indexed_values,
 };
 pub(super) use history::{Entries, Span};
-pub(super) use reader::read_value;
 pub(super) use record::EntityRecord;
 pub(super) use table::Table;
 

@@ -6,11 +6,6 @@ use crate::pb::key::path_element::IdType;
 use crate::pb::value::ValueType;
 use crate::query::sort_key::{END, ESCAPED, MORE, SIGN, tag};
 
-/// The value that a property column's bytes stand for. A timestamp comes back as an integer.
-pub(in crate::memory) fn read_value(bytes: &[u8], column: &Column) -> Option<ValueType> {
-    SortKeyReader::new(bytes, column).value()
-}
-
 /// Undoes `sort_key` and `key_sort_key`.
 pub(super) struct SortKeyReader<'a> {
     pub rest: &'a [u8],
@@ -76,7 +71,7 @@ impl<'a> SortKeyReader<'a> {
     fn text(&mut self) -> Option<Vec<u8>> {
         let mut text = Vec::new();
         loop {
-            let len = self.rest.iter().position(|byte| *byte == self.mask)?;
+            let len = memchr::memchr(self.mask, self.rest)?;
             text.extend(self.rest.split_off(..=len)?.iter().map(|byte| byte ^ self.mask));
             // The zero that it ends in is part of the text only if it is escaped.
             match self.byte()? {

@@ -52,12 +52,15 @@ pub(crate) fn branches<'a, T: Clone>(
             let or = composite.op() == pb::composite_filter::Operator::Or;
             let mut all = if or { Vec::new() } else { vec![Vec::new()] };
             for part in &composite.filters {
-                let part = branches(Some(part), most, alternatives)?;
+                let mut part = branches(Some(part), most, alternatives)?;
                 let count = if or { all.len() + part.len() } else { all.len() * part.len() };
-                match part.as_slice() {
+                match (all.as_mut_slice(), part.as_mut_slice()) {
                     _ if count > most => return None,
                     _ if or => all.extend(part),
-                    [only] => all.iter_mut().for_each(|branch| branch.extend_from_slice(only)),
+                    ([branch], [only]) => branch.append(only),
+                    (all, [only]) => {
+                        all.iter_mut().for_each(|branch| branch.extend_from_slice(only))
+                    }
                     _ => {
                         let pairs = all.iter().flat_map(|a| part.iter().map(move |b| (a, b)));
                         all = pairs.map(|(a, b)| [a.as_slice(), b].concat()).collect();
