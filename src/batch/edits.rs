@@ -37,7 +37,10 @@ type Run = RpcBatch<PendingWrite>;
 const MAX_ROUND_BYTES: usize = 16 << 20;
 
 /// Answers every write of the run, of which one at least is an edit.
-pub(super) async fn serve_edits(mut run: Run) -> Served {
+///
+/// Each run has this future on the heap, and glibc is slow with blocks over 1 KB. So it holds the run
+/// and the entity only once.
+pub(super) async fn serve_edits(run: &mut Run) -> Served {
     let Some(editor) = run.items.iter().find_map(|write| write.editor.clone()) else {
         return Served::Unanswered;
     };
@@ -49,22 +52,21 @@ pub(super) async fn serve_edits(mut run: Run) -> Served {
     let mut time_up = None;
     while !run.items.is_empty() {
         let mut round = Round {
-            run: &run,
+            run,
             sharing: &run.items[..most_sharing.min(run.items.len())],
             editor: &editor,
             start: Instant::now(),
             time_up: time_up.as_ref(),
         };
         let has_read = !std::mem::take(&mut skips_read);
-        let found = if has_read { round.read().await } else { Ok(None) };
-        let failure = match found {
-            Ok(found) => {
+        let mut draft = Draft::default();
+        let read = if has_read { round.read(&mut draft).await } else { Ok(()) };
+        let failure = match read {
+            Ok(()) => {
                 served = Served::Answered;
-                let size = found.as_ref().map_or(0, |found| found.entity.len());
-                let fitting = MAX_ROUND_BYTES / size.max(1);
-                round.sharing = &round.sharing[..fitting.min(round.sharing.len())];
-                let turns = round.sharing.len();
-                let mut draft = Draft { entity: found, changers: SmallVec::new(), turns };
+                let size = draft.entity.as_ref().map_or(0, |found| found.entity.len());
+                draft.turns = round.sharing.len().min(MAX_ROUND_BYTES / size.max(1));
+                round.sharing = &round.sharing[..draft.turns];
                 round.edit_and_write(&mut draft).await.err()
             }
             Err(error) => {
@@ -111,6 +113,7 @@ struct Round<'a> {
 }
 
 /// What the writes of a round have made of the entity.
+#[derive(Default)]
 struct Draft {
     entity: Option<EntityResult>,
     /// The positions of the writes that changed it.
@@ -150,7 +153,7 @@ impl Round<'_> {
         }
     }
 
-    async fn read(&self) -> Result<Option<EntityResult>> {
+    async fn read(&self, draft: &mut Draft) -> Result<()> {
         if self.editor.model.kind.is_empty() {
             self.run.waiting_for(Box::pin(self.hold_catalog()), |write| self.give_up(write)).await;
         }
@@ -158,7 +161,8 @@ impl Round<'_> {
         let key = std::iter::once(self.editor.key.clone());
         let replies = self.editor.lookups.push(&self.step(&[]), Placement::default(), key, pending);
         let mut results = self.run.waiting_for(replies, |write| self.give_up(write)).await;
-        results.pop().flatten().unwrap_or_else(|| Err(Error::runtime_ended()))
+        draft.entity = results.pop().flatten().unwrap_or_else(|| Err(Error::runtime_ended()))?;
+        Ok(())
     }
 
     /// An edit of a `Record` goes by the catalog at once. If that cannot be read, the write says so.

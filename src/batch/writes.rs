@@ -246,11 +246,12 @@ impl BatchItem for PendingWrite {
         let classes =
             groups.iter().zip(lengths).flat_map(|(it, n)| std::iter::repeat_n(it.class, n));
         batch.items.iter_mut().zip(classes).for_each(|(write, class)| write.class = class);
-        let each = batch.sort_into(groups).into_iter().map(|batch| async {
+        let (service, retries) = (&service, &retries);
+        let each = batch.sort_into(groups).into_iter().map(|mut batch| async move {
             match batch.items.first().map(|write| write.class) {
-                Some(WriteClass::Edit) => serve_edits(batch).await,
+                Some(WriteClass::Edit) => serve_edits(&mut batch).await,
                 Some(WriteClass::Procedure) => Box::pin(serve_procedure(batch)).await,
-                _ => Box::pin(commit(&service, batch, retries.clone())).await,
+                _ => Box::pin(commit(service, batch, retries.clone())).await,
             }
         });
         let later = |served: Served, other| std::future::ready(served.max(other));
