@@ -19,6 +19,11 @@ use typed_datastore::Cost;
 use crate::rows::Row;
 use crate::world::World;
 
+/// Rows that are also timed in turn with another, for the ratio between the two.
+const PAIRS: [[&str; 2]; 2] =
+    [["page, 16 shards", "page, in order"], ["page, 16 shards", "page of 50"]];
+const ROUNDS_OF_A_PAIR: usize = 51;
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let args: Vec<String> = std::env::args().skip(1).collect();
@@ -33,6 +38,15 @@ async fn main() {
         _ => return,
     };
     let worlds = [World::new(sizes[0]).await, World::new(sizes[1]).await];
+
+    for names in PAIRS {
+        let pair = names.map(|name| rows.iter().find(|row| row.name == name));
+        let [Some(row), Some(baseline)] = pair else { continue };
+        for world in &worlds {
+            let ratio = ratio_between(row, baseline, world, run_time / 10).await;
+            println!("{:?} costs {ratio:.1} times {:?}, of {}.", names[0], names[1], world.size);
+        }
+    }
 
     let [small, large] = sizes;
     println!("CPU µs for each call, or for each entity of a job. Medians of interleaved runs.\n");
@@ -60,6 +74,18 @@ async fn main() {
             row.name
         );
     }
+}
+
+/// The median of many short rounds, so that drift falls on both alike.
+async fn ratio_between(row: &Row, baseline: &Row, world: &World, run_time: Duration) -> f64 {
+    let mut ratios = Vec::new();
+    for _ in 0..ROUNDS_OF_A_PAIR {
+        let (cpu, ..) = measure(row, world, run_time).await;
+        let (baseline_cpu, ..) = measure(baseline, world, run_time).await;
+        ratios.push(cpu / baseline_cpu);
+    }
+    ratios.sort_by(f64::total_cmp);
+    ratios[ratios.len() / 2]
 }
 
 /// The CPU for each unit of work, the cost of all of it, and how many units there were.

@@ -49,6 +49,7 @@ pub fn all() -> Vec<Row> {
         "get, read-only transaction" => db.read_only_transaction(async |tx| tx.get(&it.key()).await).await?,
         "get_or_insert, found" => db.get_or_insert(&it.key(), || it.event()).await?,
         "page of 50" => db.query::<Event>().page(50, None).await?,
+        "page, in order" => db.query().order(f.score().desc()).page(50, None).await?,
         "page, filter and order" => db.query().filter(f.user().eq(3)).order(f.score().desc()).page(50, None).await?,
         "page, keys" => db.query().filter(f.score().ge(it.number() / 2)).keys().page(50, None).await?,
         "page, projection" => db.query().project::<Score>().page(50, None).await?.map(|row| row.score),

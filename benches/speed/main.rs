@@ -56,7 +56,7 @@ fn main() {
 
     // `cargo bench` passes --bench, and `cargo test` does not.
     let (rounds, run_time) = match option("--bench") {
-        Some(_) => (3, Duration::from_secs(1)),
+        Some(_) => (7, Duration::from_secs(1)),
         None => (1, Duration::from_millis(20)),
     };
     let filters: Vec<_> = args.iter().filter(|arg| !arg.starts_with('-')).collect();
