@@ -126,14 +126,18 @@ impl SortedMerge {
         if unfinished.clone().any(|part| part.last_order.is_empty()) {
             return;
         }
-        let horizon = unfinished.map(|part| &part.last_order).min().cloned();
-        let is_safe = |row: &MergedRow| horizon.as_ref().is_none_or(|it| row.place.order <= *it);
-        let before = self.ready.len();
-        for part in &mut self.parts {
-            let count = part.rows.partition_point(is_safe);
-            self.ready.extend(part.rows.drain(..count));
+        let horizon = unfinished.map(|part| &part.last_order).min();
+        let is_safe = |row: &MergedRow| horizon.is_none_or(|it| row.place.order <= *it);
+        // Rows are large, so their orders are sorted, and each row is moved once.
+        let mut orders = Vec::new();
+        for (number, part) in self.parts.iter().enumerate() {
+            let safe = part.rows.range(..part.rows.partition_point(is_safe));
+            orders.extend(safe.map(|row| (&row.place.order[..], number)));
         }
-        self.ready.make_contiguous()[before..].sort_by(|a, b| a.place.order.cmp(&b.place.order));
+        orders.sort_unstable();
+        let turns = Vec::from_iter(orders.into_iter().map(|(_, number)| number));
+        self.ready.reserve(turns.len());
+        self.ready.extend(turns.into_iter().filter_map(|part| self.parts[part].rows.pop_front()));
     }
 }
 

@@ -29,12 +29,11 @@ const MAX_ROW_BYTES: usize = 1 << 20;
 /// A row to show.
 pub(super) struct FetchedRow {
     pub row: EntityResult,
-    /// `None` if the query has one part, and then the row's own cursor says all.
+    /// `None` if the position is one cursor, and then the row's own says all.
     step: Option<Box<PositionStep>>,
 }
 
 /// How a merge's position moves with one row, and with the hidden rows just before it.
-#[derive(Default)]
 struct PositionStep {
     /// Each with the number of its part.
     cursors: Vec<(usize, Bytes)>,
@@ -295,24 +294,26 @@ impl MergedRows {
     fn pass(&mut self, row: MergedRow, source: &RowSource) -> Result<Option<FetchedRow>> {
         let MergedRow { row, part, place } = row;
         set_cursor(&mut self.position, part, row.cursor.clone())?;
-        self.hidden.retain(|(other, _)| *other != part);
-        self.hidden.push((part, row.cursor.clone()));
 
         // The order tells that an entity came before, also if it has moved to another part since.
         let last_order = &self.position.last_order;
         let came_before = place.is_taken || *place.order <= **last_order;
         let repeats_value = source.plan.is_distinct_on_client
             && last_order.starts_with(&place.order[..place.distinct_len]);
-        if came_before || repeats_value || !source.shows(&row.entity) {
-            return Ok(None);
+        let is_shown = !came_before && !repeats_value && source.shows(&row.entity);
+        if is_shown {
+            self.position.last_order = place.order.into();
         }
-        self.position.last_order = place.order.into();
-        // A sharded index needs no order in its token, since its one cursor is such a position.
-        let order = match source.plan.shards {
-            Some(_) => Bytes::new(),
-            None => self.position.last_order.clone(),
-        };
-        let step = PositionStep { cursors: std::mem::take(&mut self.hidden), order };
-        Ok(Some(FetchedRow { row, step: Some(Box::new(step)) }))
+        // A sharded index has one cursor, which is also its place in the order.
+        if source.plan.shards.is_some() {
+            return Ok(is_shown.then_some(FetchedRow { row, step: None }));
+        }
+        self.hidden.retain(|(other, _)| *other != part);
+        self.hidden.push((part, row.cursor.clone()));
+        Ok(is_shown.then(|| {
+            let cursors = std::mem::take(&mut self.hidden);
+            let step = PositionStep { cursors, order: self.position.last_order.clone() };
+            FetchedRow { row, step: Some(Box::new(step)) }
+        }))
     }
 }
