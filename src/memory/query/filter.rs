@@ -65,12 +65,11 @@ pub(super) fn branches(
             Status::invalid(format!("The query has more than {MAX_BRANCHES} disjunctions."))
         })?;
     let branches: Vec<Branch> = branches.into_iter().map(Branch::from_iter).collect();
-    let ancestors: BTreeSet<Vec<_>> = branches
-        .iter()
-        .map(|branch| branch.iter().filter(|it| it.is_ancestor()).collect())
-        .collect();
+    let mut ancestors = branches.iter().map(|branch| branch.iter().filter(|it| it.is_ancestor()));
     require!(
-        ancestors.len() == 1 && ancestors.iter().all(|ancestors| ancestors.len() <= 1),
+        ancestors.next().is_some_and(|first| {
+            first.clone().count() <= 1 && ancestors.all(|other| other.eq(first.clone()))
+        }),
         "A query can have one ancestor, which must be the same in every disjunction."
     );
     Ok(branches)

@@ -155,11 +155,13 @@ fn sources(
 
 /// Whether every branch sets a property equal to the same values, and has no other filter on it.
 fn is_constant(source: &ColumnSource, branches: &[Branch]) -> bool {
-    let on_source =
-        branches.iter().map(|branch| branch.iter().filter(|it| it.source == *source).collect());
-    let variants: BTreeSet<Vec<_>> = on_source.collect();
-    variants.len() == 1
-        && variants.iter().all(|all| !all.is_empty() && all.iter().all(|it| it.is_equality()))
+    let on_source = |it: &&FilterCondition| it.source == *source;
+    let mut each = branches.iter().map(|branch| branch.iter().filter(on_source));
+    each.next().is_some_and(|first| {
+        first.clone().next().is_some()
+            && first.clone().all(FilterCondition::is_equality)
+            && each.all(|other| other.eq(first.clone()))
+    })
 }
 
 fn each_once<'a>(

@@ -2,7 +2,7 @@
 
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
-use std::ops::{Bound, Deref};
+use std::ops::{Bound, Deref, Range};
 
 use super::filter::{Branch, FilterCondition};
 use super::plan::ScanPlan;
@@ -62,11 +62,8 @@ impl<'a> BranchScan<'a> {
     pub fn spans(&self, positions: &Span) -> Vec<Span> {
         let within = std::slice::from_ref(positions);
         let leading = self.allowed.first().and_then(Option::as_deref).unwrap_or(within);
-        let entry = |position: Vec<u8>| [self.prefix.as_slice(), &position].concat();
-        intersect(leading, within)
-            .into_iter()
-            .map(|span| entry(span.start)..entry(span.end))
-            .collect()
+        let entry = |position: &[u8]| [&self.prefix, position].concat();
+        overlaps(leading, within).map(|span| entry(span.start)..entry(span.end)).collect()
     }
 
     /// Whether an entry from one of its spans satisfies the rest of the branch.
@@ -112,24 +109,35 @@ fn spans(operator: Operator, mut value: Vec<u8>, column: &Column) -> Vec<Span> {
     if column.descending {
         invert(&mut value);
     }
-    let first = first();
-    let past = after(&value);
-    let last = after(&[]);
+    let last = || after(&[]);
     let span = match (operator, column.descending) {
-        (Operator::NotEqual | Operator::NotIn, _) => return vec![first..value, past..last],
-        (Operator::LessThan, false) | (Operator::GreaterThan, true) => first..value,
-        (Operator::LessThanOrEqual, false) | (Operator::GreaterThanOrEqual, true) => first..past,
-        (Operator::GreaterThan, false) | (Operator::LessThan, true) => past..last,
-        (Operator::GreaterThanOrEqual, false) | (Operator::LessThanOrEqual, true) => value..last,
-        _ => value..past,
+        (Operator::NotEqual | Operator::NotIn, _) => {
+            let above = after(&value)..last();
+            return vec![first()..value, above];
+        }
+        (Operator::LessThan, false) | (Operator::GreaterThan, true) => first()..value,
+        (Operator::LessThanOrEqual, false) | (Operator::GreaterThanOrEqual, true) => {
+            first()..after(&value)
+        }
+        (Operator::GreaterThan, false) | (Operator::LessThan, true) => after(&value)..last(),
+        (Operator::GreaterThanOrEqual, false) | (Operator::LessThanOrEqual, true) => value..last(),
+        _ => {
+            let past = after(&value);
+            value..past
+        }
     };
     Vec::from([span])
 }
 
 fn intersect(a: &[Span], b: &[Span]) -> Vec<Span> {
+    overlaps(a, b).map(|it| it.start.to_vec()..it.end.to_vec()).collect()
+}
+
+fn overlaps<'a>(a: &'a [Span], b: &'a [Span]) -> impl Iterator<Item = Range<&'a [u8]>> {
     let pairs = a.iter().flat_map(|a| b.iter().map(move |b| (a, b)));
-    let overlaps = pairs.map(|(a, b)| (&a.start).max(&b.start)..(&a.end).min(&b.end));
-    overlaps.filter(|it| !it.is_empty()).map(|it| it.start.clone()..it.end.clone()).collect()
+    let overlaps =
+        pairs.map(|(a, b)| Ord::max(&a.start[..], &b.start)..Ord::min(&a.end[..], &b.end));
+    overlaps.filter(|it| !it.is_empty())
 }
 
 /// A span of an index that a transaction has read.
