@@ -91,6 +91,13 @@ fn put_value(field: u32, value: &pb::Value, out: &mut Vec<u8>) {
     put(field, &with_field(inner_field, &inner, &pb::Value { value_type: None, ..*value }), out);
 }
 
+/// Appends an `EntityResult`, which is `rest` with an encoded entity.
+pub(super) fn put_result(field: u32, entity: &[u8], rest: &pb::EntityResult, out: &mut Vec<u8>) {
+    put_header(field, field_len(field::RESULT_ENTITY, entity.len()) + rest.encoded_len(), out);
+    put(field::RESULT_ENTITY, entity, out);
+    rest.encode_raw(out);
+}
+
 /// The bytes of `rest`, with one more field.
 pub(super) fn with_field(field: u32, bytes: &[u8], rest: &impl Message) -> Vec<u8> {
     let mut out = Vec::with_capacity(bytes.len() + rest.encoded_len() + 8);

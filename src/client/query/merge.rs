@@ -9,7 +9,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::model::companion::SHARD_DIGITS;
 use crate::query::index::Direction;
 use crate::query::plan::Plan;
-use crate::query::plan::row_order::RowPlace;
+use crate::query::plan::row_order::{OrderBytes, RowPlace};
 use crate::query::sort_key::invert;
 use crate::rpc::call::Call;
 use crate::rpc::reply::EntityResult;
@@ -41,7 +41,7 @@ struct MergedPart {
     cursor: QueryCursor,
     rows: VecDeque<MergedRow>,
     /// The order of the last row that it gave.
-    last_order: Vec<u8>,
+    last_order: OrderBytes,
     fetch_size: usize,
 }
 
@@ -50,7 +50,7 @@ impl SortedMerge {
         let part = |cursor| MergedPart {
             cursor,
             rows: VecDeque::new(),
-            last_order: Vec::new(),
+            last_order: OrderBytes::new(),
             fetch_size: 0,
         };
         Self { parts: cursors.into_iter().map(part).collect(), view, ready: VecDeque::new() }
@@ -180,7 +180,7 @@ fn place_all(
                 return Err(unmergeable());
             }
             // The entity came before, at an earlier element of its list.
-            row.place.order = last_order.to_vec();
+            row.place.order = OrderBytes::from_slice(last_order);
             row.place.is_taken = true;
         }
         placed.push(row);
@@ -195,13 +195,12 @@ fn place(mut row: EntityResult, part: usize, plan: &Plan) -> Result<MergedRow> {
         return Ok(MergedRow { row, part, place });
     };
     let position = companion_of(&row, range)?.as_bytes().get(SHARD_DIGITS..).ok_or(Malformed)?;
-    let mut order = position.to_vec();
+    let mut order = OrderBytes::from_slice(position);
     if range.direction == Direction::Descending {
         invert(&mut order);
     }
     row.cursor = row.entity.slice_ref(position);
-    let place = RowPlace { order, distinct_len: 0, is_repeated: false, is_taken: false };
-    Ok(MergedRow { row, part: 0, place })
+    Ok(MergedRow { row, part: 0, place: RowPlace { order, ..RowPlace::default() } })
 }
 
 fn unmergeable() -> Error {

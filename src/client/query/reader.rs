@@ -302,7 +302,7 @@ impl MergedRows {
             && last_order.starts_with(&place.order[..place.distinct_len]);
         let is_shown = !came_before && !repeats_value && source.shows(&row.entity);
         if is_shown {
-            self.position.last_order = place.order.into();
+            self.position.last_order = place.order.into_vec().into();
         }
         // A sharded index has one cursor, which is also its place in the order.
         if source.plan.shards.is_some() {

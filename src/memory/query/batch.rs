@@ -67,11 +67,7 @@ pub(in crate::memory) fn read_batch(
             last_skipped = last;
         } else {
             batch.returned += 1;
-            wire::put(
-                field::BATCH_RESULTS,
-                &result(plan, &row, &projected, mask),
-                &mut batch.encoded,
-            );
+            put_row(plan, &row, &projected, mask, &mut batch.encoded);
         }
     };
     let rest = pb::QueryResultBatch {
@@ -112,12 +108,18 @@ fn project(plan: &ScanPlan, row: &IndexRow<'_>, entity: &mut Vec<u8>) {
     }
 }
 
-fn result(plan: &ScanPlan, row: &IndexRow<'_>, projected: &[u8], mask: Option<&Mask>) -> Vec<u8> {
+fn put_row(
+    plan: &ScanPlan,
+    row: &IndexRow<'_>,
+    projected: &[u8],
+    mask: Option<&Mask>,
+    out: &mut Vec<u8>,
+) {
     let (entity, metadata) = match plan.shape {
         RowShape::Projection(_) => (projected.into(), pb::EntityResult::default()),
         RowShape::Keys => (row.record.key_only().into(), pb::EntityResult::default()),
         RowShape::Entities => (Mask::trim(mask, row.record), row.record.metadata()),
     };
     let rest = pb::EntityResult { cursor: plan.cursors.after(row.cursor_position), ..metadata };
-    wire::with_field(field::RESULT_ENTITY, &entity, &rest)
+    wire::put_result(field::BATCH_RESULTS, &entity, &rest, out);
 }

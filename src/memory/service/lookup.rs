@@ -54,8 +54,7 @@ impl EngineService {
                 continue;
             } else if let Some(record) = record {
                 let entity = Mask::trim(mask.as_ref(), record);
-                let result = wire::with_field(field::RESULT_ENTITY, &entity, &record.metadata());
-                wire::put(field::LOOKUP_FOUND, &result, &mut found);
+                wire::put_result(field::LOOKUP_FOUND, &entity, &record.metadata(), &mut found);
             } else {
                 rest.missing.push(pb::EntityResult {
                     entity: Some(pb::Entity { key: Some(key), ..pb::Entity::default() }),

@@ -1,5 +1,7 @@
 //! Where each row stands, for a query whose rows the client merges or must give only once.
 
+use smallvec::SmallVec;
+
 use super::groups::{Group, SortColumn, SortValue};
 use super::operand::WireValue;
 use crate::model::form::Base;
@@ -18,10 +20,13 @@ pub(crate) struct RowOrder {
     pub(super) distinct: usize,
 }
 
+/// Bytes that sort as a row does. A merge holds hundreds, so the usual ones are not allocated.
+pub(crate) type OrderBytes = SmallVec<[u8; 48]>;
+
 /// Where one row stands.
+#[derive(Default)]
 pub(crate) struct RowPlace {
-    /// Bytes that sort as the row does.
-    pub order: Vec<u8>,
+    pub order: OrderBytes,
     /// How many of those are for the `distinct` fields.
     pub distinct_len: usize,
     /// Whether the index also has the entity at later places, since it is sorted by a list.
@@ -48,8 +53,7 @@ impl RowOrder {
 
     fn place_in(&self, number: usize, entity: &[u8]) -> Result<Option<RowPlace>, Malformed> {
         let Some(group) = self.groups.get(number) else { return Ok(None) };
-        let mut place =
-            RowPlace { order: Vec::new(), distinct_len: 0, is_repeated: false, is_taken: false };
+        let mut place = RowPlace::default();
         let key = SortColumn::new(&FieldPath::key(), Direction::Ascending);
         for (position, column) in group.columns().chain([&key]).enumerate() {
             if position == group.asked.len() {
@@ -60,7 +64,7 @@ impl RowOrder {
             let values = sort_keys(column, is_numeric.then_some(Base::Float), entity)?;
             place.is_repeated |= values.len() > 1;
             let Some(first) = values.into_iter().min() else { return Ok(None) };
-            place.order.extend(first);
+            place.order.extend_from_slice(&first);
             if position < self.distinct {
                 place.distinct_len = place.order.len();
             }
