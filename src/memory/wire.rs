@@ -88,13 +88,19 @@ fn put_value(field: u32, value: &pb::Value, out: &mut Vec<u8>) {
         }
         _ => return message::encode(field, value, out),
     };
-    put(field, &with_field(inner_field, &inner, &pb::Value { value_type: None, ..*value }), out);
+    put_with_field(field, inner_field, &inner, &pb::Value { value_type: None, ..*value }, out);
 }
 
-/// Appends an `EntityResult`, which is `rest` with an encoded entity.
-pub(super) fn put_result(field: u32, entity: &[u8], rest: &pb::EntityResult, out: &mut Vec<u8>) {
-    put_header(field, field_len(field::RESULT_ENTITY, entity.len()) + rest.encoded_len(), out);
-    put(field::RESULT_ENTITY, entity, out);
+/// Appends a field that holds the message `rest`, with `inner` as one more field of it.
+pub(super) fn put_with_field(
+    field: u32,
+    inner_field: u32,
+    inner: &[u8],
+    rest: &impl Message,
+    out: &mut Vec<u8>,
+) {
+    put_header(field, field_len(inner_field, inner.len()) + rest.encoded_len(), out);
+    put(inner_field, inner, out);
     rest.encode_raw(out);
 }
 

@@ -121,5 +121,5 @@ fn put_row(
         RowShape::Entities => (Mask::trim(mask, row.record), row.record.metadata()),
     };
     let rest = pb::EntityResult { cursor: plan.cursors.after(row.cursor_position), ..metadata };
-    wire::put_result(field::BATCH_RESULTS, &entity, &rest, out);
+    wire::put_with_field(field::BATCH_RESULTS, field::RESULT_ENTITY, &entity, &rest, out);
 }

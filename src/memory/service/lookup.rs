@@ -54,7 +54,14 @@ impl EngineService {
                 continue;
             } else if let Some(record) = record {
                 let entity = Mask::trim(mask.as_ref(), record);
-                wire::put_result(field::LOOKUP_FOUND, &entity, &record.metadata(), &mut found);
+                let metadata = record.metadata();
+                wire::put_with_field(
+                    field::LOOKUP_FOUND,
+                    field::RESULT_ENTITY,
+                    &entity,
+                    &metadata,
+                    &mut found,
+                );
             } else {
                 rest.missing.push(pb::EntityResult {
                     entity: Some(pb::Entity { key: Some(key), ..pb::Entity::default() }),
